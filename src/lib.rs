@@ -1,0 +1,1 @@
+//! A fleet health controller for Kubernetes.
