@@ -1,1 +1,5 @@
 //! A fleet health controller for Kubernetes.
+//!
+//! The product is the `fleetwarden` command; this library exports only its entry point.
+
+mod model;

@@ -1,0 +1,29 @@
+//! A slim picture of the cluster: only what decisions need, with no Kubernetes types.
+
+mod disruption_budget;
+mod fleet;
+mod job;
+mod labels;
+mod name;
+mod node;
+mod placement;
+mod pod;
+mod reason;
+pub mod selector;
+mod taint;
+mod time;
+mod workload;
+
+pub use disruption_budget::DisruptionBudget;
+pub use fleet::{Change, Fleet, Kind, Object, Touched};
+pub use job::{JobPhase, JobRequest, JobStatus, MigrationJob};
+pub use labels::{Annotations, Labels};
+pub use name::{Name, ObjectName, Uid};
+pub use node::{Condition, CustomNodeResource, Node, NodeResource, Status};
+pub use placement::{NodeTerm, Placement};
+pub use pod::{Deletion, Method, Phase, Pod, PodSpec, QosClass};
+pub use reason::{Action, Reason, Refusal};
+pub use selector::Selector;
+pub use taint::{QosLevel, Taint, TaintEffect, TaintTarget, Toleration};
+pub use time::Time;
+pub use workload::{DaemonSet, Owner, Workload};

@@ -1,0 +1,239 @@
+//! Everything that the watches have told us. Iteration is ordered, so simulations replay.
+
+mod pods;
+mod table;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumIter, IntoStaticStr};
+
+use self::{pods::Pods, table::Table};
+use super::{
+    CustomNodeResource, DaemonSet, DisruptionBudget, MigrationJob, Name, Node, ObjectName, Owner,
+    Pod, Uid, Workload,
+};
+
+/// What is watched, one watch a kind.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    Display,
+    EnumIter,
+    IntoStaticStr,
+)]
+pub enum Kind {
+    Node,
+    Pod,
+    DaemonSet,
+    Deployment,
+    ReplicaSet,
+    StatefulSet,
+    Job,
+    PodDisruptionBudget,
+    CustomNodeResource,
+    PodMigrationJob,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Object {
+    Node(Node),
+    Pod(Pod),
+    DaemonSet(DaemonSet),
+    Workload(Workload),
+    DisruptionBudget(DisruptionBudget),
+    CustomNodeResource(CustomNodeResource),
+    MigrationJob(MigrationJob),
+}
+
+/// A list is applied as it streams in, so the fleet is never held twice.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    Put(Object),
+    /// Carries the object's last state.
+    Delete(Object),
+    /// May come again without `Listed`, if a list fails half-way.
+    Listing(Kind),
+    /// Drops the objects of this kind that were not put since `Listing`.
+    Listed(Kind),
+}
+
+/// The nodes whose health a change may have altered.
+#[derive(Debug, PartialEq)]
+pub enum Touched {
+    Nothing,
+    Node(Name),
+    Everything,
+}
+
+#[derive(Default)]
+pub struct Fleet {
+    nodes: Table<Name, Node>,
+    custom_nodes: Table<Name, CustomNodeResource>,
+    pods: Pods,
+    daemon_sets: Table<ObjectName, DaemonSet>,
+    workloads: Table<Uid, Workload>,
+    disruption_budgets: Table<ObjectName, DisruptionBudget>,
+    jobs: Table<ObjectName, MigrationJob>,
+}
+
+impl Fleet {
+    pub fn apply(&mut self, change: Change) -> Touched {
+        match change {
+            Change::Put(object) => self.set(object, true),
+            Change::Delete(object) => self.set(object, false),
+            Change::Listing(kind) => {
+                self.relist(kind, table::Relist::Begin);
+                Touched::Nothing
+            }
+            Change::Listed(kind) => {
+                self.relist(kind, table::Relist::End);
+                Touched::Everything
+            }
+        }
+    }
+
+    fn set(&mut self, object: Object, exists: bool) -> Touched {
+        match object {
+            Object::Node(node) => {
+                let name = node.name.clone();
+                self.nodes.set(name.clone(), exists.then_some(node));
+                return Touched::Node(name);
+            }
+            Object::CustomNodeResource(custom) => {
+                let name = custom.name.clone();
+                self.custom_nodes
+                    .set(name.clone(), exists.then_some(custom));
+                return Touched::Node(name);
+            }
+            Object::Pod(pod) => return self.pods.set(pod, exists),
+            Object::DaemonSet(set) => {
+                // Its status changes with every pod; only a change that we keep is worth a pass.
+                let unchanged = exists && self.daemon_sets.get(&set.name) == Some(&set);
+                self.daemon_sets
+                    .set(set.name.clone(), exists.then_some(set));
+                return if unchanged {
+                    Touched::Nothing
+                } else {
+                    Touched::Everything
+                };
+            }
+            Object::Workload(workload) => self
+                .workloads
+                .set(workload.identity.uid.clone(), exists.then_some(workload)),
+            Object::DisruptionBudget(budget) => self
+                .disruption_budgets
+                .set(budget.name.clone(), exists.then_some(budget)),
+            Object::MigrationJob(job) => self.jobs.set(job.name.clone(), exists.then_some(job)),
+        }
+        Touched::Nothing
+    }
+
+    fn relist(&mut self, kind: Kind, step: table::Relist) {
+        match kind {
+            Kind::Node => self.nodes.relist(step, |_| true),
+            Kind::Pod => self.pods.relist(step),
+            Kind::DaemonSet => self.daemon_sets.relist(step, |_| true),
+            Kind::Deployment | Kind::ReplicaSet | Kind::StatefulSet | Kind::Job => {
+                let listed: &str = kind.into();
+                self.workloads
+                    .relist(step, |workload| &*workload.identity.kind == listed);
+            }
+            Kind::PodDisruptionBudget => self.disruption_budgets.relist(step, |_| true),
+            Kind::CustomNodeResource => self.custom_nodes.relist(step, |_| true),
+            Kind::PodMigrationJob => self.jobs.relist(step, |_| true),
+        }
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.get(name)
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.values()
+    }
+
+    pub fn custom_node(&self, name: &str) -> Option<&CustomNodeResource> {
+        self.custom_nodes.get(name)
+    }
+
+    pub fn pod(&self, name: &ObjectName) -> Option<&Arc<Pod>> {
+        self.pods.get(name)
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.pods.all()
+    }
+
+    pub fn pods_on(&self, node: &str) -> &[Arc<Pod>] {
+        self.pods.on(node)
+    }
+
+    pub fn pods_in<'a>(&'a self, namespace: &Name) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
+        self.pods.within(namespace)
+    }
+
+    pub fn daemon_set(&self, name: &ObjectName) -> Option<&DaemonSet> {
+        self.daemon_sets.get(name)
+    }
+
+    pub fn daemon_sets(&self) -> impl Iterator<Item = &DaemonSet> {
+        self.daemon_sets.values()
+    }
+
+    pub fn workload(&self, uid: &str) -> Option<&Workload> {
+        self.workloads.get(uid)
+    }
+
+    pub fn workloads(&self) -> impl Iterator<Item = &Workload> {
+        self.workloads.values()
+    }
+
+    /// The controller that decides how many of this pod there are: past a ReplicaSet, its owner.
+    pub fn workload_of<'a>(&'a self, pod: &'a Pod) -> Option<&'a Owner> {
+        let owner = pod.spec.owner.as_ref()?;
+        let above = || self.workload(&owner.uid)?.owner.as_ref();
+        Some(
+            owner
+                .is_replica_set()
+                .then(above)
+                .flatten()
+                .unwrap_or(owner),
+        )
+    }
+
+    pub fn disruption_budgets(&self) -> impl Iterator<Item = &DisruptionBudget> {
+        self.disruption_budgets.values()
+    }
+
+    pub fn disruption_budgets_of<'a>(
+        &'a self,
+        pod: &'a Pod,
+    ) -> impl Iterator<Item = &'a DisruptionBudget> {
+        self.disruption_budgets
+            .within(&pod.name.namespace)
+            .filter(|budget| budget.covers(pod))
+    }
+
+    pub fn jobs(&self) -> impl Iterator<Item = &MigrationJob> {
+        self.jobs.values()
+    }
+}
+
+impl FromIterator<Object> for Fleet {
+    fn from_iter<I: IntoIterator<Item = Object>>(objects: I) -> Self {
+        let mut fleet = Self::default();
+        for object in objects {
+            fleet.set(object, true);
+        }
+        fleet
+    }
+}

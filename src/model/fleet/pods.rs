@@ -1,0 +1,130 @@
+//! Pods by name and by node, with what they have in common stored once.
+
+use std::{
+    collections::{HashMap, HashSet},
+    hash::Hash,
+    sync::Arc,
+};
+
+use super::{
+    Touched,
+    table::{Relist, Table},
+};
+use crate::model::{Name, ObjectName, Pod, PodSpec};
+
+#[derive(Default)]
+pub struct Pods {
+    by_name: Table<ObjectName, Arc<Pod>>,
+    by_node: HashMap<Name, Vec<Arc<Pod>>>,
+    texts: Shared<str>,
+    specs: Shared<PodSpec>,
+}
+
+impl Pods {
+    pub fn set(&mut self, mut pod: Pod, exists: bool) -> Touched {
+        let old = self.by_name.get(&pod.name).cloned();
+        if let Some(old) = &old {
+            if exists && **old == pod {
+                self.by_name.set(pod.name, Some(old.clone()));
+                return Touched::Nothing;
+            }
+            self.unbind(old);
+            // The table keeps its first key; sharing the text avoids holding the name twice.
+            pod.name = old.name.clone();
+        }
+        // A relist can show a namesake on another node without the deletion in between.
+        let touched = match (old.and_then(|old| old.node.clone()), pod.node.clone()) {
+            (Some(before), Some(after)) if before != after => Touched::Everything,
+            (before, after) => after.or(before).map_or(Touched::Nothing, Touched::Node),
+        };
+        if exists {
+            self.insert(pod);
+        } else {
+            self.by_name.set(pod.name, None);
+        }
+        touched
+    }
+
+    fn insert(&mut self, mut pod: Pod) {
+        self.texts.share(&mut pod.name.namespace);
+        self.texts.share(&mut pod.labels.0);
+        self.specs.share(&mut pod.spec);
+        if let Some(node) = &mut pod.node {
+            self.texts.share(node);
+        }
+        let pod = Arc::new(pod);
+        if let Some(node) = &pod.node {
+            self.by_node
+                .entry(node.clone())
+                .or_default()
+                .push(pod.clone());
+        }
+        self.by_name.set(pod.name.clone(), Some(pod));
+    }
+
+    fn unbind(&mut self, pod: &Arc<Pod>) {
+        let Some(node) = &pod.node else { return };
+        let Some(neighbours) = self.by_node.get_mut(node) else {
+            return;
+        };
+        neighbours.retain(|other| !Arc::ptr_eq(other, pod));
+        if neighbours.is_empty() {
+            self.by_node.remove(node);
+        }
+    }
+
+    pub fn relist(&mut self, step: Relist) {
+        self.by_name.relist(step, |_| true);
+        if let Relist::End = step {
+            self.by_node.retain(|_, pods| {
+                pods.retain(|pod| self.by_name.get(&pod.name).is_some());
+                !pods.is_empty()
+            });
+        }
+    }
+
+    pub fn get(&self, name: &ObjectName) -> Option<&Arc<Pod>> {
+        self.by_name.get(name)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.by_name.values()
+    }
+
+    pub fn on(&self, node: &str) -> &[Arc<Pod>] {
+        self.by_node.get(node).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn within<'a>(&'a self, namespace: &Name) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
+        self.by_name.within(namespace)
+    }
+}
+
+/// Equal values, stored once. Unused ones are dropped whenever the set has doubled.
+struct Shared<T: ?Sized> {
+    values: HashSet<Arc<T>>,
+    sweep_at: usize,
+}
+
+impl<T: ?Sized> Default for Shared<T> {
+    fn default() -> Self {
+        Self {
+            values: HashSet::new(),
+            sweep_at: 0,
+        }
+    }
+}
+
+impl<T: ?Sized + Eq + Hash> Shared<T> {
+    fn share(&mut self, value: &mut Arc<T>) {
+        if let Some(shared) = self.values.get(value) {
+            *value = shared.clone();
+            return;
+        }
+        if self.values.len() >= self.sweep_at {
+            self.values.retain(|shared| Arc::strong_count(shared) > 1);
+            self.sweep_at = 2 * self.values.len() + 64;
+        }
+        self.values.insert(value.clone());
+    }
+}

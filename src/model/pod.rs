@@ -1,0 +1,96 @@
+//! Pods. What replicas have in common is in [`PodSpec`], which the fleet stores once.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use strum::Display;
+
+use super::{Annotations, Labels, Name, ObjectName, Owner, Placement, QosLevel, Time, Uid};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub name: ObjectName,
+    pub uid: Uid,
+    /// `None` until it is scheduled.
+    pub node: Option<Name>,
+    pub created: Time,
+    pub phase: Phase,
+    pub ready: bool,
+    /// When the Ready condition last changed, by the node's clock.
+    pub ready_changed: Option<Time>,
+    /// A container still runs another image than the spec names.
+    pub updating: bool,
+    pub deletion: Option<Deletion>,
+    /// The annotation `controller.kubernetes.io/pod-deletion-cost`.
+    pub deletion_cost: i32,
+    pub labels: Labels,
+    pub annotations: Annotations,
+    pub spec: Arc<PodSpec>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PodSpec {
+    /// The owner that is its controller.
+    pub owner: Option<Owner>,
+    pub mirror: bool,
+    pub priority: i32,
+    pub qos_class: QosClass,
+    /// Katalyst's level: `shared_cores` without the annotation, `None` for a value we do not know.
+    pub qos_level: Option<QosLevel>,
+    /// A hostPath volume, or an emptyDir that is not in memory.
+    pub local_storage: bool,
+    /// Resources that a container requests or limits above zero.
+    pub resources: Vec<Name>,
+    /// Without affinity for a DaemonSet's pod, where it only names the node and defeats sharing.
+    pub placement: Placement,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Pending,
+    /// Running, or Unknown.
+    Running,
+    /// Succeeded or Failed.
+    Finished,
+}
+
+/// In the order that pods are moved.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum QosClass {
+    #[default]
+    BestEffort,
+    Burstable,
+    Guaranteed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Deletion {
+    /// `deletionTimestamp`: when the grace period ends.
+    pub deadline: Time,
+    pub grace_seconds: u32,
+}
+
+/// How a pod is removed. The gentler one sorts first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Method {
+    Evict,
+    Delete,
+}
+
+impl Pod {
+    /// Neither finished nor terminating.
+    pub fn is_active(&self) -> bool {
+        self.phase != Phase::Finished && self.deletion.is_none()
+    }
+
+    pub fn is_available(&self) -> bool {
+        self.is_active() && self.ready
+    }
+
+    pub fn owner_uid(&self) -> Option<&Uid> {
+        self.spec.owner.as_ref().map(|owner| &owner.uid)
+    }
+}

@@ -1,0 +1,232 @@
+//! Every refusal to act. One value feeds the log, the Event, the metric label and `explain`.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumIter, EnumMessage, IntoStaticStr};
+
+use super::Name;
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    Display,
+    IntoStaticStr,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Action {
+    Taint,
+    Evict,
+}
+
+impl Action {
+    pub const ALL: [Action; 2] = [Action::Taint, Action::Evict];
+}
+
+/// The doc comment of each variant is the sentence that users read.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    Display,
+    EnumIter,
+    EnumMessage,
+    IntoStaticStr,
+)]
+pub enum Reason {
+    // Holds on a whole queue.
+    /// this replica is not sure that it leads
+    NotLeader,
+    /// the controller is paused
+    Paused,
+    /// a watch has gone silent, so the view of the cluster may be out of date
+    StaleWatch,
+    /// the state ConfigMap cannot be written
+    StateUnwritable,
+    /// waiting for unbroken calm after a start or a hold
+    Cooldown,
+    /// too much of the fleet is failing
+    FleetDisrupted,
+    /// the queue's rate is set to zero
+    RateZero,
+
+    // Why a node waits.
+    /// this agent is failing on too many nodes
+    AgentDisrupted,
+    /// too much of the node's failure domain is failing
+    DomainDisrupted,
+    /// this revision of the DaemonSet is failing on too many nodes
+    RevisionDisrupted,
+    /// waiting for its turn in the queue
+    RateLimited,
+    /// as many nodes are tainted as taint.maxNodes allows
+    TaintCap,
+    /// as many nodes have drained this hour as evict.maxNodesPerHour allows
+    HourlyCap,
+    /// the agent is still within its startup grace
+    Starting,
+    /// the agent is healthy, but not yet for long enough
+    Recovering,
+    /// the agent's DaemonSet does not exist
+    AgentUnknown,
+    /// the node is unreachable, which is for Kubernetes to handle
+    Unreachable,
+    /// the node was unreachable, and its agents get time to report
+    JustReturned,
+    /// the node is being deleted
+    NodeDeleting,
+    /// the taint would keep a missing DaemonSet pod off the node
+    WouldLockOut,
+    /// another writer's taint has our key
+    ForeignTaint,
+    /// the node has no CustomNodeResource to taint
+    NoCustomNodeResource,
+    /// the taint could not be written
+    TaintWriteFailed,
+
+    // Pods that never move.
+    /// it belongs to a DaemonSet
+    DaemonSetPod,
+    /// it is a static pod's mirror
+    MirrorPod,
+    /// it has finished
+    Finished,
+    /// it has a system-critical priority
+    SystemCritical,
+    /// it is a watched agent
+    WatchedAgent,
+    /// it tolerates our taint, and would come back
+    ToleratesTaint,
+    /// it is annotated not to be evicted
+    DoNotEvict,
+    /// it has local storage
+    LocalStorage,
+    /// no controller would recreate it
+    BarePod,
+    /// the agent's evict.pods does not select it
+    NotSelected,
+
+    // Why a pod waits.
+    /// arbiter.maxMigrating is reached
+    MigratingLimit,
+    /// arbiter.maxMigratingPerNode is reached
+    NodeLimit,
+    /// arbiter.maxMigratingPerNamespace is reached
+    NamespaceLimit,
+    /// arbiter.maxMigratingPerWorkload is reached
+    WorkloadLimit,
+    /// arbiter.maxUnavailablePerWorkload is reached
+    WorkloadUnavailable,
+    /// arbiter.workloadInterval has not passed
+    WorkloadInterval,
+    /// the size of its workload is not known
+    WorkloadUnknown,
+    /// no healthy node suits it
+    NoNodeFits,
+    /// its PodDisruptionBudget allows no disruption now
+    DisruptionBudget,
+    /// its PodDisruptionBudget has changed and is not yet counted
+    BudgetNotObserved,
+    /// more than one PodDisruptionBudget matches it, so it cannot be evicted
+    OverlappingBudgets,
+    /// its PodUnavailableBudget allows no disruption now
+    UnavailableBudget,
+    /// an admission webhook denied the request
+    WebhookDenied,
+    /// the API server forbade the request
+    Forbidden,
+    /// the API server asked us to slow down
+    Throttled,
+    /// the request failed
+    ApiError,
+    /// a live read did not confirm that it should move
+    RecheckFailed,
+    /// its removal is under way
+    InFlight,
+    /// it is terminating
+    Terminating,
+    /// it is still terminating long after its grace period
+    Stuck,
+
+    // PodMigrationJobs.
+    /// the job is paused
+    JobPaused,
+    /// the job's spec cannot be read
+    InvalidJob,
+    /// the job's ttl has passed
+    Expired,
+    /// there is no such pod
+    PodNotFound,
+    /// the pod is gone
+    PodGone,
+    /// the controller is in dry run, and would have evicted it
+    DryRun,
+}
+
+impl Reason {
+    /// The reasons that hold a whole queue.
+    pub const HOLDS: [Reason; 7] = [
+        Self::NotLeader,
+        Self::Paused,
+        Self::StaleWatch,
+        Self::StateUnwritable,
+        Self::Cooldown,
+        Self::FleetDisrupted,
+        Self::RateZero,
+    ];
+
+    pub fn meaning(self) -> &'static str {
+        self.get_documentation().unwrap_or_default()
+    }
+
+    /// Adds the names and numbers. Text from the cluster is cut, as reports are bounded in size.
+    pub fn because(self, detail: impl fmt::Display) -> Refusal {
+        let mut detail = detail.to_string();
+        detail.truncate(detail.floor_char_boundary(300));
+        Refusal {
+            reason: self,
+            detail: Some(detail.into()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refusal {
+    pub reason: Reason,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<Name>,
+}
+
+impl From<Reason> for Refusal {
+    fn from(reason: Reason) -> Self {
+        Self {
+            reason,
+            detail: None,
+        }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.reason.meaning())?;
+        self.detail
+            .as_ref()
+            .map_or(Ok(()), |detail| write!(f, " ({detail})"))
+    }
+}

@@ -1,0 +1,74 @@
+//! The controllers that own pods.
+
+use std::fmt;
+
+use super::{Labels, Name, ObjectName, Placement, Selector, Uid};
+
+/// An owner reference. The owner is in the namespace of what it owns.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Owner {
+    pub api_version: Name,
+    pub kind: Name,
+    pub name: Name,
+    pub uid: Uid,
+}
+
+impl Owner {
+    fn is(&self, group: &str, kind: &str) -> bool {
+        &*self.kind == kind
+            && self
+                .api_version
+                .split_once('/')
+                .is_some_and(|(own, _)| own == group)
+    }
+
+    /// Of any group: OpenKruise's and others' are pinned to their node just the same.
+    pub fn is_daemon_set(&self) -> bool {
+        self.kind.ends_with("DaemonSet")
+    }
+
+    pub fn is_job(&self) -> bool {
+        self.is("batch", "Job")
+    }
+
+    pub fn is_replica_set(&self) -> bool {
+        self.is("apps", "ReplicaSet")
+    }
+
+    /// Whether the fleet holds this kind. The size of any other is read through `/scale`.
+    pub fn is_watched(&self) -> bool {
+        self.is_job()
+            || self.is_replica_set()
+            || self.is("apps", "Deployment")
+            || self.is("apps", "StatefulSet")
+    }
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.name)
+    }
+}
+
+/// A Deployment, ReplicaSet, StatefulSet or Job.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Workload {
+    pub namespace: Name,
+    /// How the objects that it owns refer to it.
+    pub identity: Owner,
+    /// Its own controller.
+    pub owner: Option<Owner>,
+    /// Desired replicas. For a Job: its parallelism, less what it no longer needs to complete.
+    pub replicas: usize,
+    pub deleting: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct DaemonSet {
+    pub name: ObjectName,
+    pub uid: Uid,
+    pub deleting: bool,
+    pub selector: Selector,
+    pub template_labels: Labels,
+    pub placement: Placement,
+}
