@@ -2,4 +2,6 @@
 //!
 //! The product is the `fleetwarden` command; this library exports only its entry point.
 
+mod decide;
 mod model;
+mod warden;

@@ -23,9 +23,6 @@ pub struct DisruptionBudget {
 impl DisruptionBudget {
     pub fn covers(&self, pod: &Pod) -> bool {
         self.name.namespace == pod.name.namespace
-            && self
-                .selector
-                .as_ref()
-                .is_some_and(|selector| selector.matches(&pod.labels))
+            && self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
     }
 }

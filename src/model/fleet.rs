@@ -10,25 +10,12 @@ use strum::{Display, EnumIter, IntoStaticStr};
 
 use self::{pods::Pods, table::Table};
 use super::{
-    CustomNodeResource, DaemonSet, DisruptionBudget, MigrationJob, Name, Node, ObjectName, Owner,
-    Pod, Uid, Workload,
+    CustomNodeResource, DaemonSet, DisruptionBudget, MigrationJob, Name, Node, ObjectName, Owner, Pod, Uid, Workload,
 };
 
 /// What is watched, one watch a kind.
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    Display,
-    EnumIter,
-    IntoStaticStr,
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display, EnumIter, IntoStaticStr,
 )]
 pub enum Kind {
     Node,
@@ -41,6 +28,8 @@ pub enum Kind {
     PodDisruptionBudget,
     CustomNodeResource,
     PodMigrationJob,
+    /// The state ConfigMap, which is not kept in the fleet.
+    State,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -110,28 +99,20 @@ impl Fleet {
             }
             Object::CustomNodeResource(custom) => {
                 let name = custom.name.clone();
-                self.custom_nodes
-                    .set(name.clone(), exists.then_some(custom));
+                self.custom_nodes.set(name.clone(), exists.then_some(custom));
                 return Touched::Node(name);
             }
             Object::Pod(pod) => return self.pods.set(pod, exists),
             Object::DaemonSet(set) => {
                 // Its status changes with every pod; only a change that we keep is worth a pass.
                 let unchanged = exists && self.daemon_sets.get(&set.name) == Some(&set);
-                self.daemon_sets
-                    .set(set.name.clone(), exists.then_some(set));
-                return if unchanged {
-                    Touched::Nothing
-                } else {
-                    Touched::Everything
-                };
+                self.daemon_sets.set(set.name.clone(), exists.then_some(set));
+                return if unchanged { Touched::Nothing } else { Touched::Everything };
             }
-            Object::Workload(workload) => self
-                .workloads
-                .set(workload.identity.uid.clone(), exists.then_some(workload)),
-            Object::DisruptionBudget(budget) => self
-                .disruption_budgets
-                .set(budget.name.clone(), exists.then_some(budget)),
+            Object::Workload(workload) => self.workloads.set(workload.identity.uid.clone(), exists.then_some(workload)),
+            Object::DisruptionBudget(budget) => {
+                self.disruption_budgets.set(budget.name.clone(), exists.then_some(budget))
+            }
             Object::MigrationJob(job) => self.jobs.set(job.name.clone(), exists.then_some(job)),
         }
         Touched::Nothing
@@ -144,12 +125,12 @@ impl Fleet {
             Kind::DaemonSet => self.daemon_sets.relist(step, |_| true),
             Kind::Deployment | Kind::ReplicaSet | Kind::StatefulSet | Kind::Job => {
                 let listed: &str = kind.into();
-                self.workloads
-                    .relist(step, |workload| &*workload.identity.kind == listed);
+                self.workloads.relist(step, |workload| &*workload.identity.kind == listed);
             }
             Kind::PodDisruptionBudget => self.disruption_budgets.relist(step, |_| true),
             Kind::CustomNodeResource => self.custom_nodes.relist(step, |_| true),
             Kind::PodMigrationJob => self.jobs.relist(step, |_| true),
+            Kind::State => {}
         }
     }
 
@@ -201,26 +182,15 @@ impl Fleet {
     pub fn workload_of<'a>(&'a self, pod: &'a Pod) -> Option<&'a Owner> {
         let owner = pod.spec.owner.as_ref()?;
         let above = || self.workload(&owner.uid)?.owner.as_ref();
-        Some(
-            owner
-                .is_replica_set()
-                .then(above)
-                .flatten()
-                .unwrap_or(owner),
-        )
+        Some(owner.is_replica_set().then(above).flatten().unwrap_or(owner))
     }
 
     pub fn disruption_budgets(&self) -> impl Iterator<Item = &DisruptionBudget> {
         self.disruption_budgets.values()
     }
 
-    pub fn disruption_budgets_of<'a>(
-        &'a self,
-        pod: &'a Pod,
-    ) -> impl Iterator<Item = &'a DisruptionBudget> {
-        self.disruption_budgets
-            .within(&pod.name.namespace)
-            .filter(|budget| budget.covers(pod))
+    pub fn disruption_budgets_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a DisruptionBudget> {
+        self.disruption_budgets.within(&pod.name.namespace).filter(|budget| budget.covers(pod))
     }
 
     pub fn jobs(&self) -> impl Iterator<Item = &MigrationJob> {

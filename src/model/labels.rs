@@ -13,15 +13,11 @@ pub struct Labels(pub(super) Name);
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.0
-            .split_terminator('\n')
-            .find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
+        self.0.split_terminator('\n').find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0
-            .split_terminator('\n')
-            .filter_map(|line| line.split_once('='))
+        self.0.split_terminator('\n').filter_map(|line| line.split_once('='))
     }
 }
 
@@ -53,8 +49,7 @@ impl Annotations {
 
 impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Annotations {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        let fingerprint =
-            |(key, value): (K, V)| FINGERPRINT.hash_one((key.as_ref(), value.as_ref()));
+        let fingerprint = |(key, value): (K, V)| FINGERPRINT.hash_one((key.as_ref(), value.as_ref()));
         Self(pairs.into_iter().map(fingerprint).collect())
     }
 }

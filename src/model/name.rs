@@ -19,10 +19,7 @@ pub struct ObjectName {
 
 impl ObjectName {
     pub fn new(namespace: impl Into<Name>, name: impl Into<Name>) -> Self {
-        Self {
-            namespace: namespace.into(),
-            name: name.into(),
-        }
+        Self { namespace: namespace.into(), name: name.into() }
     }
 }
 

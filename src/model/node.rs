@@ -47,14 +47,11 @@ pub struct NodeResource {
 
 impl Node {
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
-        self.conditions
-            .iter()
-            .find(|condition| &*condition.kind == kind)
+        self.conditions.iter().find(|condition| &*condition.kind == kind)
     }
 
     pub fn is_unreachable(&self) -> bool {
-        self.condition("Ready")
-            .is_some_and(|ready| ready.status == Status::Unknown)
+        self.condition("Ready").is_some_and(|ready| ready.status == Status::Unknown)
     }
 
     pub fn is_exempt(&self) -> bool {

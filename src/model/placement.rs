@@ -24,18 +24,13 @@ impl NodeTerm {
         // Unlike an empty selector, an empty term matches nothing.
         !(self.labels.requirements.is_empty() && self.names.is_empty())
             && self.labels.matches(&node.labels)
-            && self
-                .names
-                .iter()
-                .all(|operator| operator.accepts(Some(&node.name)))
+            && self.names.iter().all(|operator| operator.accepts(Some(&node.name)))
     }
 }
 
 impl Placement {
     pub fn tolerates(&self, taint: &Taint) -> bool {
-        self.tolerations
-            .iter()
-            .any(|toleration| toleration.tolerates(taint))
+        self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
     }
 
     pub fn is_kept_off_by(&self, taint: &Taint) -> bool {
@@ -44,17 +39,9 @@ impl Placement {
 
     /// Whether the pod may go on `node`, if the taints that `ignore` picks were not there.
     pub fn suits(&self, node: &Node, ignore: impl Fn(&Taint) -> bool) -> bool {
-        self.node_name
-            .as_ref()
-            .is_none_or(|name| *name == node.name)
+        self.node_name.as_ref().is_none_or(|name| *name == node.name)
             && self.node_selector.matches(&node.labels)
-            && self
-                .affinity
-                .as_ref()
-                .is_none_or(|terms| terms.iter().any(|term| term.matches(node)))
-            && node
-                .taints
-                .iter()
-                .all(|taint| ignore(taint) || !self.is_kept_off_by(taint))
+            && self.affinity.as_ref().is_none_or(|terms| terms.iter().any(|term| term.matches(node)))
+            && node.taints.iter().all(|taint| ignore(taint) || !self.is_kept_off_by(taint))
     }
 }

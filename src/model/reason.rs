@@ -7,20 +7,7 @@ use strum::{Display, EnumIter, EnumMessage, IntoStaticStr};
 
 use super::Name;
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    Display,
-    IntoStaticStr,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Action {
@@ -199,10 +186,7 @@ impl Reason {
     pub fn because(self, detail: impl fmt::Display) -> Refusal {
         let mut detail = detail.to_string();
         detail.truncate(detail.floor_char_boundary(300));
-        Refusal {
-            reason: self,
-            detail: Some(detail.into()),
-        }
+        Refusal { reason: self, detail: Some(detail.into()) }
     }
 }
 
@@ -215,18 +199,13 @@ pub struct Refusal {
 
 impl From<Reason> for Refusal {
     fn from(reason: Reason) -> Self {
-        Self {
-            reason,
-            detail: None,
-        }
+        Self { reason, detail: None }
     }
 }
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.reason.meaning())?;
-        self.detail
-            .as_ref()
-            .map_or(Ok(()), |detail| write!(f, " ({detail})"))
+        self.detail.as_ref().map_or(Ok(()), |detail| write!(f, " ({detail})"))
     }
 }

@@ -26,9 +26,7 @@ pub enum Operator {
 
 impl Selector {
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.requirements
-            .iter()
-            .all(|wanted| wanted.operator.accepts(labels.get(&wanted.key)))
+        self.requirements.iter().all(|wanted| wanted.operator.accepts(labels.get(&wanted.key)))
     }
 }
 

@@ -32,9 +32,7 @@ pub enum TaintEffect {
 }
 
 /// The object that carries a taint.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display)]
 pub enum TaintTarget {
     Node,
     CustomNodeResource,
@@ -58,22 +56,14 @@ impl Taint {
 
     pub fn new(key: impl Into<Name>, value: impl Into<Name>, effect: TaintEffect) -> Self {
         let (key, value) = (key.into(), value.into());
-        Self {
-            key,
-            value,
-            effect,
-            time_added: None,
-            qos_level: None,
-            other: BTreeMap::new(),
-        }
+        Self { key, value, effect, time_added: None, qos_level: None, other: BTreeMap::new() }
     }
 
     /// Whether this is our mark, judged with no configuration. The value alone is not enough:
     /// `dedicated=fleetwarden:NoSchedule` is somebody else's. A kubelet that registers with our
     /// taint cannot set `timeAdded`, so our key prefix stands in for it.
     pub fn is_ours(&self) -> bool {
-        self.has_our_value()
-            && (self.time_added.is_some() || self.key.starts_with("fleetwarden.io/"))
+        self.has_our_value() && (self.time_added.is_some() || self.key.starts_with("fleetwarden.io/"))
     }
 
     pub fn has_our_value(&self) -> bool {
@@ -100,10 +90,7 @@ pub struct Toleration {
 impl Toleration {
     pub fn tolerates(&self, taint: &Taint) -> bool {
         (self.key.is_empty() || self.key == taint.key)
-            && self
-                .value
-                .as_ref()
-                .is_none_or(|value| *value == taint.value)
+            && self.value.as_ref().is_none_or(|value| *value == taint.value)
             && self.effect.is_none_or(|effect| effect == taint.effect)
     }
 }

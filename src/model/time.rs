@@ -76,8 +76,6 @@ impl Serialize for Time {
 impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = String::deserialize(deserializer)?;
-        text.parse::<Timestamp>()
-            .map(Time::from)
-            .map_err(de::Error::custom)
+        text.parse::<Timestamp>().map(Time::from).map_err(de::Error::custom)
     }
 }

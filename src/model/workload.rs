@@ -15,11 +15,7 @@ pub struct Owner {
 
 impl Owner {
     fn is(&self, group: &str, kind: &str) -> bool {
-        &*self.kind == kind
-            && self
-                .api_version
-                .split_once('/')
-                .is_some_and(|(own, _)| own == group)
+        &*self.kind == kind && self.api_version.split_once('/').is_some_and(|(own, _)| own == group)
     }
 
     /// Of any group: OpenKruise's and others' are pinned to their node just the same.
@@ -37,10 +33,7 @@ impl Owner {
 
     /// Whether the fleet holds this kind. The size of any other is read through `/scale`.
     pub fn is_watched(&self) -> bool {
-        self.is_job()
-            || self.is_replica_set()
-            || self.is("apps", "Deployment")
-            || self.is("apps", "StatefulSet")
+        self.is_job() || self.is_replica_set() || self.is("apps", "Deployment") || self.is("apps", "StatefulSet")
     }
 }
 

@@ -54,10 +54,7 @@ impl Pods {
         }
         let pod = Arc::new(pod);
         if let Some(node) = &pod.node {
-            self.by_node
-                .entry(node.clone())
-                .or_default()
-                .push(pod.clone());
+            self.by_node.entry(node.clone()).or_default().push(pod.clone());
         }
         self.by_name.set(pod.name.clone(), Some(pod));
     }
@@ -108,10 +105,7 @@ struct Shared<T: ?Sized> {
 
 impl<T: ?Sized> Default for Shared<T> {
     fn default() -> Self {
-        Self {
-            values: HashSet::new(),
-            sweep_at: 0,
-        }
+        Self { values: HashSet::new(), sweep_at: 0 }
     }
 }
 

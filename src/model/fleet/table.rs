@@ -37,13 +37,7 @@ impl<K: Ord, V> Table<K, V> {
 
     pub fn set(&mut self, key: K, value: Option<V>) {
         match value {
-            Some(value) => self.0.insert(
-                key,
-                Row {
-                    value,
-                    listed: true,
-                },
-            ),
+            Some(value) => self.0.insert(key, Row { value, listed: true }),
             None => self.0.remove(&key),
         };
     }
@@ -51,11 +45,7 @@ impl<K: Ord, V> Table<K, V> {
     /// `covers` picks the rows that this list is about.
     pub fn relist(&mut self, step: Relist, covers: impl Fn(&V) -> bool) {
         match step {
-            Relist::Begin => self
-                .0
-                .values_mut()
-                .filter(|row| covers(&row.value))
-                .for_each(|row| row.listed = false),
+            Relist::Begin => self.0.values_mut().filter(|row| covers(&row.value)).for_each(|row| row.listed = false),
             Relist::End => self.0.retain(|_, row| row.listed || !covers(&row.value)),
         }
     }
@@ -64,10 +54,7 @@ impl<K: Ord, V> Table<K, V> {
 impl<V> Table<ObjectName, V> {
     pub fn within<'a>(&'a self, namespace: &Name) -> impl Iterator<Item = &'a V> + use<'a, V> {
         let namespace = namespace.clone();
-        let rows = self
-            .0
-            .range(ObjectName::new(namespace.clone(), Name::default())..);
-        rows.take_while(move |(name, _)| name.namespace == namespace)
-            .map(|(_, row)| &row.value)
+        let rows = self.0.range(ObjectName::new(namespace.clone(), Name::default())..);
+        rows.take_while(move |(name, _)| name.namespace == namespace).map(|(_, row)| &row.value)
     }
 }

@@ -1,0 +1,5 @@
+//! The decisions, in the order that a failure travels through them.
+
+pub mod brake;
+pub mod io;
+pub mod state;

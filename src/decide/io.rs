@@ -1,0 +1,175 @@
+//! What the core asks of the outside world, and what it is told in return.
+//!
+//! Every [`Request`] gets exactly one [`Reply`] within [`REPLY_DEADLINE`], and the edge never
+//! retries: a retry goes through the next sync, so that holds cover it.
+
+use std::time::Duration;
+
+use strum::{Display, IntoStaticStr};
+
+use crate::model::{JobStatus, Method, Name, Object, ObjectName, Owner, Refusal, Taint, TaintTarget, Uid};
+
+/// The longest that the edge may take over one request.
+pub const REPLY_DEADLINE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Request {
+    SetTaints(SetTaints),
+    Recheck(Recheck),
+    Kill(Kill),
+    ReadScale(ReadScale),
+    WriteJob(WriteJob),
+}
+
+/// Each reply hands its request back.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reply {
+    SetTaints(SetTaints, Outcome),
+    /// The objects that exist, as read just now. One that is not among them does not exist.
+    Recheck(Recheck, Result<Vec<Object>, Outcome>),
+    Kill(Kill, Outcome),
+    /// Desired replicas, or `None` if the owner exists and its kind has no `/scale`.
+    /// An owner that is gone, or has another UID, is `Err(Outcome::Gone)`.
+    ReadScale(ReadScale, Result<Option<usize>, Outcome>),
+    WriteJob(WriteJob, Outcome),
+}
+
+/// Replaces an object's taints, if it still has this resourceVersion.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SetTaints {
+    pub target: TaintTarget,
+    pub node: Name,
+    pub version: Name,
+    pub taints: Vec<Taint>,
+}
+
+/// A live read, just before a batch of evictions from one node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Recheck {
+    pub id: u64,
+    /// Read by name, like `custom_node`, `daemon_sets` and `pods`.
+    pub node: Option<Name>,
+    pub custom_node: Option<Name>,
+    pub daemon_sets: Vec<ObjectName>,
+    pub pods: Vec<ObjectName>,
+    /// Finds agent pods on `node` that our watch has not shown yet. A pod that is also in `pods`
+    /// is reported as its read by name found it.
+    pub searches: Vec<PodSearch>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodSearch {
+    pub namespace: Name,
+    /// A consistent list scans the namespace, so it is asked for only when there is no pod to
+    /// read by name. Otherwise the API server's cache will do.
+    pub consistent: bool,
+}
+
+/// Evicts or deletes exactly this pod. A delete first sets its `DisruptionTarget` condition.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Kill {
+    pub pod: ObjectName,
+    pub uid: Uid,
+    pub method: Method,
+    /// `None` sends none, which leaves the pod's own.
+    pub grace_seconds: Option<u32>,
+    /// Why, in a sentence.
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ReadScale {
+    pub namespace: Name,
+    pub owner: Owner,
+}
+
+/// Conditional on the job's resourceVersion.
+#[derive(Clone, Debug, PartialEq)]
+pub struct WriteJob {
+    pub job: ObjectName,
+    pub uid: Uid,
+    pub version: Name,
+    /// `None` deletes the job.
+    pub status: Option<JobStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    Done,
+    /// 404.
+    Gone,
+    /// 409: the object has another resourceVersion or UID.
+    Conflict,
+    /// The server said no, and changed nothing. The reason is `DisruptionBudget`,
+    /// `BudgetNotObserved`, `OverlappingBudgets`, `UnavailableBudget`, `WebhookDenied`,
+    /// `Forbidden`, `Throttled`, `ApiError`, or `NotLeader` for a write that was never sent.
+    Refused {
+        refusal: Refusal,
+        retry_after: Option<Duration>,
+    },
+    /// No reply, or a server error that may have followed the write.
+    Unknown(Name),
+}
+
+/// A change worth a log line, and an Event on its subject. The core bounds their rate.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Notice {
+    pub subject: Subject,
+    pub warning: bool,
+    /// CamelCase: what happened, or a [`Reason`](crate::model::Reason).
+    pub reason: &'static str,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Subject {
+    /// Its Events go on the state ConfigMap.
+    Controller,
+    Node {
+        name: Name,
+        uid: Uid,
+    },
+    Pod {
+        name: ObjectName,
+        uid: Uid,
+    },
+    Job {
+        name: ObjectName,
+        uid: Uid,
+    },
+}
+
+/// One more for a counter. `agent` is empty for a requested eviction or an orphaned taint.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Tally {
+    Taint { agent: Name, op: TaintOp, result: TallyResult },
+    Eviction { agent: Name, result: TallyResult },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum TaintOp {
+    Add,
+    Remove,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, IntoStaticStr, strum::EnumIter)]
+#[strum(serialize_all = "snake_case")]
+pub enum TallyResult {
+    Success,
+    DryRun,
+    Conflict,
+    Gone,
+    Refused,
+    Throttled,
+    Error,
+    Unknown,
+}
+
+/// What the stages leave for the edge.
+#[derive(Debug, Default)]
+pub struct Outbox {
+    pub requests: Vec<Request>,
+    pub notices: Vec<Notice>,
+    pub tallies: Vec<Tally>,
+}

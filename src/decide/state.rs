@@ -1,0 +1,134 @@
+//! What the cluster cannot tell us, as ConfigMap `fleetwarden-state` stores it.
+//!
+//! These are stored formats: add fields with defaults, and never rename one.
+
+use std::{fmt, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr};
+
+use crate::model::{Action, Name, ObjectName, Time, Uid};
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display, EnumString, IntoStaticStr,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum ScopeKind {
+    Fleet,
+    Agent,
+    Domain,
+    Revision,
+}
+
+/// A set of nodes with a brake of its own. The name is empty for the fleet; the label's value
+/// for a domain (`KEY=VALUE` if several `failureDomains` are set); `AGENT/HASH` for a revision.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Scope {
+    #[serde(rename = "scope")]
+    pub kind: ScopeKind,
+    #[serde(default)]
+    pub name: Name,
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.name.is_empty() { self.kind.fmt(f) } else { write!(f, "{}/{}", self.kind, self.name) }
+    }
+}
+
+/// What operators write. The controller only reads it, and restores it after a deletion.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Controls {
+    /// The value of annotation `fleetwarden.io/paused`. Any value pauses.
+    pub paused: Option<String>,
+    pub releases: Vec<Release>,
+}
+
+/// Overrides a brake, for both actions. With no name, it covers every scope of its kind.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Release {
+    #[serde(flatten)]
+    pub scope: Scope,
+    pub until: Time,
+    pub reason: String,
+}
+
+impl Release {
+    pub fn covers(&self, scope: &Scope) -> bool {
+        self.scope.kind == scope.kind && (self.scope.name.is_empty() || self.scope.name == scope.name)
+    }
+}
+
+/// What the next leader must know. Each list is bounded, and the whole stays under 500 KiB.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Ledger {
+    pub drains: Vec<SpentDrain>,
+    pub flights: Vec<SavedFlight>,
+    pub paced: Vec<PacedWorkload>,
+    pub brakes: Vec<SavedBrake>,
+    pub relapses: Vec<SavedRelapses>,
+}
+
+impl Ledger {
+    /// The format of the state ConfigMap.
+    pub const VERSION: u32 = 1;
+}
+
+/// A node that started draining within the last hour.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SpentDrain {
+    pub node: Uid,
+    pub agents: Vec<Name>,
+    pub at: Time,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
+}
+
+/// A pod that was admitted, and whose removal may have been sent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedFlight {
+    pub pod: ObjectName,
+    pub uid: Uid,
+}
+
+/// A workload's last eviction, kept for `workloadInterval`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PacedWorkload {
+    pub workload: Uid,
+    pub at: Time,
+}
+
+/// A disrupted scope, and how long its failures would still have counted had all healed at once.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SavedBrake {
+    pub action: Action,
+    #[serde(flatten)]
+    pub scope: Scope,
+    #[serde(with = "humantime_serde")]
+    pub linger: Duration,
+    /// A new leader takes young nodes' failures for slow starts until then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub starting_until: Option<Time>,
+}
+
+/// How often the agent of a tainted node has relapsed, which sets its wait for recovery.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedRelapses {
+    pub node: Uid,
+    pub agent: Name,
+    pub count: u8,
+}
+
+/// The state ConfigMap as it was read.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoredState {
+    /// Its resourceVersion.
+    pub version: u64,
+    pub controls: Controls,
+    /// An error, such as a later format, holds everything, and the ConfigMap is left untouched.
+    pub ledger: Result<Ledger, String>,
+}

@@ -1,0 +1,189 @@
+//! What the controller is doing and why not. It feeds the metrics, `status` and `explain`.
+//!
+//! A stored format, and the JSON output: add fields with defaults, and never rename one.
+
+use serde::{Deserialize, Serialize};
+
+pub use crate::decide::brake::Disruption;
+use crate::{
+    decide::state::Scope,
+    model::{Action, Kind, Name, ObjectName, Reason, Refusal, Time, Uid},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Report {
+    pub at: Time,
+    pub leader: Name,
+    pub dry_run: bool,
+    /// Why the latest configuration was refused; the last good one is in force.
+    pub config_error: Option<String>,
+    /// The pause annotation's value, once no taint or eviction is left in flight.
+    pub pause_acknowledged: Option<String>,
+    pub stale: Vec<Kind>,
+    /// Nodes in scope.
+    pub nodes: usize,
+    pub taint: QueueReport,
+    pub evict: QueueReport,
+    /// Held scopes first, then the fleet and agents, then by failing share; at most [`Report::MAX_SCOPES`].
+    pub scopes: Vec<ScopeReport>,
+    pub agents: Vec<AgentReport>,
+    /// Nodes that are due and not acted on.
+    pub blocked: Vec<BlockedNodes>,
+    pub draining_nodes: usize,
+    pub pods_in_flight: usize,
+    pub blocked_pods: Vec<BlockedPods>,
+    /// Nodes with a failure, a start, a mark of ours or a job: draining first, then tainted, then
+    /// oldest failure. It ends at [`Report::MAX_NODES`] nodes or [`Report::MAX_DETAIL_BYTES`].
+    pub details: Vec<NodeReport>,
+    /// Nodes that did not fit in `details`.
+    pub omitted_nodes: usize,
+}
+
+impl Report {
+    pub const MAX_SCOPES: usize = 200;
+    pub const MAX_NODES: usize = 500;
+    pub const MAX_DETAIL_BYTES: usize = 256 * 1024;
+
+    pub fn queue(&self, action: Action) -> &QueueReport {
+        match action {
+            Action::Taint => &self.taint,
+            Action::Evict => &self.evict,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct QueueReport {
+    /// Everything that holds the whole queue, the weightiest first.
+    pub holds: Vec<Refusal>,
+    /// Nodes per second in force now.
+    pub rate: f64,
+    pub configured_rate: f64,
+    pub threshold: f64,
+    /// Nodes that are due.
+    pub depth: usize,
+    pub cap_used: usize,
+    /// `None` is unlimited.
+    pub cap_limit: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ScopeReport {
+    pub action: Action,
+    #[serde(flatten)]
+    pub scope: Scope,
+    pub state: Disruption,
+    pub failing: usize,
+    pub total: usize,
+    /// Disrupted or cooling down, and not released.
+    pub held: bool,
+    pub cooling_until: Option<Time>,
+    pub released_until: Option<Time>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct AgentReport {
+    pub name: Name,
+    pub healthy: usize,
+    /// Nodes whose failure has not ended.
+    pub failing: usize,
+    pub starting: usize,
+    pub unknown: usize,
+    pub tainted: usize,
+    pub oldest_taint: Option<Time>,
+    pub daemon_set_missing: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BlockedNodes {
+    pub action: Action,
+    pub agent: Name,
+    pub reason: Reason,
+    pub nodes: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BlockedPods {
+    pub reason: Reason,
+    pub pods: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct NodeReport {
+    pub name: Name,
+    pub uid: Uid,
+    /// The agents that are expected on it.
+    pub agents: Vec<AgentOnNode>,
+    /// Our taints that belong to no agent, as `key=value:effect`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub orphans: Vec<String>,
+    /// The pods that are being moved or wait to be. Those that never move are not listed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pods: Vec<PodReport>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AgentOnNode {
+    pub agent: Name,
+    pub status: AgentStatus,
+    /// When the failure began; for a healthy agent, when it became so, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<Time>,
+    /// How it is failing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tainted_at: Option<Time>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next: Option<NextStep>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum AgentStatus {
+    Healthy,
+    Failing,
+    /// Healthy now, but its failure has not ended.
+    Recovering,
+    Starting,
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NextStep {
+    pub step: Step,
+    /// When it is or was due.
+    pub at: Time,
+    /// What is in the way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blocked: Option<Refusal>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Step {
+    Taint,
+    Drain,
+    /// The drain is under way.
+    Draining,
+    /// No pod that may move is left.
+    Drained,
+    Untaint,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PodReport {
+    pub pod: ObjectName,
+    /// `InFlight`, `Terminating`, `Stuck`, or what it waits for.
+    #[serde(flatten)]
+    pub state: Refusal,
+}
