@@ -1,0 +1,3 @@
+//! The edge that talks to Kubernetes.
+
+pub mod state;

@@ -1,0 +1,180 @@
+//! ConfigMap `fleetwarden-state`: the controller's ledger and report, and the operators' controls.
+//!
+//! Every write is a merge patch of the writer's own keys, so nobody's change is lost.
+
+mod format;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{
+    Api, Client,
+    api::{Patch, PatchParams, PostParams},
+};
+use serde_json::{Value, json};
+
+pub use self::format::{KeptConfig, PAUSED_ANNOTATION, State};
+use crate::{
+    decide::{io::REPLY_DEADLINE, state::Release},
+    model::{Reason, Refusal, Time},
+    warden::{SaveState, Saved},
+};
+
+pub const NAME: &str = "fleetwarden-state";
+
+/// The most releases in force at once.
+pub const MAX_RELEASES: usize = 32;
+/// The longest reason for a pause or a release, and the longest name of a released scope.
+pub const MAX_TEXT_BYTES: usize = 1024;
+/// How often an operator's change is tried while the leader's writes overtake it.
+const ATTEMPTS: usize = 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StateError {
+    #[error("ConfigMap {NAME}: {}", .0.message)]
+    Refused(Box<kube::core::Status>),
+    #[error("ConfigMap {NAME}: {0}")]
+    Transport(kube::Error),
+    #[error("ConfigMap {NAME}: no answer within {}", humantime::format_duration(REPLY_DEADLINE))]
+    TimedOut,
+    #[error("ConfigMap {NAME} kept changing; try again")]
+    Contended,
+    #[error("ConfigMap {NAME} does not exist, so no controller has run in this namespace")]
+    Absent,
+    #[error("{0}")]
+    Format(String),
+    #[error("{MAX_RELEASES} releases are in force already")]
+    TooManyReleases,
+    #[error("the text is longer than {MAX_TEXT_BYTES} bytes")]
+    TextTooLong,
+}
+
+impl From<kube::Error> for StateError {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused(status),
+            other => Self::Transport(other),
+        }
+    }
+}
+
+impl StateError {
+    /// Someone changed, created or deleted the ConfigMap since it was read.
+    fn is_overtaken(&self) -> bool {
+        let Self::Refused(status) = self else { return false };
+        // A missing namespace is a 404 too, and no retry mends that.
+        let of_config_map = status.details.as_ref().is_none_or(|details| details.kind != "namespaces");
+        status.code == 409 || (status.code == 404 && of_config_map)
+    }
+
+    fn refusal(&self) -> Refusal {
+        match self {
+            Self::Refused(status) if status.code == 403 => Reason::Forbidden.because(self),
+            Self::Refused(status) if status.code == 429 => Reason::Throttled.because(self),
+            _ => Reason::ApiError.because(self),
+        }
+    }
+}
+
+/// Reads and writes the state ConfigMap of one namespace.
+#[derive(Clone)]
+pub struct StateStore {
+    api: Api<ConfigMap>,
+}
+
+impl StateStore {
+    pub fn new(client: Client, namespace: &str) -> Self {
+        Self { api: Api::namespaced(client, namespace) }
+    }
+
+    /// A live read. `None` if it does not exist.
+    pub async fn read(&self) -> Result<Option<State>, StateError> {
+        Ok(answered(self.api.get_opt(NAME)).await?.as_ref().map(State::parse))
+    }
+
+    /// Performs the core's save, re-read included, within `limit`.
+    pub async fn save(&self, save: &SaveState, config: &KeptConfig, limit: Duration) -> Saved {
+        let attempt = async {
+            let written = match save.version {
+                Some(version) => self.patch(format::controller_patch(save, config), Some(version)).await,
+                None => self.create(format::restored(save, config)).await,
+            };
+            match written {
+                Ok(version) => Ok(Saved::Done { version }),
+                Err(error) if error.is_overtaken() => Ok(Saved::Conflict(self.read().await?.map(|state| state.stored))),
+                Err(error) => Err(error),
+            }
+        };
+        let saved = tokio::time::timeout(limit, attempt).await.unwrap_or(Err(StateError::TimedOut));
+        saved.unwrap_or_else(|error| Saved::Failed(error.refusal()))
+    }
+
+    /// Sets the stop switch, creating the ConfigMap if need be. It works on a state of any format.
+    pub async fn pause(&self, note: &str) -> Result<(), StateError> {
+        if note.len() > MAX_TEXT_BYTES {
+            return Err(StateError::TextTooLong);
+        }
+        for _ in 0..ATTEMPTS {
+            let mut written = self.patch(format::pause_patch(Some(note)), None).await;
+            if written.as_ref().is_err_and(StateError::is_overtaken) {
+                written = self.create(format::only_paused(note)).await;
+            }
+            if !written.as_ref().is_err_and(StateError::is_overtaken) {
+                return written.map(drop);
+            }
+        }
+        Err(StateError::Contended)
+    }
+
+    /// Clears the stop switch. A ConfigMap that does not exist is not paused.
+    pub async fn resume(&self) -> Result<(), StateError> {
+        match self.patch(format::pause_patch(None), None).await {
+            Err(error) if error.is_overtaken() => Ok(()),
+            written => written.map(drop),
+        }
+    }
+
+    /// Adds a release in place of any of the same scope, and drops those that have expired.
+    /// One that has itself expired only ends the earlier one.
+    pub async fn release(&self, release: &Release, now: Time) -> Result<(), StateError> {
+        for _ in 0..ATTEMPTS {
+            let state = self.read().await?.ok_or(StateError::Absent)?;
+            state.stored.ledger.map_err(StateError::Format)?;
+            let releases = with_release(state.stored.controls.releases, release, now)?;
+            match self.patch(format::releases_patch(&releases), Some(state.stored.version)).await {
+                Err(error) if error.is_overtaken() => {}
+                written => return written.map(drop),
+            }
+        }
+        Err(StateError::Contended)
+    }
+
+    async fn patch(&self, mut patch: Value, if_version: Option<u64>) -> Result<u64, StateError> {
+        if let Some(version) = if_version {
+            patch["metadata"]["resourceVersion"] = json!(version.to_string());
+        }
+        let written = answered(self.api.patch_metadata(NAME, &PatchParams::default(), &Patch::Merge(patch))).await?;
+        Ok(format::resource_version(&written.metadata))
+    }
+
+    async fn create(&self, map: ConfigMap) -> Result<u64, StateError> {
+        let written = answered(self.api.create(&PostParams::default(), &map)).await?;
+        Ok(format::resource_version(&written.metadata))
+    }
+}
+
+async fn answered<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, StateError> {
+    Ok(tokio::time::timeout(REPLY_DEADLINE, call).await.map_err(|_| StateError::TimedOut)??)
+}
+
+fn with_release(mut releases: Vec<Release>, new: &Release, now: Time) -> Result<Vec<Release>, StateError> {
+    if new.reason.len().max(new.scope.name.len()) > MAX_TEXT_BYTES {
+        return Err(StateError::TextTooLong);
+    }
+    releases.retain(|release| release.scope != new.scope);
+    releases.push(new.clone());
+    releases.retain(|release| release.until > now);
+    if releases.len() > MAX_RELEASES { Err(StateError::TooManyReleases) } else { Ok(releases) }
+}

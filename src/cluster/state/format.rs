@@ -1,0 +1,200 @@
+//! The keys of the state ConfigMap, and the bounds on their size.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Read},
+};
+
+use flate2::{
+    Compression,
+    read::{GzDecoder, GzEncoder},
+};
+use k8s_openapi::{ByteString, api::core::v1::ConfigMap};
+use kube::{ResourceExt, api::ObjectMeta};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::NAME;
+use crate::{
+    decide::state::{Controls, Ledger, Release, StoredState},
+    warden::{Report, SaveState},
+};
+
+pub const PAUSED_ANNOTATION: &str = "fleetwarden.io/paused";
+
+const VERSION: &str = "version";
+const LEDGER: &str = "ledger.json";
+const REPORT: &str = "report.json";
+const RELEASES: &str = "releases.json";
+const CONFIG: &str = "config.yaml";
+const CONFIG_GZIP: &str = "config.yaml.gz";
+
+/// The most room that the configuration takes, plain or compressed.
+const MAX_CONFIG_BYTES: usize = 128 * 1024;
+/// Stops a compressed value that someone else wrote from filling the memory.
+const MAX_INFLATED_BYTES: u64 = 2 * 1024 * 1024;
+/// The report gives up node details to keep the controller's keys within this.
+pub(super) const MAX_CONTROLLER_BYTES: usize = 704 * 1024;
+
+/// The whole ConfigMap, parsed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct State {
+    pub stored: StoredState,
+    /// `Ok(None)` until a leader has written one.
+    pub report: Result<Option<Report>, String>,
+    /// The text of the configuration in force.
+    pub config: Option<String>,
+}
+
+impl State {
+    pub fn parse(map: &ConfigMap) -> Self {
+        let readable = check_version(map).is_ok();
+        Self {
+            stored: Self::parse_stored(map),
+            report: parse_key(map, REPORT),
+            config: readable.then(|| config_text(map)).flatten(),
+        }
+    }
+
+    /// Only what the core reads, which spares parsing the report on every heartbeat.
+    pub fn parse_stored(map: &ConfigMap) -> StoredState {
+        StoredState {
+            version: resource_version(&map.metadata),
+            controls: Controls {
+                paused: map.annotations().get(PAUSED_ANNOTATION).cloned(),
+                // Releases that cannot be read override no brake.
+                releases: parse_key(map, RELEASES).ok().flatten().unwrap_or_default(),
+            },
+            ledger: parse_key(map, LEDGER).map(Option::unwrap_or_default),
+        }
+    }
+}
+
+/// A configuration's text in the form in which it is stored.
+#[derive(Clone, Debug, PartialEq)]
+pub enum KeptConfig {
+    Plain(String),
+    Gzip(ByteString),
+    /// Too large even when compressed. No earlier text is kept in its place.
+    TooLarge,
+}
+
+impl KeptConfig {
+    pub fn new(text: &str) -> Self {
+        if text.len() <= MAX_CONFIG_BYTES {
+            return Self::Plain(text.to_owned());
+        }
+        let mut packed = Vec::new();
+        match GzEncoder::new(text.as_bytes(), Compression::default()).read_to_end(&mut packed) {
+            Ok(size) if size <= MAX_CONFIG_BYTES => Self::Gzip(ByteString(packed)),
+            _ => Self::TooLarge,
+        }
+    }
+
+    fn plain(&self) -> Option<&String> {
+        if let Self::Plain(text) = self { Some(text) } else { None }
+    }
+
+    fn gzip(&self) -> Option<&ByteString> {
+        if let Self::Gzip(bytes) = self { Some(bytes) } else { None }
+    }
+
+    fn size(&self) -> usize {
+        self.plain().map_or(0, String::len) + self.gzip().map_or(0, |bytes| bytes.0.len())
+    }
+}
+
+pub(super) fn resource_version(metadata: &ObjectMeta) -> u64 {
+    metadata.resource_version.as_ref().and_then(|version| version.parse().ok()).unwrap_or_default()
+}
+
+pub(super) fn controller_patch(save: &SaveState, config: &KeptConfig) -> Value {
+    let mut patch = json!({ "data": controller_data(save, config), "binaryData": { CONFIG_GZIP: config.gzip() } });
+    patch["data"][CONFIG] = json!(config.plain());
+    patch
+}
+
+pub(super) fn pause_patch(note: Option<&str>) -> Value {
+    json!({ "metadata": { "annotations": { PAUSED_ANNOTATION: note } } })
+}
+
+pub(super) fn releases_patch(releases: &[Release]) -> Value {
+    json!({ "data": { RELEASES: to_json(&releases) } })
+}
+
+/// A new ConfigMap, with the controls that the deleted one had.
+pub(super) fn restored(save: &SaveState, config: &KeptConfig) -> ConfigMap {
+    let mut data = controller_data(save, config);
+    data.extend(config.plain().map(|text| (CONFIG.to_owned(), text.clone())));
+    if !save.controls.releases.is_empty() {
+        data.insert(RELEASES.to_owned(), to_json(&save.controls.releases));
+    }
+    ConfigMap {
+        metadata: metadata(save.controls.paused.as_deref()),
+        data: Some(data),
+        binary_data: config.gzip().map(|bytes| [(CONFIG_GZIP.to_owned(), bytes.clone())].into()),
+        immutable: None,
+    }
+}
+
+pub(super) fn only_paused(note: &str) -> ConfigMap {
+    ConfigMap { metadata: metadata(Some(note)), ..ConfigMap::default() }
+}
+
+fn metadata(paused: Option<&str>) -> ObjectMeta {
+    ObjectMeta {
+        name: Some(NAME.to_owned()),
+        labels: Some([("app.kubernetes.io/managed-by".to_owned(), "fleetwarden".to_owned())].into()),
+        annotations: paused.map(|note| [(PAUSED_ANNOTATION.to_owned(), note.to_owned())].into()),
+        ..ObjectMeta::default()
+    }
+}
+
+fn controller_data(save: &SaveState, config: &KeptConfig) -> BTreeMap<String, String> {
+    let ledger = to_json(&save.ledger);
+    let report = report_within(&save.report, MAX_CONTROLLER_BYTES.saturating_sub(ledger.len() + config.size()));
+    let entries = [(VERSION, Ledger::VERSION.to_string()), (LEDGER, ledger), (REPORT, report)];
+    entries.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+}
+
+fn report_within(report: &Report, room: usize) -> String {
+    let text = to_json(report);
+    if text.len() <= room || report.details.is_empty() {
+        return text;
+    }
+    let mut shorter = report.clone();
+    shorter.omitted_nodes += shorter.details.split_off(report.details.len() / 2).len();
+    report_within(&shorter, room)
+}
+
+fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("stored types have only string keys")
+}
+
+fn text<'a>(map: &'a ConfigMap, key: &str) -> Option<&'a String> {
+    map.data.as_ref()?.get(key)
+}
+
+/// A ConfigMap that `pause` made has no version, and nothing else to misread.
+fn check_version(map: &ConfigMap) -> Result<(), String> {
+    match text(map, VERSION) {
+        Some(version) if *version != Ledger::VERSION.to_string() => Err(format!(
+            "ConfigMap {NAME} has format version {version:.20}, and this fleetwarden reads version {}",
+            Ledger::VERSION
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn parse_key<T: serde::de::DeserializeOwned>(map: &ConfigMap, key: &str) -> Result<Option<T>, String> {
+    check_version(map)?;
+    let parsed = text(map, key).map(|text| serde_json::from_str(text)).transpose();
+    parsed.map_err(|error| format!("{key} of ConfigMap {NAME} cannot be read: {error}"))
+}
+
+fn config_text(map: &ConfigMap) -> Option<String> {
+    text(map, CONFIG).cloned().or_else(|| {
+        let packed = map.binary_data.as_ref()?.get(CONFIG_GZIP)?;
+        io::read_to_string(GzDecoder::new(packed.0.as_slice()).take(MAX_INFLATED_BYTES)).ok()
+    })
+}
