@@ -1,3 +1,5 @@
-//! The edge that talks to Kubernetes.
+//! The edge that talks to Kubernetes: the first place that imports kube or tokio.
 
-pub mod state;
+mod connect;
+
+pub use connect::{Cluster, Target, connect};
