@@ -2,7 +2,11 @@
 //!
 //! The product is the `fleetwarden` command; this library exports only its entry point.
 
+mod cli;
 mod cluster;
+mod config;
 mod decide;
 mod model;
 mod warden;
+
+pub use cli::main;

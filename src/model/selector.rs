@@ -1,5 +1,9 @@
 //! Label selectors.
 
+mod syntax;
+
+pub use syntax::{SyntaxError, check_key, check_subdomain, check_value};
+
 use super::{Labels, Name};
 
 /// Requirements that must all hold. With none, everything matches.

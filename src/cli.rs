@@ -1,0 +1,118 @@
+//! The command line: the global flags, one file a command, and the exit status.
+
+mod check;
+
+use std::{
+    fmt,
+    fs::File,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use anyhow::Context;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::config::{self, ConfigError};
+
+/// Taints and drains Kubernetes nodes whose agents fail, and stops in a widespread outage.
+#[derive(Parser)]
+#[command(
+    name = "fleetwarden",
+    version,
+    after_help = "Exit status: 0 fine, 1 failed or found problems, 2 bad usage or configuration."
+)]
+struct Cli {
+    #[command(flatten)]
+    globals: Globals,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Cluster options")]
+struct Globals {
+    /// The kubeconfig file [default: as for kubectl]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context [default: the current one]
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+    /// Where fleetwarden's own objects live [default: the pod's namespace, else fleetwarden]
+    #[arg(short, long, global = true, value_name = "NAME")]
+    namespace: Option<String>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Validate a configuration, or a ConfigMap manifest that holds one
+    Check(check::Args),
+}
+
+impl Command {
+    fn run(self, globals: &Globals) -> anyhow::Result<Outcome> {
+        match self {
+            Self::Check(args) => check::run(args, globals),
+        }
+    }
+}
+
+/// How a command ended; the value is the exit status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Outcome {
+    Fine = 0,
+    Problems = 1,
+    BadInput = 2,
+}
+
+/// A mistake in the arguments or in a file that they name. An error that is one, or has one as its
+/// context, exits with status 2, as a [`ConfigError`] does; any other exits with 1.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct BadInput(String);
+
+/// The values of `-o`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let Cli { globals, command } = Cli::parse();
+    let outcome = command.run(&globals).unwrap_or_else(|error| {
+        // With standard error closed there is nobody left to tell.
+        let _ = writeln!(io::stderr(), "error: {error:#}");
+        if error.is::<BadInput>() || error.is::<ConfigError>() { Outcome::BadInput } else { Outcome::Problems }
+    });
+    ExitCode::from(outcome as u8)
+}
+
+/// Writes to standard output, in place of `print!`, which panics on a closed pipe. A reader that
+/// has seen enough (`| head`) changes neither what the command does nor its exit status.
+fn print(text: impl fmt::Display) -> anyhow::Result<()> {
+    let mut stdout = io::stdout().lock();
+    match write!(stdout, "{text}").and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write to standard output"),
+    }
+}
+
+fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    print(serde_json::to_string_pretty(value)? + "\n")
+}
+
+/// Opens a file that an argument names; `-` is standard input.
+fn open(path: &Path) -> anyhow::Result<Box<dyn io::Read>> {
+    if path == "-" {
+        return Ok(Box::new(io::stdin()));
+    }
+    let file = File::open(path).context(BadInput(format!("cannot read {}", path.display())))?;
+    Ok(Box::new(file))
+}
+
+fn read_config(path: &Path) -> anyhow::Result<config::Loaded> {
+    config::read(open(path)?).with_context(|| path.display().to_string())
+}

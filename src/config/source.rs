@@ -1,0 +1,74 @@
+//! From bytes to a configuration, which may be wrapped in a ConfigMap manifest.
+
+use std::io::Read;
+
+use super::{
+    Config, ConfigError, root,
+    yaml::{Documents, Field, Parsed},
+};
+
+pub const CONFIG_MAP_KEY: &str = "config.yaml";
+const MAX_BYTES: usize = 1 << 20;
+
+/// A configuration and its own text, which [`Config::parse`] reads to the same result.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Loaded {
+    pub config: Config,
+    pub text: String,
+}
+
+impl Config {
+    pub fn parse(text: &str) -> Result<Self, ConfigError> {
+        check_size(text.len())?;
+        only_document(&Documents::parse(text)?.roots())
+    }
+}
+
+/// Reads a configuration, or Kubernetes manifests of which one is a ConfigMap that holds it.
+pub fn read(input: impl Read) -> Result<Loaded, ConfigError> {
+    let mut bytes = Vec::new();
+    input.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(ConfigError::new)?;
+    check_size(bytes.len())?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let documents = Documents::parse(&text)?;
+    let roots = documents.roots();
+    if roots.iter().any(|root| root.get("kind").is_some() && root.get("agents").is_none()) {
+        return from_manifests(&roots);
+    }
+    Ok(Loaded { config: only_document(&roots)?, text: text.to_string() })
+}
+
+fn check_size(bytes: usize) -> Parsed<()> {
+    if bytes > MAX_BYTES {
+        return Err(ConfigError::new("the configuration is over the limit of 1 MiB"));
+    }
+    Ok(())
+}
+
+fn only_document(roots: &[Field]) -> Parsed<Config> {
+    match roots {
+        [] => Err(ConfigError::new("the configuration is empty").suggest("it needs the key agents")),
+        [root] => root::config(root),
+        [_, second, ..] => Err(second.error("a second YAML document begins here").suggest("remove the --- before it")),
+    }
+}
+
+fn from_manifests(roots: &[Field]) -> Parsed<Loaded> {
+    let mut embedded = roots
+        .iter()
+        .filter(|root| root.get("kind").and_then(|kind| kind.text()) == Some("ConfigMap"))
+        .filter_map(|root| root.get("data")?.get(CONFIG_MAP_KEY));
+    let field = embedded
+        .next()
+        .ok_or_else(|| ConfigError::new(format!("found manifests, but no ConfigMap with the key {CONFIG_MAP_KEY}")))?;
+    if let Some(second) = embedded.next() {
+        return Err(second.error("a second ConfigMap has this key").suggest("pass only one"));
+    }
+    let text = field.scalar("a block of text, begun with |")?;
+    let config = Config::parse(text).map_err(|error| match (error.line, field.block_offset()) {
+        (Some(line), Some(offset)) => ConfigError { line: Some(line + offset), ..error },
+        // A quoted string's lines are not the file's.
+        _ => field.error(error),
+    })?;
+    Ok(Loaded { config, text: text.to_owned() })
+}

@@ -1,0 +1,226 @@
+//! YAML as a tree that remembers lines and paths. Derived deserializers would not do: they lose
+//! the key's path, and read a key with no value as an absent one.
+
+use std::fmt;
+
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_saphyr::{Error, Spanned, UserMessageFormatter, budget, options};
+
+use super::error::{ConfigError, inert};
+
+const MAX_DEPTH: usize = 32;
+const MAX_VALUES: usize = 100_000;
+
+pub(super) type Parsed<T> = Result<T, ConfigError>;
+
+pub(super) enum Value {
+    Null,
+    Text(String),
+    /// A number or a boolean. Its spelling is read back from the source, so `1.10` stays `1.10`.
+    Literal,
+    List(Vec<Spanned<Value>>),
+    Map(Vec<(Spanned<String>, Spanned<Value>)>),
+}
+
+impl<'de> Deserialize<'de> for Value {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(AnyValue)
+    }
+}
+
+struct AnyValue;
+
+impl<'de> Visitor<'de> for AnyValue {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a YAML value")
+    }
+    fn visit_unit<E: de::Error>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+    fn visit_bool<E: de::Error>(self, _: bool) -> Result<Value, E> {
+        Ok(Value::Literal)
+    }
+    fn visit_i64<E: de::Error>(self, _: i64) -> Result<Value, E> {
+        Ok(Value::Literal)
+    }
+    fn visit_u64<E: de::Error>(self, _: u64) -> Result<Value, E> {
+        Ok(Value::Literal)
+    }
+    fn visit_f64<E: de::Error>(self, _: f64) -> Result<Value, E> {
+        Ok(Value::Literal)
+    }
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Value, E> {
+        Ok(Value::Text(text.into()))
+    }
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        let items = std::iter::from_fn(|| items.next_element().transpose());
+        items.collect::<Result<_, _>>().map(Value::List)
+    }
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        let entries = std::iter::from_fn(|| entries.next_entry().transpose());
+        entries.collect::<Result<_, _>>().map(Value::Map)
+    }
+}
+
+/// The documents of a file, without the empty ones.
+pub(super) struct Documents<'a> {
+    source: &'a str,
+    roots: Vec<Spanned<Value>>,
+}
+
+impl<'a> Documents<'a> {
+    pub fn parse(source: &'a str) -> Parsed<Self> {
+        let source = source.trim_start_matches('\u{feff}');
+        let options = options! {
+            budget: budget! { max_depth: MAX_DEPTH, max_nodes: MAX_VALUES },
+            // An unquoted `!key` selector is a tag on an empty value, which would match everything.
+            reject_unsupported_tags: true,
+            with_snippet: false,
+        };
+        let mut roots: Vec<Spanned<Value>> =
+            serde_saphyr::from_str_multiple_with_options(source, options).map_err(not_yaml)?;
+        roots.retain(|root| !matches!(root.value, Value::Null));
+        Ok(Self { source, roots })
+    }
+
+    pub fn roots(&self) -> Vec<Field<'_>> {
+        let source = self.source;
+        let field = |node| Field { node, source, path: String::new(), line: Field::line_of(node) };
+        self.roots.iter().map(field).collect()
+    }
+}
+
+fn not_yaml(error: Error) -> ConfigError {
+    let refusal = match &error {
+        Error::Budget { .. } => ConfigError::new(format!(
+            "too complex: the limits are {MAX_DEPTH} levels of nesting and {MAX_VALUES} values"
+        )),
+        Error::DuplicateMappingKey { key: Some(key), .. } => {
+            ConfigError { key: inert(key, 80), ..ConfigError::new("the key is given twice") }
+        }
+        Error::UnsupportedTag { .. } => {
+            ConfigError::new("YAML reads a leading ! as a tag").suggest("put the value in quotes")
+        }
+        _ => {
+            let message = serde_saphyr::MessageFormatter::format_message(&UserMessageFormatter, &error);
+            ConfigError::new(format!("not valid YAML: {}", inert(&message, 200)))
+        }
+    };
+    ConfigError { line: error.location().map(|at| at.line()), ..refusal }
+}
+
+/// A value, and where it stands.
+#[derive(Clone)]
+pub(super) struct Field<'a> {
+    node: &'a Spanned<Value>,
+    source: &'a str,
+    path: String,
+    line: u64,
+}
+
+impl<'a> Field<'a> {
+    fn line_of<T>(node: &Spanned<T>) -> u64 {
+        node.referenced.line()
+    }
+
+    pub fn error(&self, cause: impl fmt::Display) -> ConfigError {
+        ConfigError { line: Some(self.line), key: self.path.clone(), ..ConfigError::new(cause) }
+    }
+
+    fn expected(&self, shape: &str) -> ConfigError {
+        match self.node.value {
+            Value::Null => self.error("has no value").suggest(format!("give it {shape}, or remove it")),
+            Value::List(_) => self.error(format!("expected {shape}, found a list")),
+            Value::Map(_) => self.error(format!("expected {shape}, found a mapping")),
+            Value::Text(_) | Value::Literal => {
+                let found = inert(self.text().unwrap_or_default(), 80);
+                self.error(format!("expected {shape}, found \"{found}\""))
+            }
+        }
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self.node.value, Value::Null)
+    }
+
+    /// Any scalar as it was typed; `shape` names what was wanted.
+    pub fn scalar(&self, shape: &str) -> Parsed<&'a str> {
+        self.text().ok_or_else(|| self.expected(shape))
+    }
+
+    pub fn text(&self) -> Option<&'a str> {
+        match &self.node.value {
+            Value::Text(text) => Some(text),
+            Value::Literal => {
+                let span = self.node.defined.span();
+                let start = usize::try_from(span.byte_offset()?).ok()?;
+                let length = usize::try_from(span.byte_len()?).ok()?;
+                self.source.get(start..)?.get(..length)
+            }
+            _ => None,
+        }
+    }
+
+    /// How many lines of the file precede this text, if it is a `|` block, whose lines are the file's.
+    pub fn block_offset(&self) -> Option<u64> {
+        let header = self.source.lines().nth(usize::try_from(self.line).ok()?.checked_sub(1)?)?;
+        let (_, value) = header.split_once(':')?;
+        value.trim_start().starts_with('|').then_some(self.line)
+    }
+
+    pub fn items(&self, most: usize) -> Parsed<Vec<Field<'a>>> {
+        let Value::List(items) = &self.node.value else {
+            return Err(self.expected("a list, such as [a, b] or []"));
+        };
+        if items.len() > most {
+            return Err(self.error(format!("has {} entries; the limit is {most}", items.len())));
+        }
+        let item = |(index, node)| Field {
+            node,
+            source: self.source,
+            path: format!("{}[{index}]", self.path),
+            line: Self::line_of(node),
+        };
+        Ok(items.iter().enumerate().map(item).collect())
+    }
+
+    pub fn entries(&self) -> Parsed<Vec<(&'a str, Field<'a>)>> {
+        let Value::Map(entries) = &self.node.value else {
+            return Err(self.expected("a mapping of keys to values"));
+        };
+        let dot = if self.path.is_empty() { "" } else { "." };
+        let entry = |(key, node): &'a (Spanned<String>, Spanned<Value>)| {
+            let path = format!("{}{dot}{}", self.path, inert(&key.value, 80));
+            (&*key.value, Field { node, source: self.source, path, line: Self::line_of(key) })
+        };
+        Ok(entries.iter().map(entry).collect())
+    }
+
+    /// The value of `key`, if this is a mapping that has it.
+    pub fn get(&self, key: &str) -> Option<Field<'a>> {
+        let mut entries = self.entries().ok()?.into_iter();
+        entries.find_map(|(name, field)| (name == key).then_some(field))
+    }
+
+    /// Checks that this is a mapping with no keys but `known`.
+    pub fn allow_keys(&self, known: &[&str]) -> Parsed<()> {
+        match self.entries()?.iter().find(|(key, _)| !known.contains(key)) {
+            Some((key, field)) => Err(field.error("unknown key").suggest_among(key, known)),
+            None => Ok(()),
+        }
+    }
+
+    pub fn optional<T>(&self, key: &str, read: impl FnOnce(&Self) -> Parsed<T>) -> Parsed<Option<T>> {
+        self.get(key).as_ref().map(read).transpose()
+    }
+
+    pub fn or<T>(&self, key: &str, read: impl FnOnce(&Self) -> Parsed<T>, default: T) -> Parsed<T> {
+        Ok(self.optional(key, read)?.unwrap_or(default))
+    }
+
+    pub fn required<T>(&self, key: &str, read: impl FnOnce(&Self) -> Parsed<T>) -> Parsed<T> {
+        self.optional(key, read)?.ok_or_else(|| self.error(format!("the key {key} is missing")))
+    }
+}
