@@ -1,0 +1,97 @@
+{{- $metadata := printf "labels:%s" (include "fleetwarden.labels" . | nindent 2) -}}
+{{ include "fleetwarden.identity" (dict "name" "fleetwarden" "namespace" .Release.Namespace "metadata" $metadata) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fleetwarden
+  {{- $metadata | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [node.katalyst.kubewharf.io]
+    resources: [customnoderesources]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods/eviction, events]
+    verbs: [create]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets]
+    verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  # The size of a workload of any other kind.
+  - apiGroups: ["*"]
+    resources: ["*/scale"]
+    verbs: [get]
+  - apiGroups: [fleetwarden.io]
+    resources: [podmigrationjobs]
+    verbs: [list, watch, delete]
+  - apiGroups: [fleetwarden.io]
+    resources: [podunavailablebudgets]
+    verbs: [get, list, watch]
+  - apiGroups: [fleetwarden.io]
+    resources: [podmigrationjobs/status, podunavailablebudgets/status]
+    verbs: [patch]
+  {{- if .Values.rbac.allowPodDelete }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  # The DisruptionTarget condition, set before a delete.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  {{- end }}
+  {{- if .Values.budgets.enabled }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [fleetwarden]
+    verbs: [get, create, patch, update]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fleetwarden
+  namespace: {{ .Release.Namespace | quote }}
+  {{- $metadata | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ include "fleetwarden.configMap" . | quote }}]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [fleetwarden-state]
+    verbs: [get, list, watch, patch, update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [fleetwarden]
+    verbs: [get, patch, update]
+  # RBAC cannot narrow a POST by name.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  {{- if and .Values.budgets.enabled (not .Values.budgets.certificateSecret) }}
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [fleetwarden-webhook-ca]
+    verbs: [get, patch, update]
+  {{- end }}

@@ -1,0 +1,73 @@
+# No image is published. docs/install.md says how to build and push one.
+image:
+  repository: localhost/fleetwarden  # not a bare name, which would be pulled from whoever owns it on a public registry
+  tag: ""     # default: the chart's appVersion
+  digest: ""  # sha256:...; wins over the tag
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The controller's configuration (docs/configuration.md). An upgrade that changes only this restarts nothing.
+config:
+  apiVersion: fleetwarden.io/v1alpha1
+  dryRun: true
+  # Replace this list. Its one agent exists in every cluster, and is only observed.
+  agents:
+    - name: node-ready
+      condition: {type: Ready, healthy: "True"}
+
+# A ConfigMap of your own, in the release's namespace, with key config.yaml. `config` is then unused, its dryRun too.
+existingConfigMap: ""
+
+rbac:
+  # Needed by `evict.method: delete`, which skips PodDisruptionBudgets.
+  allowPodDelete: false
+
+# PodUnavailableBudgets and the admission webhook that enforces them (docs/budget.md).
+budgets:
+  enabled: false
+  # While no replica answers, Ignore leaves pods unprotected. Fail refuses evictions, deletes and
+  # updates of pods in the namespaces that hold a budget.
+  failurePolicy: Ignore
+  # A Secret with tls.crt, tls.key and ca.crt for fleetwarden-webhook.<namespace>.svc, as cert-manager
+  # writes it. Without one, the replicas share a CA of their own.
+  certificateSecret: ""
+
+# Runs `fleetwarden cleanup` after `helm uninstall`.
+cleanupOnUninstall: true
+
+serviceMonitor:
+  enabled: false
+  labels: {}
+  interval: 30s
+  relabelings: []
+prometheusRule:
+  enabled: false
+  labels: {}
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
+
+replicas: 2
+logFormat: json
+resources:
+  requests: {cpu: 50m, memory: 128Mi}
+  limits: {memory: 256Mi}
+priorityClassName: ""
+podLabels: {}
+podAnnotations: {}
+extraEnv: []
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+# A toleration cannot match a key's prefix or a value alone, and the keys can change at any time.
+tolerations:
+  - {operator: Exists, effect: NoSchedule}
+# On OpenShift, set the user and group to null.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
