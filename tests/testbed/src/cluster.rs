@@ -1,0 +1,365 @@
+//! One control plane: etcd and kube-apiserver, and on request the controller manager and scheduler.
+
+use std::fs;
+use std::io::Read;
+use std::ops::Deref;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use serde_json::json;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::process::Scratch;
+use crate::{
+    Api, AuditEntry, Certificate, Identity, Object, Port, Process, audit, binary, command,
+    http_get, objects,
+};
+
+/// Where fleetwarden keeps its own objects. It exists from the start.
+pub const NAMESPACE: &str = "fleetwarden";
+pub const CONTROLLER_USER: &str = "fleetwarden";
+const SYSTEM_USER: &str = "testbed-system";
+
+/// The node lifecycle controller is left out: with no kubelets, it would find every node dead.
+const WORKLOAD_CONTROLLERS: &str = "deployment,replicaset,replicationcontroller,daemonset,statefulset,job,\
+    disruption,garbagecollector,podgc,namespace,serviceaccount,clusterrole-aggregation";
+
+static RUNNING: Semaphore = Semaphore::const_new(4);
+/// A start takes most of a core; more at once only slow the clusters that are already under test.
+static STARTING: Semaphore = Semaphore::const_new(2);
+
+#[derive(Clone, Default)]
+pub struct Options {
+    controllers: Option<String>,
+    scheduler: bool,
+    without_audit: bool,
+    api_server_flags: Vec<String>,
+    etcd_flags: Vec<String>,
+}
+
+impl Options {
+    /// Adds Kubernetes' workload, disruption and garbage controllers, and its scheduler.
+    pub fn with_workloads(mut self) -> Self {
+        self.scheduler = true;
+        self.with_controllers(WORKLOAD_CONTROLLERS)
+    }
+
+    /// Adds kube-controller-manager with only these controllers, comma-separated.
+    pub fn with_controllers(mut self, controllers: &str) -> Self {
+        self.controllers = Some(controllers.into());
+        self
+    }
+
+    pub fn without_audit(mut self) -> Self {
+        self.without_audit = true;
+        self
+    }
+
+    pub fn api_server_flag(mut self, flag: &str) -> Self {
+        self.api_server_flags.push(flag.into());
+        self
+    }
+
+    pub fn etcd_flag(mut self, flag: &str) -> Self {
+        self.etcd_flags.push(flag.into());
+        self
+    }
+
+    pub async fn start(self) -> Result<Cluster> {
+        let slot = RUNNING.acquire().await?;
+        let _turn = STARTING.acquire().await?;
+        let mut cluster = Cluster::prepare(self, slot).await?;
+        cluster.start_etcd().await?;
+        cluster.start_api_server().await?;
+        cluster.create(objects::namespace(NAMESPACE)).await?;
+        cluster
+            .create(objects::cluster_role_binding(
+                CONTROLLER_USER,
+                "cluster-admin",
+            ))
+            .await?;
+        cluster.start_controllers().await?;
+        Ok(cluster)
+    }
+}
+
+/// Dereferences to the administrator's [`Api`].
+pub struct Cluster {
+    pub admin: Identity,
+    /// For fleetwarden, so that the audit log tells its requests apart. Its rights come from
+    /// ClusterRoleBinding `testbed:fleetwarden`, which a test may replace.
+    pub controller: Identity,
+    pub certificate: Certificate,
+    pub(crate) system: Api,
+    system_identity: Identity,
+    api: Api,
+    options: Options,
+    // Fields drop in order: the processes go before their ports and their folder.
+    components: Vec<Process>,
+    api_server: Option<Process>,
+    api_port: Port,
+    etcd_port: Port,
+    etcd_peer_port: Port,
+    scratch: Scratch,
+    _slot: SemaphorePermit<'static>,
+}
+
+impl Deref for Cluster {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        &self.api
+    }
+}
+
+impl Cluster {
+    pub fn options() -> Options {
+        Options::default()
+    }
+
+    /// Starts etcd and the API server alone.
+    pub async fn start() -> Result<Self> {
+        Self::options().start().await
+    }
+
+    /// A folder that goes with the cluster, and holds its components' logs.
+    pub fn dir(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    pub fn url(&self) -> String {
+        format!("https://{}", self.api_port.address)
+    }
+
+    pub fn etcd_url(&self) -> String {
+        format!("http://{}", self.etcd_port.address)
+    }
+
+    /// Every recorded request so far, oldest first.
+    pub fn audit(&self) -> Result<Vec<AuditEntry>> {
+        audit::read(&self.dir().join("audit.log")).context("cannot read the audit log")
+    }
+
+    pub fn audit_of(&self, identity: &Identity) -> Result<Vec<AuditEntry>> {
+        let mut entries = self.audit()?;
+        entries.retain(|entry| entry.user == identity.user);
+        Ok(entries)
+    }
+
+    /// Acts as an existing ServiceAccount, with whatever rights it has.
+    pub async fn service_account(&self, namespace: &str, name: &str) -> Result<Identity> {
+        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token");
+        let granted = self
+            .post(&path, json!({"spec": {"expirationSeconds": 86400}}))
+            .await?;
+        let user = format!("system:serviceaccount:{namespace}:{name}");
+        Identity::new(
+            &user,
+            granted.text("/status/token"),
+            &self.url(),
+            &self.admin.ca_bundle,
+            self.dir(),
+        )
+    }
+
+    /// A further all-powerful user, as for telling two replicas apart in the audit log.
+    pub async fn new_user(&self, name: &str) -> Result<Identity> {
+        self.create(objects::object("v1", "ServiceAccount", NAMESPACE, name))
+            .await?;
+        let identity = self.service_account(NAMESPACE, name).await?;
+        self.create(objects::cluster_role_binding(
+            &identity.user,
+            "cluster-admin",
+        ))
+        .await?;
+        let api = identity.api().await?;
+        crate::eventually("the new user's rights", async || {
+            api.get("/api/v1/namespaces/default").await
+        })
+        .await?;
+        Ok(identity)
+    }
+
+    /// Kills the API server. Its port and its data stay.
+    pub fn stop_api_server(&mut self) {
+        self.api_server = None;
+    }
+
+    /// Starts the API server, in place of any that runs, and waits until it is ready.
+    pub async fn start_api_server(&mut self) -> Result<()> {
+        self.stop_api_server();
+        let mut flags = vec![
+            format!("--etcd-servers={}", self.etcd_url()),
+            format!("--secure-port={}", self.api_port.address.port()),
+        ];
+        flags.extend(
+            [
+                "--bind-address=127.0.0.1",
+                "--advertise-address=127.0.0.1",
+                // Endpoints may not hold a loopback address.
+                "--endpoint-reconciler-type=none",
+                "--tls-cert-file=tls.crt",
+                "--tls-private-key-file=tls.key",
+                "--token-auth-file=tokens.csv",
+                "--authorization-mode=RBAC",
+                "--service-account-issuer=https://kubernetes.default.svc",
+                "--service-account-key-file=tls.crt",
+                "--service-account-signing-key-file=tls.key",
+                "--service-cluster-ip-range=10.0.0.0/16",
+                "--allow-privileged",
+                // Each needs a controller that may not be running.
+                "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            ]
+            .map(String::from),
+        );
+        if !self.options.without_audit {
+            flags.extend(
+                [
+                    "--audit-policy-file=audit-policy.json",
+                    "--audit-log-path=audit.log",
+                ]
+                .map(String::from),
+            );
+        }
+        flags.extend_from_slice(&self.options.api_server_flags);
+        let mut server = self.spawn("kube-apiserver", &flags).await?;
+        let is_ready = async |_: &Process| {
+            self.get("/readyz").await?;
+            self.get("/api/v1/namespaces/default").await?;
+            self.get("/api/v1/namespaces/kube-system").await
+        };
+        server
+            .wait_for("the API server to be ready", is_ready)
+            .await?;
+        self.api_server = Some(server);
+        Ok(())
+    }
+
+    pub fn api_server_pid(&self) -> Option<u32> {
+        self.api_server.as_ref().map(Process::pid)
+    }
+
+    /// Starts one of the test bed's programs in the cluster's folder.
+    pub async fn spawn(&self, name: &str, flags: &[String]) -> Result<Process> {
+        let mut command = command(binary(name).await?, self.dir());
+        command.args(flags).current_dir(self.dir());
+        Process::spawn(&mut command, self.dir().join(format!("{name}.log")))
+    }
+
+    async fn prepare(options: Options, slot: SemaphorePermit<'static>) -> Result<Self> {
+        let scratch = Scratch::new()?;
+        let dir = scratch.path();
+        let api_port = Port::reserve()?;
+        let certificate = Certificate::for_loopback()?;
+        let server = format!("https://{}", api_port.address);
+        let identity = |user| {
+            Identity::new(
+                user,
+                &random_token()?,
+                &server,
+                &certificate.ca_bundle(),
+                dir,
+            )
+        };
+        let (admin, controller, system) = (
+            identity("admin")?,
+            identity(CONTROLLER_USER)?,
+            identity(SYSTEM_USER)?,
+        );
+        let tokens = [
+            (&admin, "system:masters"),
+            (&system, "system:masters"),
+            (&controller, "controllers"),
+        ]
+        .map(|(Identity { token, user, .. }, group)| format!("{token},{user},{user},{group}\n"));
+        fs::write(dir.join("tokens.csv"), tokens.concat())?;
+        fs::write(dir.join("tls.crt"), &certificate.pem)?;
+        fs::write(dir.join("tls.key"), &certificate.key_pem)?;
+        fs::write(
+            dir.join("audit-policy.json"),
+            audit::policy(&[SYSTEM_USER, "system:apiserver"]).to_string(),
+        )?;
+        Ok(Self {
+            api: admin.api().await?,
+            system: system.api().await?,
+            system_identity: system,
+            admin,
+            controller,
+            certificate,
+            options,
+            components: Vec::new(),
+            api_server: None,
+            api_port,
+            etcd_port: Port::reserve()?,
+            etcd_peer_port: Port::reserve()?,
+            scratch,
+            _slot: slot,
+        })
+    }
+
+    async fn start_etcd(&mut self) -> Result<()> {
+        let (url, peer) = (
+            self.etcd_url(),
+            format!("http://{}", self.etcd_peer_port.address),
+        );
+        let mut flags = vec![
+            "--data-dir=etcd".into(),
+            "--unsafe-no-fsync".into(),
+            format!("--listen-client-urls={url}"),
+            format!("--advertise-client-urls={url}"),
+            format!("--listen-peer-urls={peer}"),
+            format!("--initial-advertise-peer-urls={peer}"),
+            format!("--initial-cluster=default={peer}"),
+        ];
+        flags.extend_from_slice(&self.options.etcd_flags);
+        let mut etcd = self.spawn("etcd", &flags).await?;
+        etcd.wait_for("etcd to answer", async |_| {
+            http_get(self.etcd_port.address, "/health").await
+        })
+        .await?;
+        self.components.push(etcd);
+        Ok(())
+    }
+
+    async fn start_controllers(&mut self) -> Result<()> {
+        let Some(controllers) = &self.options.controllers else {
+            return Ok(());
+        };
+        let mut flags = vec![format!(
+            "--kubeconfig={}",
+            self.system_identity.kubeconfig.display()
+        )];
+        flags.extend(
+            [
+                "--leader-elect=false",
+                "--secure-port=0",
+                "--kube-api-qps=500",
+                "--kube-api-burst=500",
+            ]
+            .map(String::from),
+        );
+        if self.options.scheduler {
+            self.components
+                .push(self.spawn("kube-scheduler", &flags).await?);
+        }
+        // The ServiceAccount that it makes in each namespace is the sign that it has started.
+        flags.push(format!("--controllers={controllers},serviceaccount"));
+        let mut manager = self.spawn("kube-controller-manager", &flags).await?;
+        let has_started = async |_: &Process| {
+            self.get("/api/v1/namespaces/default/serviceaccounts/default")
+                .await
+        };
+        manager
+            .wait_for("the controller manager to start", has_started)
+            .await?;
+        self.components.push(manager);
+        Ok(())
+    }
+}
+
+fn random_token() -> Result<String> {
+    let mut bytes = [0; 18];
+    fs::File::open("/dev/urandom")?.read_exact(&mut bytes)?;
+    Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes))
+}
