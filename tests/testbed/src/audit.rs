@@ -45,9 +45,7 @@ impl AuditEntry {
     }
 
     fn from_event(mut event: Value) -> Result<Self> {
-        let resource = ["/objectRef/resource", "/objectRef/subresource"]
-            .map(|part| event.text(part))
-            .join("/");
+        let resource = ["/objectRef/resource", "/objectRef/subresource"].map(|part| event.text(part)).join("/");
         Ok(Self {
             at: serde_json::from_value::<MicroTime>(event["requestReceivedTimestamp"].take())?.0,
             user: event.text("/user/username").into(),
@@ -56,8 +54,7 @@ impl AuditEntry {
             namespace: event.text("/objectRef/namespace").into(),
             name: event.text("/objectRef/name").into(),
             uri: event.text("/requestURI").into(),
-            code: serde_json::from_value(event["responseStatus"]["code"].take())
-                .unwrap_or_default(),
+            code: serde_json::from_value(event["responseStatus"]["code"].take()).unwrap_or_default(),
             body: event["requestObject"].take(),
         })
     }
@@ -83,9 +80,7 @@ pub(crate) fn policy(unrecorded_users: &[&str]) -> Value {
 pub(crate) fn read(log: &Path) -> Result<Vec<AuditEntry>> {
     let bytes = std::fs::read(log)?;
     // The last line may be half written.
-    let lines = bytes
-        .split_inclusive(|byte| *byte == b'\n')
-        .filter(|line| line.ends_with(b"\n"));
+    let lines = bytes.split_inclusive(|byte| *byte == b'\n').filter(|line| line.ends_with(b"\n"));
     let entries = lines.map(|line| AuditEntry::from_event(serde_json::from_slice(line)?));
     let mut entries = entries.collect::<Result<Vec<_>>>()?;
     entries.sort_by_key(|entry| entry.at);

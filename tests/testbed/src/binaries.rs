@@ -40,18 +40,10 @@ fn cached() -> Result<PathBuf> {
         .or_else(|| Some(env::home_dir()?.join(".cache")))
         .context("there is no home folder to cache in")?
         .join("fleetwarden-testbed");
-    let prefix = cache.join(format!(
-        "kubernetes-{KUBERNETES_VERSION}-helm-{HELM_VERSION}"
-    ));
+    let prefix = cache.join(format!("kubernetes-{KUBERNETES_VERSION}-helm-{HELM_VERSION}"));
     install_once(&prefix, |prefix| {
-        eprintln!(
-            "Installing Kubernetes {KUBERNETES_VERSION}, etcd and Helm in {}",
-            prefix.display()
-        );
-        match ["micromamba", "mamba", "conda"]
-            .into_iter()
-            .find(|name| is_on_path(name))
-        {
+        eprintln!("Installing Kubernetes {KUBERNETES_VERSION}, etcd and Helm in {}", prefix.display());
+        match ["micromamba", "mamba", "conda"].into_iter().find(|name| is_on_path(name)) {
             Some(manager) => install_from_conda_forge(manager, prefix),
             None => releases::install(&releases::Sites::official(), &prefix.join("bin")),
         }
@@ -76,21 +68,13 @@ fn install_once(prefix: &Path, install: impl FnOnce(&Path) -> Result<()>) -> Res
 }
 
 fn is_on_path(name: &str) -> bool {
-    env::split_paths(&env::var_os("PATH").unwrap_or_default())
-        .any(|folder| folder.join(name).is_file())
+    env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join(name).is_file())
 }
 
 fn install_from_conda_forge(manager: &str, prefix: &Path) -> Result<()> {
     run_to_end(
         Command::new(manager)
-            .args([
-                "create",
-                "--yes",
-                "--override-channels",
-                "--channel",
-                "conda-forge",
-                "--prefix",
-            ])
+            .args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"])
             .arg(prefix)
             .arg(format!("kubernetes-server={KUBERNETES_VERSION}"))
             .arg(format!("kubernetes-client={KUBERNETES_VERSION}"))
@@ -100,14 +84,8 @@ fn install_from_conda_forge(manager: &str, prefix: &Path) -> Result<()> {
 }
 
 fn run_to_end(command: &mut Command) -> Result<()> {
-    let output = command
-        .output()
-        .with_context(|| format!("cannot run {command:?}"))?;
-    ensure!(
-        output.status.success(),
-        "{command:?} failed: {}",
-        String::from_utf8_lossy(&output.stderr)
-    );
+    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
     Ok(())
 }
 
@@ -124,9 +102,7 @@ mod tests {
             anyhow::bail!("cut short")
         });
         assert!(cut_short.is_err());
-        install_once(&prefix, |prefix| {
-            Ok(fs::create_dir_all(prefix.join("whole"))?)
-        })?;
+        install_once(&prefix, |prefix| Ok(fs::create_dir_all(prefix.join("whole"))?))?;
         install_once(&prefix, |_| anyhow::bail!("installed twice"))?;
         assert!(prefix.join("whole").exists() && !prefix.join("half").exists());
         Ok(())

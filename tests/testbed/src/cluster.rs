@@ -11,10 +11,7 @@ use serde_json::json;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::process::Scratch;
-use crate::{
-    Api, AuditEntry, Certificate, Identity, Object, Port, Process, audit, binary, command,
-    http_get, objects,
-};
+use crate::{Api, AuditEntry, Certificate, Identity, Object, Port, Process, audit, binary, command, http_get, objects};
 
 /// Where fleetwarden keeps its own objects. It exists from the start.
 pub const NAMESPACE: &str = "fleetwarden";
@@ -73,12 +70,7 @@ impl Options {
         cluster.start_etcd().await?;
         cluster.start_api_server().await?;
         cluster.create(objects::namespace(NAMESPACE)).await?;
-        cluster
-            .create(objects::cluster_role_binding(
-                CONTROLLER_USER,
-                "cluster-admin",
-            ))
-            .await?;
+        cluster.create(objects::cluster_role_binding(CONTROLLER_USER, "cluster-admin")).await?;
         cluster.start_controllers().await?;
         Ok(cluster)
     }
@@ -150,34 +142,18 @@ impl Cluster {
     /// Acts as an existing ServiceAccount, with whatever rights it has.
     pub async fn service_account(&self, namespace: &str, name: &str) -> Result<Identity> {
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token");
-        let granted = self
-            .post(&path, json!({"spec": {"expirationSeconds": 86400}}))
-            .await?;
+        let granted = self.post(&path, json!({"spec": {"expirationSeconds": 86400}})).await?;
         let user = format!("system:serviceaccount:{namespace}:{name}");
-        Identity::new(
-            &user,
-            granted.text("/status/token"),
-            &self.url(),
-            &self.admin.ca_bundle,
-            self.dir(),
-        )
+        Identity::new(&user, granted.text("/status/token"), &self.url(), &self.admin.ca_bundle, self.dir())
     }
 
     /// A further all-powerful user, as for telling two replicas apart in the audit log.
     pub async fn new_user(&self, name: &str) -> Result<Identity> {
-        self.create(objects::object("v1", "ServiceAccount", NAMESPACE, name))
-            .await?;
+        self.create(objects::object("v1", "ServiceAccount", NAMESPACE, name)).await?;
         let identity = self.service_account(NAMESPACE, name).await?;
-        self.create(objects::cluster_role_binding(
-            &identity.user,
-            "cluster-admin",
-        ))
-        .await?;
+        self.create(objects::cluster_role_binding(&identity.user, "cluster-admin")).await?;
         let api = identity.api().await?;
-        crate::eventually("the new user's rights", async || {
-            api.get("/api/v1/namespaces/default").await
-        })
-        .await?;
+        crate::eventually("the new user's rights", async || api.get("/api/v1/namespaces/default").await).await?;
         Ok(identity)
     }
 
@@ -214,13 +190,7 @@ impl Cluster {
             .map(String::from),
         );
         if !self.options.without_audit {
-            flags.extend(
-                [
-                    "--audit-policy-file=audit-policy.json",
-                    "--audit-log-path=audit.log",
-                ]
-                .map(String::from),
-            );
+            flags.extend(["--audit-policy-file=audit-policy.json", "--audit-log-path=audit.log"].map(String::from));
         }
         flags.extend_from_slice(&self.options.api_server_flags);
         let mut server = self.spawn("kube-apiserver", &flags).await?;
@@ -229,9 +199,7 @@ impl Cluster {
             self.get("/api/v1/namespaces/default").await?;
             self.get("/api/v1/namespaces/kube-system").await
         };
-        server
-            .wait_for("the API server to be ready", is_ready)
-            .await?;
+        server.wait_for("the API server to be ready", is_ready).await?;
         self.api_server = Some(server);
         Ok(())
     }
@@ -253,33 +221,14 @@ impl Cluster {
         let api_port = Port::reserve()?;
         let certificate = Certificate::for_loopback()?;
         let server = format!("https://{}", api_port.address);
-        let identity = |user| {
-            Identity::new(
-                user,
-                &random_token()?,
-                &server,
-                &certificate.ca_bundle(),
-                dir,
-            )
-        };
-        let (admin, controller, system) = (
-            identity("admin")?,
-            identity(CONTROLLER_USER)?,
-            identity(SYSTEM_USER)?,
-        );
-        let tokens = [
-            (&admin, "system:masters"),
-            (&system, "system:masters"),
-            (&controller, "controllers"),
-        ]
-        .map(|(Identity { token, user, .. }, group)| format!("{token},{user},{user},{group}\n"));
+        let identity = |user| Identity::new(user, &random_token()?, &server, &certificate.ca_bundle(), dir);
+        let (admin, controller, system) = (identity("admin")?, identity(CONTROLLER_USER)?, identity(SYSTEM_USER)?);
+        let tokens = [(&admin, "system:masters"), (&system, "system:masters"), (&controller, "controllers")]
+            .map(|(Identity { token, user, .. }, group)| format!("{token},{user},{user},{group}\n"));
         fs::write(dir.join("tokens.csv"), tokens.concat())?;
         fs::write(dir.join("tls.crt"), &certificate.pem)?;
         fs::write(dir.join("tls.key"), &certificate.key_pem)?;
-        fs::write(
-            dir.join("audit-policy.json"),
-            audit::policy(&[SYSTEM_USER, "system:apiserver"]).to_string(),
-        )?;
+        fs::write(dir.join("audit-policy.json"), audit::policy(&[SYSTEM_USER, "system:apiserver"]).to_string())?;
         Ok(Self {
             api: admin.api().await?,
             system: system.api().await?,
@@ -299,10 +248,7 @@ impl Cluster {
     }
 
     async fn start_etcd(&mut self) -> Result<()> {
-        let (url, peer) = (
-            self.etcd_url(),
-            format!("http://{}", self.etcd_peer_port.address),
-        );
+        let (url, peer) = (self.etcd_url(), format!("http://{}", self.etcd_peer_port.address));
         let mut flags = vec![
             "--data-dir=etcd".into(),
             "--unsafe-no-fsync".into(),
@@ -314,10 +260,7 @@ impl Cluster {
         ];
         flags.extend_from_slice(&self.options.etcd_flags);
         let mut etcd = self.spawn("etcd", &flags).await?;
-        etcd.wait_for("etcd to answer", async |_| {
-            http_get(self.etcd_port.address, "/health").await
-        })
-        .await?;
+        etcd.wait_for("etcd to answer", async |_| http_get(self.etcd_port.address, "/health").await).await?;
         self.components.push(etcd);
         Ok(())
     }
@@ -326,33 +269,18 @@ impl Cluster {
         let Some(controllers) = &self.options.controllers else {
             return Ok(());
         };
-        let mut flags = vec![format!(
-            "--kubeconfig={}",
-            self.system_identity.kubeconfig.display()
-        )];
+        let mut flags = vec![format!("--kubeconfig={}", self.system_identity.kubeconfig.display())];
         flags.extend(
-            [
-                "--leader-elect=false",
-                "--secure-port=0",
-                "--kube-api-qps=500",
-                "--kube-api-burst=500",
-            ]
-            .map(String::from),
+            ["--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=500"].map(String::from),
         );
         if self.options.scheduler {
-            self.components
-                .push(self.spawn("kube-scheduler", &flags).await?);
+            self.components.push(self.spawn("kube-scheduler", &flags).await?);
         }
         // The ServiceAccount that it makes in each namespace is the sign that it has started.
         flags.push(format!("--controllers={controllers},serviceaccount"));
         let mut manager = self.spawn("kube-controller-manager", &flags).await?;
-        let has_started = async |_: &Process| {
-            self.get("/api/v1/namespaces/default/serviceaccounts/default")
-                .await
-        };
-        manager
-            .wait_for("the controller manager to start", has_started)
-            .await?;
+        let has_started = async |_: &Process| self.get("/api/v1/namespaces/default/serviceaccounts/default").await;
+        manager.wait_for("the controller manager to start", has_started).await?;
         self.components.push(manager);
         Ok(())
     }

@@ -76,9 +76,7 @@ impl Fleetwarden {
             ensure!(code == 200, "/readyz says {code} {body}");
             Ok(())
         };
-        controller
-            .wait_for("the controller to be ready", is_ready)
-            .await?;
+        controller.wait_for("the controller to be ready", is_ready).await?;
         Ok(controller)
     }
 
@@ -96,29 +94,16 @@ impl Fleetwarden {
             command.arg("--config").arg(&config_path);
         }
         let mut process = Process::spawn(&mut command, dir.join("fleetwarden.log"))?;
-        let listens = async |process: &Process| {
-            listening_address(&process.logs()).context("no address is logged")
-        };
-        let address = process
-            .wait_for("the controller to listen", listens)
-            .await?;
-        Ok(Controller {
-            process,
-            address,
-            config_path,
-            quiet: self.quiet,
-        })
+        let listens = async |process: &Process| listening_address(&process.logs()).context("no address is logged");
+        let address = process.wait_for("the controller to listen", listens).await?;
+        Ok(Controller { process, address, config_path, quiet: self.quiet })
     }
 }
 
 /// Works on text and JSON logs alike.
 fn listening_address(logs: &str) -> Option<SocketAddr> {
-    let lines = logs
-        .lines()
-        .filter(|line| line.contains("listening") && !line.contains("webhook"));
-    lines
-        .flat_map(|line| line.split([' ', '=', '"']))
-        .find_map(|word| word.parse().ok())
+    let lines = logs.lines().filter(|line| line.contains("listening") && !line.contains("webhook"));
+    lines.flat_map(|line| line.split([' ', '=', '"'])).find_map(|word| word.parse().ok())
 }
 
 /// A running `fleetwarden run`. Dereferences to its [`Process`], for logs and signals.
@@ -152,27 +137,11 @@ impl Controller {
     }
 
     /// Waits until the matching series exist and add up to `value`.
-    pub async fn await_metric(
-        &self,
-        name: &str,
-        labels: &[(&str, &str)],
-        value: f64,
-    ) -> Result<()> {
+    pub async fn await_metric(&self, name: &str, labels: &[(&str, &str)], value: f64) -> Result<()> {
         eventually(&format!("{name}{labels:?} = {value}"), async || {
             let metrics = self.metrics().await?;
-            let series = || {
-                metrics
-                    .0
-                    .lines()
-                    .filter(|line| line.starts_with(name))
-                    .collect::<Vec<_>>()
-                    .join("\n")
-            };
-            ensure!(
-                metrics.get(name, labels) == Some(value),
-                "there are:\n{}",
-                series()
-            );
+            let series = || metrics.0.lines().filter(|line| line.starts_with(name)).collect::<Vec<_>>().join("\n");
+            ensure!(metrics.get(name, labels) == Some(value), "there are:\n{}", series());
             Ok(())
         })
         .await
@@ -182,9 +151,7 @@ impl Controller {
     pub async fn await_log(&self, words: &[&str]) -> Result<String> {
         eventually(&format!("a log line with {words:?}"), async || {
             let logs = self.logs();
-            let found = logs
-                .lines()
-                .find(|line| words.iter().all(|word| line.contains(word)));
+            let found = logs.lines().find(|line| words.iter().all(|word| line.contains(word)));
             found.map(String::from).context("there is none")
         })
         .await
@@ -209,11 +176,7 @@ impl Drop for Controller {
     fn drop(&mut self) {
         // The test harness shows this only if the test fails.
         if !self.quiet {
-            eprintln!(
-                "--- the log of controller {} ends:\n{}",
-                self.pid(),
-                self.log_tail()
-            );
+            eprintln!("--- the log of controller {} ends:\n{}", self.pid(), self.log_tail());
         }
     }
 }

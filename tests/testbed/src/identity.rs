@@ -22,13 +22,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub(crate) fn new(
-        user: &str,
-        token: &str,
-        server: &str,
-        ca_bundle: &str,
-        home: &Path,
-    ) -> Result<Self> {
+    pub(crate) fn new(user: &str, token: &str, server: &str, ca_bundle: &str, home: &Path) -> Result<Self> {
         static SERIAL: AtomicUsize = AtomicUsize::new(0);
         let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
         // A colon would split the path in KUBECONFIG.
@@ -42,20 +36,13 @@ impl Identity {
             "contexts": [{"name": "testbed", "context": {"cluster": "testbed", "user": user}}],
         });
         fs::write(&kubeconfig, document.to_string())?;
-        Ok(Self {
-            user: user.into(),
-            token: token.into(),
-            kubeconfig,
-            ca_bundle: ca_bundle.into(),
-            home: home.into(),
-        })
+        Ok(Self { user: user.into(), token: token.into(), kubeconfig, ca_bundle: ca_bundle.into(), home: home.into() })
     }
 
     /// Without kube's retries, which would hide the very replies that tests look for.
     pub async fn client_config(&self) -> Result<kube::Config> {
         let file = Kubeconfig::read_from(&self.kubeconfig)?;
-        let mut config =
-            kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+        let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
         config.default_retry = false;
         config.proxy_url = None;
         config.read_timeout = None;

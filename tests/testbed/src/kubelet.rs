@@ -80,25 +80,16 @@ impl Kubelet {
         let mut tasks = JoinSet::new();
         tasks.spawn(observe(cluster.system.clone(), state.clone()));
         tasks.spawn(act(cluster.system.clone(), state.clone()));
-        Self {
-            state,
-            _tasks: tasks,
-        }
+        Self { state, _tasks: tasks }
     }
 
     /// Makes the pods with label `app` on `node` unready, and their replacements too.
     pub fn break_agent(&self, node: &str, app: &str) {
-        self.fail(Pods::Agent {
-            node: node.into(),
-            app: app.into(),
-        });
+        self.fail(Pods::Agent { node: node.into(), app: app.into() });
     }
 
     pub fn heal_agent(&self, node: &str, app: &str) {
-        self.heal(&Pods::Agent {
-            node: node.into(),
-            app: app.into(),
-        });
+        self.heal(&Pods::Agent { node: node.into(), app: app.into() });
     }
 
     pub fn fail(&self, pods: Pods) {
@@ -140,22 +131,9 @@ impl Kubelet {
 impl State {
     fn see(&mut self, pod: Value) {
         let now = Instant::now();
-        let same_images = |old: &&Tracked| {
-            images(&old.pod, "/spec/containers") == images(&pod, "/spec/containers")
-        };
-        let started = self
-            .by_uid
-            .get(pod.uid())
-            .filter(same_images)
-            .map_or(now, |old| old.started);
-        self.by_uid.insert(
-            pod.uid().into(),
-            Tracked {
-                pod,
-                started,
-                due: Some(now),
-            },
-        );
+        let same_images = |old: &&Tracked| images(&old.pod, "/spec/containers") == images(&pod, "/spec/containers");
+        let started = self.by_uid.get(pod.uid()).filter(same_images).map_or(now, |old| old.started);
+        self.by_uid.insert(pod.uid().into(), Tracked { pod, started, due: Some(now) });
     }
 
     fn due_writes(&mut self) -> Vec<(String, Write)> {
@@ -167,20 +145,10 @@ impl State {
             }
             let pod = &tracked.pod;
             let chosen = |rules: &[Pods]| rules.iter().any(|pods| pods.include(pod));
-            let path = format!(
-                "/api/v1/namespaces/{}/pods/{}",
-                pod.text("/metadata/namespace"),
-                pod.name()
-            );
+            let path = format!("/api/v1/namespaces/{}/pods/{}", pod.text("/metadata/namespace"), pod.name());
             if pod.is_terminating() {
                 if !chosen(&self.stuck) {
-                    writes.push((
-                        uid.clone(),
-                        Write::Remove {
-                            path,
-                            uid: uid.clone(),
-                        },
-                    ));
+                    writes.push((uid.clone(), Write::Remove { path, uid: uid.clone() }));
                 }
                 continue;
             }
@@ -197,13 +165,7 @@ impl State {
                 tracked.due = Some(ready_at);
             }
             if !up_to_date || ready != pod.has_condition("Ready") {
-                writes.push((
-                    uid.clone(),
-                    Write::Status {
-                        path,
-                        patch: status(pod, ready, restarting),
-                    },
-                ));
+                writes.push((uid.clone(), Write::Status { path, patch: status(pod, ready, restarting) }));
             }
         }
         writes
@@ -211,18 +173,12 @@ impl State {
 }
 
 fn images<'a>(pod: &'a Value, containers: &str) -> Vec<&'a str> {
-    pod.items(containers)
-        .iter()
-        .map(|container| container.text("/image"))
-        .collect()
+    pod.items(containers).iter().map(|container| container.text("/image")).collect()
 }
 
 fn status(pod: &Value, ready: bool, restarting: bool) -> Value {
     let now = Time(Timestamp::now());
-    let restarts = pod["status"]["containerStatuses"][0]["restartCount"]
-        .as_u64()
-        .unwrap_or(0)
-        + u64::from(restarting);
+    let restarts = pod["status"]["containerStatuses"][0]["restartCount"].as_u64().unwrap_or(0) + u64::from(restarting);
     let container = |spec: &Value| {
         json!({
             "name": spec["name"],
@@ -256,9 +212,7 @@ async fn observe(api: Api, state: Arc<Mutex<State>>) {
 }
 
 async fn follow(api: &Api, state: &Mutex<State>) -> Result<()> {
-    let (pods, mut changes) = api
-        .watch("/api/v1/pods?fieldSelector=spec.nodeName!%3D")
-        .await?;
+    let (pods, mut changes) = api.watch("/api/v1/pods?fieldSelector=spec.nodeName!%3D").await?;
     {
         let mut state = lock(state);
         state.by_uid.clear();
@@ -294,15 +248,10 @@ async fn act(api: Api, state: Arc<Mutex<State>>) {
 
 async fn send(api: &Api, write: Write) -> bool {
     match write {
-        Write::Status { path, patch } => api
-            .patch_strategic(&format!("{path}/status"), patch)
-            .await
-            .is_ok(),
+        Write::Status { path, patch } => api.patch_strategic(&format!("{path}/status"), patch).await.is_ok(),
         Write::Remove { path, uid } => {
             let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
-            api.request(Method::DELETE, &path, Some(&options))
-                .await
-                .is_ok_and(|reply| reply.code < 300)
+            api.request(Method::DELETE, &path, Some(&options)).await.is_ok_and(|reply| reply.code < 300)
         }
     }
 }

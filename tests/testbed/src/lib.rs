@@ -47,7 +47,5 @@ pub use wait::{PATIENCE, eventually, eventually_within, throughout, until};
 
 /// A failed test poisons nothing that another needs, so poisoning is ignored.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -31,9 +31,7 @@ pub trait Object {
     }
 
     fn has_condition(&self, kind: &str) -> bool {
-        self.items("/status/conditions")
-            .iter()
-            .any(|each| each["type"] == kind && each["status"] == "True")
+        self.items("/status/conditions").iter().any(|each| each["type"] == kind && each["status"] == "True")
     }
 
     fn is_terminating(&self) -> bool {
@@ -46,10 +44,7 @@ pub trait Object {
 
     /// The keys of fleetwarden's taints.
     fn our_taints(&self) -> Vec<&str> {
-        let ours = self
-            .items("/spec/taints")
-            .iter()
-            .filter(|taint| taint["value"] == "fleetwarden");
+        let ours = self.items("/spec/taints").iter().filter(|taint| taint["value"] == "fleetwarden");
         ours.map(|taint| taint.text("/key")).collect()
     }
 }
@@ -59,11 +54,7 @@ impl Object for Value {
         let Value::Object(patch) = patch else {
             return patch;
         };
-        let mut fields = if let Value::Object(fields) = self {
-            fields
-        } else {
-            Default::default()
-        };
+        let mut fields = if let Value::Object(fields) = self { fields } else { Default::default() };
         for (key, value) in patch {
             let old = fields.remove(&key).unwrap_or_default();
             if !value.is_null() {
@@ -74,23 +65,15 @@ impl Object for Value {
     }
 
     fn with_pod(self, patch: Value) -> Self {
-        if self["kind"] == "Pod" {
-            self.with(patch)
-        } else {
-            self.with(json!({"spec": {"template": patch}}))
-        }
+        if self["kind"] == "Pod" { self.with(patch) } else { self.with(json!({"spec": {"template": patch}})) }
     }
 
     fn text(&self, pointer: &str) -> &str {
-        self.pointer(pointer)
-            .and_then(Value::as_str)
-            .unwrap_or_default()
+        self.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
     }
 
     fn items(&self, pointer: &str) -> &[Value] {
-        self.pointer(pointer)
-            .and_then(Value::as_array)
-            .map_or(&[], Vec::as_slice)
+        self.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
     }
 
     fn path(&self) -> String {
@@ -111,8 +94,7 @@ pub(crate) fn collection_path(object: &Value) -> String {
 /// Any object. A cluster-scoped one has an empty namespace.
 pub fn object(api_version: &str, kind: &str, namespace: &str, name: &str) -> Value {
     let namespace = (!namespace.is_empty()).then_some(namespace);
-    json!({"apiVersion": api_version, "kind": kind})
-        .with(json!({"metadata": {"namespace": namespace, "name": name}}))
+    json!({"apiVersion": api_version, "kind": kind}).with(json!({"metadata": {"namespace": namespace, "name": name}}))
 }
 
 pub fn namespace(name: &str) -> Value {
@@ -151,9 +133,7 @@ fn pod_template(app: &str) -> Value {
 
 /// A pod with no owner, bound to a node.
 pub fn pod(namespace: &str, name: &str, app: &str, node: &str) -> Value {
-    object("v1", "Pod", namespace, name)
-        .with(pod_template(app))
-        .with(json!({"spec": {"nodeName": node}}))
+    object("v1", "Pod", namespace, name).with(pod_template(app)).with(json!({"spec": {"nodeName": node}}))
 }
 
 /// Makes `owner`, as the API server returned it, the controller of `object`.
@@ -174,8 +154,7 @@ fn workload(kind: &str, namespace: &str, name: &str) -> Value {
 
 /// Tolerates every taint, as agents usually do.
 pub fn daemon_set(namespace: &str, name: &str) -> Value {
-    workload("DaemonSet", namespace, name)
-        .with_pod(json!({"spec": {"tolerations": [{"operator": "Exists"}]}}))
+    workload("DaemonSet", namespace, name).with_pod(json!({"spec": {"tolerations": [{"operator": "Exists"}]}}))
 }
 
 pub fn deployment(namespace: &str, name: &str, replicas: usize) -> Value {
@@ -201,13 +180,7 @@ pub fn pdb(namespace: &str, name: &str, app: &str, max_unavailable: impl Into<Va
 /// Binds a ClusterRole to a user, under the user's name.
 pub fn cluster_role_binding(user: &str, role: &str) -> Value {
     let group = "rbac.authorization.k8s.io";
-    object(
-        "rbac.authorization.k8s.io/v1",
-        "ClusterRoleBinding",
-        "",
-        &format!("testbed:{user}"),
-    )
-    .with(json!({
+    object("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "", &format!("testbed:{user}")).with(json!({
         "roleRef": {"apiGroup": group, "kind": "ClusterRole", "name": role},
         "subjects": [{"apiGroup": group, "kind": "User", "name": user}],
     }))

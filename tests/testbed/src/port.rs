@@ -27,10 +27,7 @@ impl Port {
             let lock = File::create(locks.join(number.to_string()))?;
             let address = SocketAddr::from((Ipv4Addr::LOCALHOST, number));
             if lock.try_lock().is_ok() && TcpListener::bind(address).is_ok() {
-                return Ok(Self {
-                    address,
-                    _lock: lock,
-                });
+                return Ok(Self { address, _lock: lock });
             }
         }
         bail!("no free loopback port in {CANDIDATES:?}")

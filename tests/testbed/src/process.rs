@@ -56,10 +56,7 @@ impl Scratch {
     pub fn new() -> Result<Self> {
         let folder = TempDir::with_prefix("fleetwarden-")?;
         let watchdog = Watchdog::new(r#"sleep 1; rm -rf "$1""#, folder.path())?;
-        Ok(Self {
-            folder,
-            _watchdog: watchdog,
-        })
+        Ok(Self { folder, _watchdog: watchdog })
     }
 
     pub fn path(&self) -> &Path {
@@ -85,11 +82,7 @@ impl Process {
             .process_group(0)
             .spawn()
             .with_context(|| format!("cannot start {}", command.get_program().display()))?;
-        let mut process = Self {
-            child,
-            log,
-            watchdog: None,
-        };
+        let mut process = Self { child, log, watchdog: None };
         process.watchdog = Some(Watchdog::new(r#"kill -9 "$1""#, process.pid().to_string())?);
         Ok(process)
     }
@@ -123,19 +116,12 @@ impl Process {
     }
 
     pub fn signal(&mut self, signal: Signal) -> Result<()> {
-        ensure!(
-            self.exit_status()?.is_none(),
-            "it has exited:\n{}",
-            self.log_tail()
-        );
+        ensure!(self.exit_status()?.is_none(), "it has exited:\n{}", self.log_tail());
         Ok(kill_process(Pid::from_child(&self.child), signal)?)
     }
 
     pub async fn exited(&mut self) -> Result<ExitStatus> {
-        eventually("the process to exit", async || {
-            self.exit_status()?.context("it still runs")
-        })
-        .await
+        eventually("the process to exit", async || self.exit_status()?.context("it still runs")).await
     }
 
     /// Sends SIGTERM and waits.
@@ -152,19 +138,13 @@ impl Process {
     }
 
     /// Like [`eventually`], but gives up at once, with the log, if the process exits.
-    pub async fn wait_for<T>(
-        &mut self,
-        what: &str,
-        mut check: impl AsyncFnMut(&Self) -> Result<T>,
-    ) -> Result<T> {
+    pub async fn wait_for<T>(&mut self, what: &str, mut check: impl AsyncFnMut(&Self) -> Result<T>) -> Result<T> {
         let outcome = eventually(what, async || match self.exit_status()? {
             Some(status) => Ok(Err(anyhow::anyhow!("{status} while waiting for: {what}"))),
             None => check(self).await.map(Ok),
         })
         .await;
-        outcome
-            .flatten()
-            .with_context(|| format!("{} ends:\n{}", self.log.display(), self.log_tail()))
+        outcome.flatten().with_context(|| format!("{} ends:\n{}", self.log.display(), self.log_tail()))
     }
 }
 
@@ -192,11 +172,7 @@ impl Output {
 
 impl fmt::Display for Output {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "exit status {:?}\n{}{}",
-            self.code, self.stdout, self.stderr
-        )
+        write!(f, "exit status {:?}\n{}{}", self.code, self.stdout, self.stderr)
     }
 }
 
@@ -214,9 +190,7 @@ pub async fn run(command: Command, input: &str) -> Result<Output> {
     // A command may rightly exit without reading its input.
     let feed = async move { stdin.write_all(input.as_bytes()).await.ok() };
     let both = async { tokio::join!(feed, child.wait_with_output()).1 };
-    let output = tokio::time::timeout(PATIENCE, both)
-        .await
-        .with_context(|| format!("{program} hung"))??;
+    let output = tokio::time::timeout(PATIENCE, both).await.with_context(|| format!("{program} hung"))??;
     Ok(Output {
         code: output.status.code(),
         stdout: String::from_utf8_lossy(&output.stdout).into_owned(),

@@ -30,9 +30,7 @@ pub struct Call {
 
 impl Call {
     pub fn is_watch(&self) -> bool {
-        self.query
-            .split('&')
-            .any(|pair| matches!(pair, "watch=true" | "watch=1"))
+        self.query.split('&').any(|pair| matches!(pair, "watch=true" | "watch=1"))
     }
 
     pub fn is_write(&self) -> bool {
@@ -108,24 +106,14 @@ impl Proxy {
         let handler = move |request| handle(request, upstream.clone(), current.clone());
         server.spawn(cluster.certificate.serve(listener, handler)?);
         Ok(Self {
-            identity: Identity::new(
-                &identity.user,
-                &identity.token,
-                &url,
-                &identity.ca_bundle,
-                &identity.home,
-            )?,
+            identity: Identity::new(&identity.user, &identity.token, &url, &identity.ca_bundle, &identity.home)?,
             rules,
             _server: server,
         })
     }
 
     /// Applies `fault` to every request that `applies` picks, until it is lifted.
-    pub fn inject(
-        &self,
-        fault: Fault,
-        applies: impl Fn(&Call) -> bool + Send + Sync + 'static,
-    ) -> Injected {
+    pub fn inject(&self, fault: Fault, applies: impl Fn(&Call) -> bool + Send + Sync + 'static) -> Injected {
         self.inject_times(usize::MAX, fault, applies)
     }
 
@@ -136,21 +124,13 @@ impl Proxy {
         fault: Fault,
         applies: impl Fn(&Call) -> bool + Send + Sync + 'static,
     ) -> Injected {
-        let rule = Arc::new(Rule {
-            fault,
-            applies: Box::new(applies),
-            remaining: times.into(),
-            hits: 0.into(),
-        });
+        let rule = Arc::new(Rule { fault, applies: Box::new(applies), remaining: times.into(), hits: 0.into() });
         self.rules.send_modify(|rules| rules.push(rule.clone()));
         Injected(rule)
     }
 
     pub fn lift_all(&self) {
-        self.rules
-            .borrow()
-            .iter()
-            .for_each(|rule| rule.remaining.store(0, SeqCst));
+        self.rules.borrow().iter().for_each(|rule| rule.remaining.store(0, SeqCst));
     }
 }
 
@@ -159,9 +139,7 @@ impl Rule {
         if self.remaining.load(SeqCst) == 0 || !(self.applies)(call) {
             return None;
         }
-        self.remaining
-            .fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1))
-            .ok()?;
+        self.remaining.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).ok()?;
         self.hits.fetch_add(1, SeqCst);
         Some(self.fault)
     }
@@ -186,10 +164,7 @@ async fn handle(
         Some(Fault::Silence) => pending().await,
         Some(Fault::Cut) => bail!("cut"),
         Some(Fault::Throttle) => {
-            let reply = Response::builder()
-                .status(429)
-                .header(RETRY_AFTER, "1")
-                .header(CONTENT_TYPE, "text/plain");
+            let reply = Response::builder().status(429).header(RETRY_AFTER, "1").header(CONTENT_TYPE, "text/plain");
             return Ok(reply.body("Too many requests, please try again later.\n".into())?);
         }
         Some(Fault::Expired) if call.is_watch() => {
@@ -201,9 +176,7 @@ async fn handle(
         Some(Fault::LostReply) | None => {}
     }
     head.headers.remove(HOST);
-    let reply = upstream
-        .send(Request::from_parts(head, call.body.clone().into()))
-        .await?;
+    let reply = upstream.send(Request::from_parts(head, call.body.clone().into())).await?;
     if fault == Some(Fault::LostReply) {
         bail!("reply lost");
     }
@@ -224,15 +197,9 @@ fn interruptible(
         let find = |rules: &Rules| {
             let mut later = rules[known..].iter();
             let interrupts = |fault| matches!(fault, Fault::Silence | Fault::Cut | Fault::Expired);
-            later
-                .find(|rule| interrupts(rule.fault) && (rule.applies)(&call))
-                .map(|rule| rule.fault)
+            later.find(|rule| interrupts(rule.fault) && (rule.applies)(&call)).map(|rule| rule.fault)
         };
-        rules
-            .wait_for(|rules| find(rules).is_some())
-            .await
-            .ok()
-            .and_then(|rules| find(&rules))
+        rules.wait_for(|rules| find(rules).is_some()).await.ok().and_then(|rules| find(&rules))
     };
     let chunks = body.into_data_stream().take_until(Box::pin(interruption));
     stream::unfold(chunks, |mut chunks| async move {
@@ -261,8 +228,6 @@ fn failure(code: u16) -> Value {
 }
 
 fn json_reply(code: u16, body: Value) -> Result<Response<Body>> {
-    let reply = Response::builder()
-        .status(code)
-        .header(CONTENT_TYPE, "application/json");
+    let reply = Response::builder().status(code).header(CONTENT_TYPE, "application/json");
     Ok(reply.body(format!("{body}\n").into())?)
 }

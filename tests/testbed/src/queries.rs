@@ -32,73 +32,44 @@ impl Api {
 
     /// The pods with label `app`.
     pub async fn pods(&self, namespace: &str, app: &str) -> Result<Vec<Value>> {
-        self.list(&format!(
-            "/api/v1/namespaces/{namespace}/pods?labelSelector=app%3D{app}"
-        ))
-        .await
+        self.list(&format!("/api/v1/namespaces/{namespace}/pods?labelSelector=app%3D{app}")).await
     }
 
     pub async fn pods_on(&self, namespace: &str, node: &str) -> Result<Vec<Value>> {
-        self.list(&format!(
-            "/api/v1/namespaces/{namespace}/pods?fieldSelector=spec.nodeName%3D{node}"
-        ))
-        .await
+        self.list(&format!("/api/v1/namespaces/{namespace}/pods?fieldSelector=spec.nodeName%3D{node}")).await
     }
 
     /// Waits until exactly `count` pods with label `app` are Ready and not terminating, and returns them.
-    pub async fn await_ready_pods(
-        &self,
-        namespace: &str,
-        app: &str,
-        count: usize,
-    ) -> Result<Vec<Value>> {
-        eventually(
-            &format!("{count} ready pods of {namespace}/{app}"),
-            async || {
-                let mut pods = self.pods(namespace, app).await?;
-                let total = pods.len();
-                pods.retain(Object::is_available);
-                ensure!(pods.len() == count, "{} of {total} are ready", pods.len());
-                Ok(pods)
-            },
-        )
+    pub async fn await_ready_pods(&self, namespace: &str, app: &str, count: usize) -> Result<Vec<Value>> {
+        eventually(&format!("{count} ready pods of {namespace}/{app}"), async || {
+            let mut pods = self.pods(namespace, app).await?;
+            let total = pods.len();
+            pods.retain(Object::is_available);
+            ensure!(pods.len() == count, "{} of {total} are ready", pods.len());
+            Ok(pods)
+        })
         .await
     }
 
     pub async fn evict(&self, namespace: &str, pod: &str) -> Result<Reply> {
-        let eviction =
-            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
         let path = format!("/api/v1/namespaces/{namespace}/pods/{pod}/eviction");
         self.request(Method::POST, &path, Some(&eviction)).await
     }
 
     /// The Events about objects of this name, in any namespace, each as `Reason: message`.
     pub async fn events(&self, object_name: &str) -> Result<Vec<String>> {
-        let events = self
-            .list(&format!(
-                "/api/v1/events?fieldSelector=involvedObject.name%3D{object_name}"
-            ))
-            .await?;
-        Ok(events
-            .iter()
-            .map(|event| format!("{}: {}", event.text("/reason"), event.text("/message")))
-            .collect())
+        let events = self.list(&format!("/api/v1/events?fieldSelector=involvedObject.name%3D{object_name}")).await?;
+        Ok(events.iter().map(|event| format!("{}: {}", event.text("/reason"), event.text("/message"))).collect())
     }
 
     /// Waits for an Event about the object that holds all of `words`, and returns it.
     pub async fn await_event(&self, object_name: &str, words: &[&str]) -> Result<String> {
-        eventually(
-            &format!("an Event on {object_name} with {words:?}"),
-            async || {
-                let events = self.events(object_name).await?;
-                let found = events
-                    .iter()
-                    .find(|event| words.iter().all(|word| event.contains(word)));
-                found
-                    .cloned()
-                    .ok_or_else(|| anyhow::anyhow!("there are {events:#?}"))
-            },
-        )
+        eventually(&format!("an Event on {object_name} with {words:?}"), async || {
+            let events = self.events(object_name).await?;
+            let found = events.iter().find(|event| words.iter().all(|word| event.contains(word)));
+            found.cloned().ok_or_else(|| anyhow::anyhow!("there are {events:#?}"))
+        })
         .await
     }
 }

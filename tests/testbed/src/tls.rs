@@ -22,10 +22,7 @@ pub struct Certificate {
 impl Certificate {
     pub fn for_loopback() -> Result<Self> {
         let made = rcgen::generate_simple_self_signed(["127.0.0.1".into(), "localhost".into()])?;
-        Ok(Self {
-            pem: made.cert.pem(),
-            key_pem: made.signing_key.serialize_pem(),
-        })
+        Ok(Self { pem: made.cert.pem(), key_pem: made.signing_key.serialize_pem() })
     }
 
     /// As a kubeconfig or a webhook registration wants it.
@@ -34,11 +31,7 @@ impl Certificate {
     }
 
     /// Serves HTTPS until the returned future is dropped. An error from `handler` closes that connection.
-    pub fn serve<H, F>(
-        &self,
-        listener: TcpListener,
-        handler: H,
-    ) -> Result<impl Future<Output = ()> + Send + use<H, F>>
+    pub fn serve<H, F>(&self, listener: TcpListener, handler: H) -> Result<impl Future<Output = ()> + Send + use<H, F>>
     where
         H: Fn(Request<Incoming>) -> F + Clone + Send + 'static,
         F: Future<Output = Result<Response<Body>>> + Send + 'static,
@@ -52,26 +45,21 @@ impl Certificate {
                 connections.spawn(async move {
                     stream.set_nodelay(true)?;
                     let stream = TokioIo::new(acceptor.accept(stream).await?);
-                    anyhow::Ok(
-                        http1::Builder::new()
-                            .serve_connection(stream, service)
-                            .await?,
-                    )
+                    anyhow::Ok(http1::Builder::new().serve_connection(stream, service).await?)
                 });
             }
         })
     }
 
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, which loopback does not need")]
     fn acceptor(&self) -> Result<TlsAcceptor> {
-        let config = rustls::ServerConfig::builder_with_provider(
-            rustls::crypto::ring::default_provider().into(),
-        )
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(
-            vec![CertificateDer::from_pem_slice(self.pem.as_bytes())?],
-            PrivateKeyDer::from_pem_slice(self.key_pem.as_bytes())?,
-        )?;
+        let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(
+                vec![CertificateDer::from_pem_slice(self.pem.as_bytes())?],
+                PrivateKeyDer::from_pem_slice(self.key_pem.as_bytes())?,
+            )?;
         Ok(Arc::new(config).into())
     }
 }

@@ -14,11 +14,7 @@ pub async fn eventually<T>(what: &str, check: impl AsyncFnMut() -> Result<T>) ->
     eventually_within(PATIENCE, what, check).await
 }
 
-pub async fn eventually_within<T>(
-    limit: Duration,
-    what: &str,
-    mut check: impl AsyncFnMut() -> Result<T>,
-) -> Result<T> {
+pub async fn eventually_within<T>(limit: Duration, what: &str, mut check: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     let start = Instant::now();
     loop {
         let attempt = timeout(limit, check()).await;
@@ -42,11 +38,7 @@ pub async fn until(what: &str, mut check: impl AsyncFnMut() -> Result<bool>) -> 
 }
 
 /// Fails as soon as `check` is false within `span`.
-pub async fn throughout(
-    span: Duration,
-    what: &str,
-    mut check: impl AsyncFnMut() -> Result<bool>,
-) -> Result<()> {
+pub async fn throughout(span: Duration, what: &str, mut check: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
     let start = Instant::now();
     loop {
         let holds = check().await.with_context(|| what.to_owned())?;
