@@ -1,5 +1,6 @@
 //! A slim picture of the cluster: only what decisions need, with no Kubernetes types.
 
+mod budget;
 mod disruption_budget;
 mod fleet;
 mod job;
@@ -14,6 +15,10 @@ mod taint;
 mod time;
 mod workload;
 
+pub use budget::{
+    BudgetBound, BudgetCondition, BudgetRule, BudgetStatus, BudgetSubject, PodAmount, PodOperation, Reservation,
+    UnavailableBudget,
+};
 pub use disruption_budget::DisruptionBudget;
 pub use fleet::{Change, Fleet, Kind, Object, Touched};
 pub use job::{JobPhase, JobRequest, JobStatus, MigrationJob};

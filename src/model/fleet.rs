@@ -10,7 +10,8 @@ use strum::{Display, EnumIter, IntoStaticStr};
 
 use self::{pods::Pods, table::Table};
 use super::{
-    CustomNodeResource, DaemonSet, DisruptionBudget, MigrationJob, Name, Node, ObjectName, Owner, Pod, Uid, Workload,
+    CustomNodeResource, DaemonSet, DisruptionBudget, MigrationJob, Name, Node, ObjectName, Owner, Pod, Uid,
+    UnavailableBudget, Workload,
 };
 
 /// What is watched, one watch a kind.
@@ -28,6 +29,7 @@ pub enum Kind {
     PodDisruptionBudget,
     CustomNodeResource,
     PodMigrationJob,
+    PodUnavailableBudget,
     /// The state ConfigMap, which is not kept in the fleet.
     State,
 }
@@ -41,6 +43,7 @@ pub enum Object {
     DisruptionBudget(DisruptionBudget),
     CustomNodeResource(CustomNodeResource),
     MigrationJob(MigrationJob),
+    UnavailableBudget(UnavailableBudget),
 }
 
 /// A list is applied as it streams in, so the fleet is never held twice.
@@ -72,6 +75,7 @@ pub struct Fleet {
     workloads: Table<Uid, Workload>,
     disruption_budgets: Table<ObjectName, DisruptionBudget>,
     jobs: Table<ObjectName, MigrationJob>,
+    unavailable_budgets: Table<ObjectName, UnavailableBudget>,
 }
 
 impl Fleet {
@@ -114,6 +118,9 @@ impl Fleet {
                 self.disruption_budgets.set(budget.name.clone(), exists.then_some(budget))
             }
             Object::MigrationJob(job) => self.jobs.set(job.name.clone(), exists.then_some(job)),
+            Object::UnavailableBudget(budget) => {
+                self.unavailable_budgets.set(budget.name.clone(), exists.then_some(budget))
+            }
         }
         Touched::Nothing
     }
@@ -130,6 +137,7 @@ impl Fleet {
             Kind::PodDisruptionBudget => self.disruption_budgets.relist(step, |_| true),
             Kind::CustomNodeResource => self.custom_nodes.relist(step, |_| true),
             Kind::PodMigrationJob => self.jobs.relist(step, |_| true),
+            Kind::PodUnavailableBudget => self.unavailable_budgets.relist(step, |_| true),
             Kind::State => {}
         }
     }
@@ -191,6 +199,17 @@ impl Fleet {
 
     pub fn disruption_budgets_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a DisruptionBudget> {
         self.disruption_budgets.within(&pod.name.namespace).filter(|budget| budget.covers(pod))
+    }
+
+    pub fn unavailable_budgets(&self) -> impl Iterator<Item = &UnavailableBudget> {
+        self.unavailable_budgets.values()
+    }
+
+    pub fn unavailable_budgets_in<'a>(
+        &'a self,
+        namespace: &Name,
+    ) -> impl Iterator<Item = &'a UnavailableBudget> + use<'a> {
+        self.unavailable_budgets.within(namespace)
     }
 
     pub fn jobs(&self) -> impl Iterator<Item = &MigrationJob> {
