@@ -1,6 +1,25 @@
 //! The edge that talks to Kubernetes: the first place that imports kube or tokio.
+//!
+//! A [`Source`] says where objects are and how to [`decode`] them. [`watch`] follows one, and
+//! [`snapshot`] reads it once. [`perform`] carries out the core's requests.
 
+mod api;
 mod connect;
+pub mod decode;
+pub mod job;
+mod list;
+mod perform;
+pub mod snapshot;
+mod source;
 pub mod state;
+pub mod watch;
 
 pub use connect::{Cluster, Target, connect};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+pub use perform::perform;
+pub use source::Source;
+
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    vec![job::PodMigrationJob::crd()]
+}

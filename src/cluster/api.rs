@@ -1,0 +1,117 @@
+//! Plain requests to the API server. kube's typed calls hide Retry-After and buffer whole lists.
+
+use std::{fmt::Display, time::Duration};
+
+use bytes::Bytes;
+use http::{
+    Method, Response,
+    header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER},
+};
+use http_body_util::{BodyExt, Limited};
+use kube::{Client, client::Body, core::Status};
+
+pub const JSON: &str = "application/json";
+
+/// The most that we buffer of one object. etcd stores 1.5 MiB by default, and JSON is larger.
+pub const MAX_OBJECT_BYTES: usize = 16 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("{} (HTTP {})", status.message, status.code)]
+    Refused { status: Box<Status>, retry_after: Option<Duration> },
+    /// No answer, or not a whole and readable one.
+    #[error("{0}")]
+    Unanswered(String),
+}
+
+impl Failure {
+    pub fn unanswered(cause: impl Display) -> Self {
+        Self::Unanswered(format!("{cause:#}"))
+    }
+
+    /// The outer layers of a client's error say only "client error"; the cause is at the bottom.
+    fn transport(error: kube::Error) -> Self {
+        Self::unanswered(format_args!("no answer from the API server: {}", anyhow::Error::new(error).root_cause()))
+    }
+
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Refused { status, .. } => Some(status.code),
+            Self::Unanswered(_) => None,
+        }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code() == Some(404)
+    }
+}
+
+pub async fn within<T>(limit: Duration, call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    let late = |_| Failure::unanswered(format_args!("no answer from the API server within {limit:?}"));
+    tokio::time::timeout(limit, call).await.map_err(late)?
+}
+
+/// Makes text inert in a path or a query.
+pub fn escape(text: &str) -> String {
+    form_urlencoded::byte_serialize(text.as_bytes()).collect()
+}
+
+/// Whether an object can have this name. The server unescapes a path before it routes it, so
+/// escaping alone would let such a name address something else.
+pub fn is_name(text: &str) -> bool {
+    !matches!(text, "" | "." | "..") && !text.contains(['/', '%'])
+}
+
+/// Starts a GET whose body is read with [`next_chunk`].
+pub async fn open(client: &Client, url: &str, accept: &str) -> Result<Response<Body>, Failure> {
+    send(client, http::Request::get(url).header(ACCEPT, accept), Body::empty()).await
+}
+
+pub async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>, Failure> {
+    let frame = body.frame().await.transpose().map_err(Failure::transport)?;
+    Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+}
+
+/// `None` if there is no such object.
+pub async fn get(client: &Client, url: &str) -> Result<Option<Bytes>, Failure> {
+    match open(client, url, JSON).await {
+        Ok(response) => whole(response).await.map(Some),
+        Err(failure) if failure.is_not_found() => Ok(None),
+        Err(failure) => Err(failure),
+    }
+}
+
+pub async fn write(
+    client: &Client,
+    method: Method,
+    url: &str,
+    content_type: &str,
+    body: &serde_json::Value,
+) -> Result<(), Failure> {
+    let request = http::Request::builder().method(method).uri(url).header(CONTENT_TYPE, content_type);
+    let response = send(client, request.header(ACCEPT, JSON), body.to_string().into_bytes().into()).await?;
+    // The status line has told the outcome. Reading on only lets the connection be reused.
+    whole(response).await.ok();
+    Ok(())
+}
+
+async fn send(client: &Client, request: http::request::Builder, body: Body) -> Result<Response<Body>, Failure> {
+    let response = client.send(request.body(body).map_err(Failure::unanswered)?).await.map_err(Failure::transport)?;
+    if response.status().is_success() {
+        return Ok(response);
+    }
+    let code = response.status().as_u16();
+    let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+    let body = whole(response).await?;
+    // Throttling and proxies answer in plain text.
+    let status = serde_json::from_slice(&body)
+        .ok()
+        .or_else(|| super::list::protobuf::status(&body))
+        .unwrap_or_else(|| Status::failure(String::from_utf8_lossy(&body).trim(), ""));
+    Err(Failure::Refused { status: status.with_code(code).boxed(), retry_after: seconds.map(Duration::from_secs) })
+}
+
+async fn whole(response: Response<Body>) -> Result<Bytes, Failure> {
+    let body = Limited::new(response.into_body(), MAX_OBJECT_BYTES);
+    Ok(body.collect().await.map_err(Failure::unanswered)?.to_bytes())
+}

@@ -1,0 +1,41 @@
+//! PodMigrationJobs. One that the schema should have refused becomes a job that says what is wrong.
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::meta::Wire;
+use crate::{
+    cluster::job::PodMigrationJobSpec,
+    model::{JobRequest, JobStatus, MigrationJob, Object},
+};
+
+pub fn migration_job(json: &[u8]) -> Result<Object> {
+    let Wire::<Value, Value> { metadata, spec, status } = serde_json::from_slice(json)?;
+    let (request, status) = match Option::<JobStatus>::deserialize(status) {
+        Ok(status) => (request(spec).map_err(|error| format!("{error:#}")), status.unwrap_or_default()),
+        // It may have run already, and must not run again.
+        Err(error) => (Err(format!("status: {error}")), JobStatus::default()),
+    };
+    Ok(Object::MigrationJob(MigrationJob {
+        name: metadata.object_name(),
+        created: metadata.created(),
+        uid: metadata.uid.into(),
+        version: metadata.resource_version.into(),
+        request,
+        status,
+    }))
+}
+
+fn request(spec: Value) -> Result<JobRequest> {
+    let spec = PodMigrationJobSpec::deserialize(spec).context("spec")?;
+    Ok(JobRequest {
+        pod: spec.pod_ref.name.into(),
+        pod_uid: spec.pod_ref.uid.filter(|uid| !uid.is_empty()).map(Into::into),
+        grace_seconds: spec.grace_period_seconds.map(u32::try_from).transpose().context("spec.gracePeriodSeconds")?,
+        ttl: spec.ttl.as_deref().map(humantime::parse_duration).transpose().context("spec.ttl")?,
+        paused: spec.paused,
+        include_local_storage: spec.include_local_storage,
+        include_bare_pods: spec.include_bare_pods,
+    })
+}

@@ -1,0 +1,269 @@
+//! Pods, from JSON or protobuf. The tags are those of `k8s.io/api/core/v1/generated.proto`.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use anyhow::Result;
+use prost::Message;
+use serde::Deserialize;
+
+use super::{
+    meta::{Condition, Meta},
+    placement::{Affinity, Toleration, selector_of},
+    quantity::Quantity,
+};
+use crate::model::{Deletion, Name, Phase, Placement, Pod, PodSpec, QosClass, QosLevel};
+
+const MIRROR: &str = "kubernetes.io/config.mirror";
+const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+const QOS_LEVEL: &str = "katalyst.kubewharf.io/qos_level";
+
+pub fn pod(json: &[u8]) -> Result<Pod> {
+    Ok(serde_json::from_slice::<WirePod>(json)?.to_model())
+}
+
+pub fn protobuf_pod(bytes: &[u8]) -> Result<Pod> {
+    Ok(WirePod::decode(bytes)?.to_model())
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default)]
+struct WirePod {
+    #[prost(message, required, tag = "1")]
+    metadata: Meta,
+    #[prost(message, required, tag = "2")]
+    spec: Spec,
+    #[prost(message, required, tag = "3")]
+    status: Status,
+}
+
+impl WirePod {
+    fn to_model(&self) -> Pod {
+        let Self { metadata, spec, status } = self;
+        let ready = status.conditions.iter().find(|condition| condition.kind == "Ready");
+        let grace_seconds = u32::try_from(metadata.deletion_grace_period_seconds.max(0)).unwrap_or(u32::MAX);
+        Pod {
+            name: metadata.object_name(),
+            uid: metadata.uid.as_str().into(),
+            node: spec.node(),
+            created: metadata.created(),
+            phase: match &*status.phase {
+                "" | "Pending" => Phase::Pending,
+                "Succeeded" | "Failed" => Phase::Finished,
+                _ => Phase::Running,
+            },
+            ready: ready.is_some_and(|ready| ready.status == "True"),
+            ready_changed: ready.and_then(|ready| ready.last_transition_time.time()),
+            updating: self.is_updating(),
+            deletion: metadata.deletion_timestamp.time().map(|deadline| Deletion { deadline, grace_seconds }),
+            deletion_cost: metadata.annotations.get(DELETION_COST).and_then(|cost| cost.parse().ok()).unwrap_or(0),
+            labels: metadata.labels.iter().collect(),
+            annotations: metadata.annotations.iter().collect(),
+            spec: Arc::new(self.shared_spec()),
+        }
+    }
+
+    fn shared_spec(&self) -> PodSpec {
+        let Self { metadata, spec, status } = self;
+        let owner = metadata.controller();
+        let mut placement = spec.placement();
+        if owner.as_ref().is_some_and(|owner| owner.is_daemon_set()) {
+            placement.affinity = None;
+        }
+        PodSpec {
+            owner,
+            mirror: metadata.annotations.contains_key(MIRROR),
+            priority: spec.priority,
+            qos_class: match &*status.qos_class {
+                "Guaranteed" => QosClass::Guaranteed,
+                "Burstable" => QosClass::Burstable,
+                _ => QosClass::BestEffort,
+            },
+            qos_level: metadata
+                .annotations
+                .get(QOS_LEVEL)
+                .map_or(Some(QosLevel::SharedCores), |text| text.parse().ok()),
+            local_storage: spec.volumes.iter().any(|volume| volume.source.is_local()),
+            resources: spec.resources_used(),
+            placement,
+        }
+    }
+
+    fn is_updating(&self) -> bool {
+        let lags = |status: &ContainerStatus| {
+            let mut containers = self.spec.containers.iter();
+            containers.any(|container| container.name == status.name && status.runs_other_than(&container.image))
+        };
+        // A runtime may report any tag of the image, so a spec that never changed gets the benefit
+        // of the doubt. Before Kubernetes 1.33 the generation is always zero.
+        self.metadata.generation != 1 && self.status.container_statuses.iter().any(lags)
+    }
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    #[prost(message, repeated, tag = "1")]
+    volumes: Vec<Volume>,
+    #[prost(message, repeated, tag = "2")]
+    containers: Vec<Container>,
+    #[prost(btree_map = "string, string", tag = "7")]
+    node_selector: BTreeMap<String, String>,
+    #[prost(string, tag = "10")]
+    node_name: String,
+    #[prost(message, required, tag = "18")]
+    affinity: Affinity,
+    #[prost(message, repeated, tag = "20")]
+    init_containers: Vec<Container>,
+    #[prost(message, repeated, tag = "22")]
+    tolerations: Vec<Toleration>,
+    #[prost(int32, tag = "25")]
+    priority: i32,
+}
+
+impl Spec {
+    pub fn node(&self) -> Option<Name> {
+        (!self.node_name.is_empty()).then(|| self.node_name.as_str().into())
+    }
+
+    pub fn placement(&self) -> Placement {
+        Placement {
+            node_selector: selector_of(&self.node_selector, &[]),
+            affinity: self.affinity.required_terms(),
+            tolerations: self.tolerations.iter().filter_map(Toleration::to_model).collect(),
+            node_name: None,
+        }
+    }
+
+    fn resources_used(&self) -> Vec<Name> {
+        let containers = self.containers.iter().chain(&self.init_containers);
+        let amounts = containers.flat_map(|it| it.resources.requests.iter().chain(&it.resources.limits));
+        let used: BTreeSet<&str> = amounts.filter(|(_, it)| it.amount() > 0.0).map(|(name, _)| &**name).collect();
+        used.into_iter().map(Name::from).collect()
+    }
+}
+
+#[derive(Message, Deserialize)]
+struct Volume {
+    #[prost(message, required, tag = "2")]
+    #[serde(flatten)]
+    source: VolumeSource,
+}
+
+#[derive(Message, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct VolumeSource {
+    #[prost(message, optional, tag = "1")]
+    host_path: Option<HostPath>,
+    #[prost(message, optional, tag = "2")]
+    empty_dir: Option<EmptyDir>,
+}
+
+impl VolumeSource {
+    fn is_local(&self) -> bool {
+        let on_disk = |dir: &EmptyDir| dir.medium != "Memory" && !dir.medium.starts_with("HugePages");
+        self.host_path.is_some() || self.empty_dir.as_ref().is_some_and(on_disk)
+    }
+}
+
+#[derive(Message, Deserialize)]
+struct HostPath {}
+
+#[derive(Message, Deserialize)]
+#[serde(default)]
+struct EmptyDir {
+    #[prost(string, tag = "1")]
+    medium: String,
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default)]
+struct Container {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(string, tag = "2")]
+    image: String,
+    #[prost(message, required, tag = "8")]
+    resources: Resources,
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default)]
+struct Resources {
+    #[prost(btree_map = "string, message", tag = "1")]
+    limits: BTreeMap<String, Quantity>,
+    #[prost(btree_map = "string, message", tag = "2")]
+    requests: BTreeMap<String, Quantity>,
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    #[prost(string, tag = "1")]
+    phase: String,
+    #[prost(message, repeated, tag = "2")]
+    conditions: Vec<Condition>,
+    #[prost(message, repeated, tag = "8")]
+    container_statuses: Vec<ContainerStatus>,
+    #[prost(string, tag = "9")]
+    qos_class: String,
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default)]
+struct ContainerStatus {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(string, tag = "6")]
+    image: String,
+    #[prost(string, tag = "7")]
+    #[serde(rename = "imageID")]
+    image_id: String,
+}
+
+impl ContainerStatus {
+    /// False where the runtime's report cannot be compared with `wanted`.
+    fn runs_other_than(&self, wanted: &str) -> bool {
+        if let Some((_, digest)) = wanted.split_once('@') {
+            return self.image_id.contains('@') && !self.image_id.ends_with(digest) && !self.image.ends_with(digest);
+        }
+        let is_tag = !self.image.is_empty() && !self.image.contains("sha256:");
+        is_tag && short_name(&self.image) != short_name(wanted)
+    }
+}
+
+/// Runtimes add the registry, `library/` and `:latest`.
+fn short_name(image: &str) -> &str {
+    let name = image.rsplit_once('/').map_or(image, |(_, name)| name);
+    name.strip_suffix(":latest").unwrap_or(name)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_is_updating_only_while_it_provably_runs_another_image() {
+        let cases = [
+            (2, "web:2", "docker.io/library/web:1", "", true),
+            (0, "web:2", "web:1", "", true),
+            (1, "web:2", "web:stable", "", false),
+            (2, "web", "docker.io/library/web:latest", "", false),
+            (2, "web:2", "sha256:aa", "", false),
+            (2, "web:2@sha256:bb", "sha256:cc", "docker.io/library/web@sha256:bb", false),
+            (2, "web@sha256:bb", "sha256:cc", "docker.io/library/web@sha256:aa", true),
+        ];
+        for (generation, wanted, image, image_id, updating) in cases {
+            let json = json!({
+                "metadata": {"generation": generation},
+                "spec": {"containers": [{"name": "app", "image": wanted}]},
+                "status": {"containerStatuses": [{"name": "app", "image": image, "imageID": image_id}]},
+            });
+            assert_eq!(pod(json.to_string().as_bytes()).unwrap().updating, updating, "{json}");
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! The controllers that own pods, and their PodDisruptionBudgets.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::{
+    meta::{Meta, Wire},
+    placement::LabelSelector,
+    pod,
+};
+use crate::model::{DaemonSet, DisruptionBudget, Kind, Object, Owner, Placement, Workload};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct DaemonSetSpec {
+    selector: LabelSelector,
+    template: Wire<pod::Spec>,
+}
+
+pub fn daemon_set(json: &[u8]) -> Result<Object> {
+    let Wire::<DaemonSetSpec> { metadata, spec: DaemonSetSpec { selector, template }, .. } =
+        serde_json::from_slice(json)?;
+    Ok(Object::DaemonSet(DaemonSet {
+        name: metadata.object_name(),
+        deleting: metadata.is_deleting(),
+        uid: metadata.uid.into(),
+        selector: selector.into(),
+        template_labels: template.metadata.labels.iter().collect(),
+        placement: Placement { node_name: template.spec.node(), ..template.spec.placement() },
+    }))
+}
+
+#[derive(Default, Deserialize)]
+struct ReplicatedSpec {
+    replicas: Option<usize>,
+}
+
+/// A Deployment, ReplicaSet or StatefulSet. The items of a list do not say their kind.
+pub fn replicated(kind: Kind, json: &[u8]) -> Result<Object> {
+    let Wire::<ReplicatedSpec> { metadata, spec, .. } = serde_json::from_slice(json)?;
+    Ok(workload("apps/v1", kind, metadata, spec.replicas.unwrap_or(1)))
+}
+
+#[derive(Default, Deserialize)]
+struct JobSpec {
+    parallelism: Option<usize>,
+    completions: Option<usize>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct JobStatus {
+    succeeded: usize,
+    active: usize,
+}
+
+pub fn batch_job(json: &[u8]) -> Result<Object> {
+    let Wire::<JobSpec, JobStatus> { metadata, spec, status } = serde_json::from_slice(json)?;
+    let needed = match spec.completions {
+        Some(completions) => completions.saturating_sub(status.succeeded),
+        // A work queue starts no new pod once one has succeeded.
+        None if status.succeeded > 0 => status.active,
+        None => usize::MAX,
+    };
+    Ok(workload("batch/v1", Kind::Job, metadata, spec.parallelism.unwrap_or(1).min(needed)))
+}
+
+fn workload(api_version: &str, kind: Kind, metadata: Meta, replicas: usize) -> Object {
+    Object::Workload(Workload {
+        owner: metadata.controller(),
+        deleting: metadata.is_deleting(),
+        namespace: metadata.namespace.into(),
+        identity: Owner {
+            api_version: api_version.into(),
+            kind: <&str>::from(kind).into(),
+            name: metadata.name.into(),
+            uid: metadata.uid.into(),
+        },
+        replicas,
+    })
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct BudgetSpec {
+    selector: Option<LabelSelector>,
+    unhealthy_pod_eviction_policy: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct BudgetStatus {
+    observed_generation: i64,
+    disruptions_allowed: i32,
+    current_healthy: i32,
+    desired_healthy: i32,
+    expected_pods: i32,
+    disrupted_pods: BTreeMap<String, IgnoredAny>,
+}
+
+pub fn disruption_budget(json: &[u8]) -> Result<Object> {
+    let Wire::<BudgetSpec, BudgetStatus> { metadata, spec, status } = serde_json::from_slice(json)?;
+    Ok(Object::DisruptionBudget(DisruptionBudget {
+        name: metadata.object_name(),
+        uid: metadata.uid.into(),
+        selector: spec.selector.map(Into::into),
+        always_allow_unhealthy: spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+        observed: status.observed_generation >= metadata.generation,
+        allowed: status.disruptions_allowed,
+        current_healthy: status.current_healthy,
+        desired_healthy: status.desired_healthy,
+        expected_pods: status.expected_pods,
+        disrupted: status.disrupted_pods.into_keys().map(Into::into).collect(),
+    }))
+}

@@ -1,0 +1,115 @@
+//! Finds the items of a JSON list by counting brackets.
+
+use anyhow::{Context, Result, ensure};
+use bytes::{Buf, Bytes, BytesMut};
+use serde::Deserialize;
+
+use super::{ListMeta, Splitter};
+use crate::cluster::api::MAX_OBJECT_BYTES;
+
+/// The depth between the items: inside the list's braces and the brackets of its only array.
+const BETWEEN_ITEMS: usize = 2;
+
+#[derive(Default)]
+pub struct Items {
+    /// The list with an empty array. A custom resource's metadata comes after its items.
+    envelope: Vec<u8>,
+    /// How much of the buffer has been looked at.
+    scanned: usize,
+    depth: usize,
+    in_array: bool,
+    in_string: bool,
+    escaped: bool,
+}
+
+impl Items {
+    fn step(&mut self, byte: u8) {
+        match byte {
+            _ if self.escaped => self.escaped = false,
+            b'"' => self.in_string = !self.in_string,
+            b'\\' => self.escaped = true,
+            _ if self.in_string => {}
+            b'{' | b'[' => {
+                self.depth += 1;
+                self.in_array |= byte == b'[' && self.depth == BETWEEN_ITEMS;
+            }
+            b'}' | b']' => {
+                self.depth = self.depth.saturating_sub(1);
+                self.in_array &= self.depth >= BETWEEN_ITEMS;
+            }
+            _ => {}
+        }
+    }
+
+    fn in_item(&self) -> bool {
+        self.in_array && self.depth > BETWEEN_ITEMS
+    }
+}
+
+impl Splitter for Items {
+    fn next_item(&mut self, buffer: &mut BytesMut) -> Result<Option<Bytes>> {
+        while !self.in_item() {
+            let Some(&byte) = buffer.first() else { return Ok(None) };
+            let was_in_array = self.in_array;
+            self.step(byte);
+            if self.in_item() {
+                self.scanned = 1;
+                break;
+            }
+            if !(was_in_array && self.in_array) {
+                ensure!(self.envelope.len() < MAX_OBJECT_BYTES, "the answer is not a list");
+                self.envelope.push(byte);
+            }
+            buffer.advance(1);
+        }
+        let end = buffer[self.scanned..].iter().position(|&byte| {
+            self.step(byte);
+            self.depth == BETWEEN_ITEMS
+        });
+        let item = end.map(|end| buffer.split_to(self.scanned + end + 1).freeze());
+        self.scanned = buffer.len();
+        Ok(item)
+    }
+
+    fn finish(&mut self) -> Result<ListMeta> {
+        #[derive(Deserialize)]
+        struct Envelope {
+            metadata: ListMeta,
+        }
+        let envelope: Envelope = serde_json::from_slice(&self.envelope).context("the list is incomplete")?;
+        ensure!(!envelope.metadata.resource_version.is_empty(), "the answer is not a list");
+        Ok(envelope.metadata)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::split, *};
+
+    const ITEMS: [&str; 3] = [r#"{"a":[{"b":"}]"}]}"#, r#"{"c":"\\","d":"\"{"}"#, "{}"];
+
+    fn list() -> String {
+        format!(r#"{{"kind":"[","items":[{}],"metadata":{{"continue":"on","resourceVersion":"7"}}}}"#, ITEMS.join(", "))
+    }
+
+    #[test]
+    fn items_are_found_wherever_the_chunks_end() {
+        for chunk_size in 1..=list().len() {
+            let (items, meta) = split(Items::default(), list().as_bytes(), chunk_size).unwrap();
+            assert_eq!(items, ITEMS);
+            assert_eq!((&*meta.resource_version, &*meta.next_page), ("7", "on"));
+        }
+    }
+
+    #[test]
+    fn a_list_cut_short_is_never_taken_for_a_whole_one() {
+        for length in 0..list().len() {
+            assert!(split(Items::default(), &list().as_bytes()[..length], 5).is_err(), "cut at {length}");
+        }
+    }
+
+    #[test]
+    fn an_answer_that_is_no_list_is_not_an_empty_one() {
+        assert!(split(Items::default(), br#"{"kind":"Status","metadata":{}}"#, 5).is_err());
+    }
+}

@@ -1,0 +1,128 @@
+//! Finds the items of a protobuf list.
+//!
+//! After a magic prefix comes an envelope whose field 2 is the list. The list's field 1 is its
+//! metadata, and its field 2 repeats for each item. Every field of both is length-delimited.
+
+use anyhow::{Context, Result, ensure};
+use bytes::{Buf, Bytes, BytesMut};
+use kube::core::Status;
+use prost::{Message, encoding::decode_varint};
+
+use super::{ListMeta, Splitter};
+
+pub const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";
+pub const OR_JSON: &str = "application/vnd.kubernetes.protobuf, application/json";
+const MAGIC: &[u8] = b"k8s\0";
+const LENGTH_DELIMITED: u64 = 2;
+
+#[derive(Default)]
+pub struct Items {
+    past_magic: bool,
+    /// What is left of the list, while inside it.
+    unread: usize,
+    meta: Option<ListMeta>,
+}
+
+struct Field {
+    number: u64,
+    header: usize,
+    length: usize,
+}
+
+fn peek_field(bytes: &[u8]) -> Result<Option<Field>> {
+    let mut rest = bytes;
+    let (Ok(key), Ok(length)) = (decode_varint(&mut rest), decode_varint(&mut rest)) else { return Ok(None) };
+    ensure!(key & 7 == LENGTH_DELIMITED, "the answer is not a list");
+    Ok(Some(Field { number: key >> 3, header: bytes.len() - rest.len(), length: length.try_into()? }))
+}
+
+impl Splitter for Items {
+    fn next_item(&mut self, buffer: &mut BytesMut) -> Result<Option<Bytes>> {
+        if !self.past_magic {
+            let Some(prefix) = buffer.get(..MAGIC.len()) else { return Ok(None) };
+            ensure!(prefix == MAGIC, "the answer is not Kubernetes protobuf");
+            buffer.advance(MAGIC.len());
+            self.past_magic = true;
+        }
+        while let Some(field) = peek_field(buffer)? {
+            let in_list = self.unread > 0;
+            if !in_list && field.number == 2 {
+                buffer.advance(field.header);
+                self.unread = field.length;
+                continue;
+            }
+            if buffer.len() - field.header < field.length {
+                break;
+            }
+            buffer.advance(field.header);
+            let value = buffer.split_to(field.length).freeze();
+            if in_list {
+                self.unread =
+                    self.unread.checked_sub(field.header + field.length).context("an item overruns the list")?;
+                match field.number {
+                    1 => self.meta = Some(ListMeta::decode(value)?),
+                    2 => return Ok(Some(value)),
+                    _ => {}
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn finish(&mut self) -> Result<ListMeta> {
+        self.meta.take().filter(|_| self.unread == 0).context("the list is incomplete")
+    }
+}
+
+#[derive(Message)]
+struct Refusal {
+    #[prost(message, required, tag = "2")]
+    status: RefusalStatus,
+}
+
+#[derive(Clone, Message)]
+struct RefusalStatus {
+    #[prost(string, tag = "3")]
+    message: String,
+    #[prost(string, tag = "4")]
+    reason: String,
+}
+
+/// A request for protobuf is refused in protobuf.
+pub fn status(body: &[u8]) -> Option<Status> {
+    let Refusal { status } = Refusal::decode(body.strip_prefix(MAGIC)?).ok()?;
+    Some(Status::failure(&status.message, &status.reason))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::split, *};
+
+    fn field(number: u32, value: &[u8]) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        prost::encoding::bytes::encode(number, &value.to_vec(), &mut bytes);
+        bytes
+    }
+
+    fn list() -> Vec<u8> {
+        let list = [field(1, &field(2, b"7")), field(2, &[0x80; 200]), field(2, b"last")].concat();
+        [MAGIC, &field(1, b"type"), &field(2, &list)].concat()
+    }
+
+    #[test]
+    fn items_are_found_wherever_the_chunks_end() {
+        let bytes = [list(), field(3, b""), field(4, b"")].concat();
+        for chunk_size in 1..=bytes.len() {
+            let (items, meta) = split(Items::default(), &bytes, chunk_size).unwrap();
+            assert_eq!(items, [&[0x80; 200][..], b"last"]);
+            assert_eq!(meta.resource_version, "7");
+        }
+    }
+
+    #[test]
+    fn a_list_cut_short_is_never_taken_for_a_whole_one() {
+        for length in 0..list().len() {
+            assert!(split(Items::default(), &list()[..length], 5).is_err(), "cut at {length}");
+        }
+    }
+}

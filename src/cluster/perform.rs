@@ -1,0 +1,117 @@
+//! Carries out the core's requests: once each, and within its deadline.
+
+mod outcome;
+mod read;
+
+use http::Method as Verb;
+use kube::Client;
+use serde_json::{Value, json};
+
+use super::{
+    api::{self, Failure},
+    job::PodMigrationJobStatus,
+    source::{CUSTOM_NODES, MIGRATION_JOBS, NODES, PODS},
+};
+use crate::{
+    decide::io::{Kill, Outcome, REPLY_DEADLINE, Reply, Request, SetTaints, WriteJob},
+    model::{Method, TaintTarget, Time},
+};
+
+const MERGE_PATCH: &str = "application/merge-patch+json";
+const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
+
+pub async fn perform(client: &Client, request: Request) -> Reply {
+    match request {
+        Request::SetTaints(request) => {
+            let outcome = written(set_taints(client, &request)).await;
+            Reply::SetTaints(request, outcome)
+        }
+        Request::Kill(request) => {
+            let outcome = written(kill(client, &request)).await;
+            Reply::Kill(request, outcome)
+        }
+        Request::WriteJob(request) => {
+            let outcome = written(write_job(client, &request)).await;
+            Reply::WriteJob(request, outcome)
+        }
+        Request::Recheck(request) => {
+            let objects = answered(read::recheck(client, &request)).await;
+            Reply::Recheck(request, objects)
+        }
+        Request::ReadScale(request) => {
+            let replicas = answered(read::scale(client, &request)).await.flatten();
+            Reply::ReadScale(request, replicas)
+        }
+    }
+}
+
+async fn answered<T>(call: impl Future<Output = Result<T, Failure>>) -> Result<T, Outcome> {
+    api::within(REPLY_DEADLINE, call).await.map_err(outcome::classify)
+}
+
+async fn written(call: impl Future<Output = Result<(), Failure>>) -> Outcome {
+    answered(call).await.err().unwrap_or(Outcome::Done)
+}
+
+/// Taints are an atomic list: without the resourceVersion, another writer's would be lost.
+async fn set_taints(client: &Client, request: &SetTaints) -> Result<(), Failure> {
+    let served = match request.target {
+        TaintTarget::Node => NODES,
+        TaintTarget::CustomNodeResource => CUSTOM_NODES,
+    };
+    let patch = json!({"metadata": {"resourceVersion": request.version}, "spec": {"taints": request.taints}});
+    api::write(client, Verb::PATCH, &served.everywhere().url_of(&request.node), MERGE_PATCH, &patch).await
+}
+
+async fn kill(client: &Client, request: &Kill) -> Result<(), Failure> {
+    let url = PODS.within(&request.pod.namespace).url_of(&request.pod.name);
+    match request.method {
+        Method::Evict => {
+            api::write(client, Verb::POST, &format!("{url}/eviction"), api::JSON, &eviction(request)).await
+        }
+        Method::Delete => {
+            let patch = disruption_target(request);
+            api::write(client, Verb::PATCH, &format!("{url}/status"), STRATEGIC_PATCH, &patch).await?;
+            api::write(client, Verb::DELETE, &url, api::JSON, &delete_options(request)).await
+        }
+    }
+}
+
+pub(super) fn eviction(request: &Kill) -> Value {
+    json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"namespace": request.pod.namespace, "name": request.pod.name},
+        "deleteOptions": delete_options(request),
+    })
+}
+
+fn delete_options(request: &Kill) -> Value {
+    json!({"preconditions": {"uid": request.uid}, "gracePeriodSeconds": request.grace_seconds})
+}
+
+/// What an eviction would set, and Job failure policies read. The UID spares a namesake.
+fn disruption_target(request: &Kill) -> Value {
+    json!({
+        "metadata": {"uid": request.uid},
+        "status": {"conditions": [{
+            "type": "DisruptionTarget",
+            "status": "True",
+            "reason": "DeletionByFleetwarden",
+            "message": request.message,
+            "lastTransitionTime": Time::from(jiff::Timestamp::now()).whole_seconds(),
+        }]},
+    })
+}
+
+async fn write_job(client: &Client, request: &WriteJob) -> Result<(), Failure> {
+    let url = MIGRATION_JOBS.within(&request.job.namespace).url_of(&request.job.name);
+    let unchanged = json!({"uid": request.uid, "resourceVersion": request.version});
+    match &request.status {
+        Some(status) => {
+            let patch = json!({"metadata": unchanged, "status": PodMigrationJobStatus::from(status)});
+            api::write(client, Verb::PATCH, &format!("{url}/status"), MERGE_PATCH, &patch).await
+        }
+        None => api::write(client, Verb::DELETE, &url, api::JSON, &json!({"preconditions": unchanged})).await,
+    }
+}

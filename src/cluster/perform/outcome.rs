@@ -1,0 +1,53 @@
+//! What each of the API server's refusals means. The status code alone does not say: a budget, a
+//! webhook and throttling all answer 429.
+
+use kube::core::Status;
+
+use crate::{cluster::api::Failure, decide::io::Outcome, model::Reason};
+
+pub fn classify(failure: Failure) -> Outcome {
+    let Failure::Refused { status, retry_after } = &failure else {
+        return unknown(&failure);
+    };
+    let said = |text| status.message.contains(text);
+    let budget = budget_cause(status);
+    let reason = match status.code {
+        // A webhook picks its own code, so its 404 does not mean that the pod is gone.
+        _ if is_admission_denial(status) && said("PodUnavailableBudget") => Reason::UnavailableBudget,
+        _ if is_admission_denial(status) => Reason::WebhookDenied,
+        429 if budget.is_some() && retry_after.is_some() => Reason::BudgetNotObserved,
+        _ if budget.is_some() => Reason::DisruptionBudget,
+        403 if is_about_budget(status) => Reason::DisruptionBudget,
+        // The server lost every race to record the eviction; the pod is still the one we meant.
+        409 if is_about_budget(status) => Reason::ApiError,
+        404 => return Outcome::Gone,
+        409 => return Outcome::Conflict,
+        422 if said("metadata.uid") => return Outcome::Conflict,
+        429 => Reason::Throttled,
+        401 | 403 => Reason::Forbidden,
+        500 if said("more than one PodDisruptionBudget") => Reason::OverlappingBudgets,
+        500 if said("failed calling webhook") => Reason::ApiError,
+        500.. => return unknown(&failure),
+        _ => Reason::ApiError,
+    };
+    Outcome::Refused { refusal: reason.because(budget.unwrap_or(&status.message)), retry_after: *retry_after }
+}
+
+fn unknown(failure: &Failure) -> Outcome {
+    Outcome::Unknown(Reason::ApiError.because(failure).detail.unwrap_or_default())
+}
+
+fn is_admission_denial(status: &Status) -> bool {
+    let said = |text| status.message.contains(text);
+    (said("admission webhook") && said("denied the request")) || (said("AdmissionPolicy") && said("denied request"))
+}
+
+/// The sentence that names the PodDisruptionBudget and its numbers.
+fn budget_cause(status: &Status) -> Option<&String> {
+    let cause = status.details.as_ref()?.causes.iter().find(|cause| cause.reason == "DisruptionBudget")?;
+    Some(&cause.message)
+}
+
+fn is_about_budget(status: &Status) -> bool {
+    status.details.as_ref().is_some_and(|details| details.kind.starts_with("poddisruptionbudget"))
+}

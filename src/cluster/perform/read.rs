@@ -1,0 +1,96 @@
+//! Live reads.
+
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::Client;
+use serde::{Deserialize, de::DeserializeOwned};
+
+use crate::{
+    cluster::{
+        api::{self, Failure},
+        list,
+        source::{CUSTOM_NODES, DAEMON_SETS, NODES, PODS, group_path},
+    },
+    decide::io::{Outcome, ReadScale, Recheck},
+    model::Object,
+};
+
+const CONCURRENT_READS: usize = 8;
+
+pub async fn recheck(client: &Client, request: &Recheck) -> Result<Vec<Object>, Failure> {
+    // Searches may be slow. The reads by name come last, so that they are the freshest.
+    let mut objects = search(client, request).await?;
+    let mut reads = Vec::new();
+    reads.extend(request.node.iter().map(|name| (NODES.everywhere(), name.clone())));
+    reads.extend(request.custom_node.iter().map(|name| (CUSTOM_NODES.everywhere(), name.clone())));
+    reads.extend(request.daemon_sets.iter().map(|set| (DAEMON_SETS.within(&set.namespace), set.name.clone())));
+    reads.extend(request.pods.iter().map(|pod| (PODS.within(&pod.namespace), pod.name.clone())));
+    let reads: Vec<_> = reads.iter().map(|(source, name)| source.get(client, name)).collect();
+    let found: Vec<_> = stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await?;
+    objects.extend(found.into_iter().flatten());
+    Ok(objects)
+}
+
+async fn search(client: &Client, request: &Recheck) -> Result<Vec<Object>, Failure> {
+    let mut found = Vec::new();
+    let Some(node) = &request.node else { return Ok(found) };
+    for search in &request.searches {
+        let source = PODS.within(&search.namespace).with_field("spec.nodeName", node).consistent(search.consistent);
+        found.extend(list::collect(client, &source).await?);
+    }
+    found.retain(|object| !matches!(object, Object::Pod(pod) if request.pods.contains(&pod.name)));
+    Ok(found)
+}
+
+#[derive(Deserialize)]
+struct Discovery {
+    resources: Vec<Discovered>,
+}
+
+#[derive(Deserialize)]
+struct Discovered {
+    name: String,
+    kind: String,
+}
+
+#[derive(Deserialize)]
+struct Scale {
+    metadata: ScaleMeta,
+    spec: ScaleSpec,
+}
+
+#[derive(Deserialize)]
+struct ScaleMeta {
+    uid: String,
+}
+
+#[derive(Deserialize)]
+struct ScaleSpec {
+    #[serde(default)]
+    replicas: usize,
+}
+
+/// We may read no more of an owner than its scale, so one that has none is taken to exist.
+pub async fn scale(client: &Client, request: &ReadScale) -> Result<Result<Option<usize>, Outcome>, Failure> {
+    const GONE: Result<Option<usize>, Outcome> = Err(Outcome::Gone);
+    let ReadScale { namespace, owner } = request;
+    // Whoever creates a pod writes its owner reference.
+    if !api::is_name(&owner.name) || !owner.api_version.splitn(2, '/').all(api::is_name) {
+        return Ok(GONE);
+    }
+    let group = group_path(&owner.api_version);
+    let Some(Discovery { resources }) = get(client, &group).await? else { return Ok(GONE) };
+    let Some(resource) = resources.iter().find(|it| it.kind == *owner.kind && !it.name.contains('/')) else {
+        return Ok(GONE);
+    };
+    if !resources.iter().any(|it| it.name.strip_suffix("/scale") == Some(&resource.name)) {
+        return Ok(Ok(None));
+    }
+    let url = format!("{group}/namespaces/{namespace}/{}/{}/scale", resource.name, api::escape(&owner.name));
+    let scale = get::<Scale>(client, &url).await?.filter(|scale| scale.metadata.uid == *owner.uid);
+    Ok(scale.map_or(GONE, |scale| Ok(Some(scale.spec.replicas))))
+}
+
+async fn get<T: DeserializeOwned>(client: &Client, url: &str) -> Result<Option<T>, Failure> {
+    let body = api::get(client, url).await?;
+    body.map(|body| serde_json::from_slice(&body).map_err(Failure::unanswered)).transpose()
+}

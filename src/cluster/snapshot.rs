@@ -1,0 +1,56 @@
+//! One-shot reads for the commands. Lists come from the API server's cache.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use anyhow::{Context, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::Client;
+
+use super::{
+    api, list,
+    source::{CUSTOM_NODES, DAEMON_SETS, DISRUPTION_BUDGETS, FLEET, NODES, PODS, Source},
+};
+use crate::model::{Kind, Object};
+
+const CONCURRENT_LISTS: usize = 8;
+const NODE_DEADLINE: Duration = Duration::from_secs(30);
+
+pub async fn fleet(client: &Client) -> Result<Vec<Object>> {
+    read(client, FLEET.iter().map(|served| served.everywhere()).collect()).await
+}
+
+/// A custom resource that is not installed has no objects.
+pub async fn kinds(client: &Client, kinds: &[Kind]) -> Result<Vec<Object>> {
+    let wanted = FLEET.iter().filter(|served| kinds.contains(&served.kind));
+    read(client, wanted.map(|served| served.everywhere()).collect()).await
+}
+
+/// A node, its CustomNodeResource and pods, their namespaces' PodDisruptionBudgets, and every DaemonSet.
+pub async fn node(client: &Client, name: &str) -> Result<Vec<Object>> {
+    let nodes = NODES.everywhere();
+    let node = async { api::within(NODE_DEADLINE, nodes.get(client, name)).await.context("cannot read the node") };
+    let around = vec![
+        PODS.everywhere().with_field("spec.nodeName", name),
+        CUSTOM_NODES.everywhere().with_field("metadata.name", name),
+        DAEMON_SETS.everywhere(),
+    ];
+    let (node, mut objects) = tokio::try_join!(node, read(client, around))?;
+    let mut namespaces = BTreeSet::new();
+    for object in &objects {
+        if let Object::Pod(pod) = object {
+            namespaces.insert(&pod.name.namespace);
+        }
+    }
+    let budgets = namespaces.into_iter().map(|namespace| DISRUPTION_BUDGETS.within(namespace)).collect();
+    objects.extend(read(client, budgets).await?);
+    objects.extend(node);
+    Ok(objects)
+}
+
+async fn read(client: &Client, sources: Vec<Source<Object>>) -> Result<Vec<Object>> {
+    let lists = stream::iter(sources).map(|source| async move {
+        list::collect(client, &source).await.with_context(|| format!("cannot list {}", source.path))
+    });
+    // Unordered, so that a finished list makes room while the pods still stream.
+    lists.buffer_unordered(CONCURRENT_LISTS).try_concat().await
+}

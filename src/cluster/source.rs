@@ -1,0 +1,146 @@
+//! Where a collection of objects is served, and how to read one of them.
+
+use kube::{Client, Resource};
+use serde::de::DeserializeOwned;
+
+use super::{
+    api::{self, Failure},
+    decode,
+};
+use crate::model::{Kind, Object};
+
+pub type Decoder<T> = fn(&[u8]) -> anyhow::Result<T>;
+
+pub struct Source<T> {
+    pub(super) path: String,
+    field_selector: Option<String>,
+    pub(super) from_json: Decoder<T>,
+    /// Lists are asked for in protobuf if this is set.
+    pub(super) from_protobuf: Option<Decoder<T>>,
+    pub(super) optional: bool,
+    pub(super) consistent: bool,
+}
+
+impl<T> Source<T> {
+    pub fn new(path: impl Into<String>, from_json: Decoder<T>) -> Self {
+        let path = path.into();
+        Self { path, field_selector: None, from_json, from_protobuf: None, optional: false, consistent: false }
+    }
+
+    /// A custom resource: while its definition is not installed, the collection is empty.
+    pub fn optional(self) -> Self {
+        Self { optional: true, ..self }
+    }
+
+    /// Lists never come from the API server's cache.
+    pub(super) fn consistent(self, consistent: bool) -> Self {
+        Self { consistent, ..self }
+    }
+
+    pub(super) fn with_field(self, field: &str, value: &str) -> Self {
+        let value = value.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+        Self { field_selector: Some(format!("{field}={value}")), ..self }
+    }
+
+    pub(super) fn url(&self, query: &[(&str, &str)]) -> String {
+        let selector = self.field_selector.as_deref().map(|selector| ("fieldSelector", selector));
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).extend_pairs(selector).finish();
+        format!("{}?{query}", self.path)
+    }
+
+    pub(super) fn url_of(&self, name: &str) -> String {
+        format!("{}/{}", self.path, api::escape(name))
+    }
+
+    /// A live read by name.
+    pub(super) async fn get(&self, client: &Client, name: &str) -> Result<Option<T>, Failure> {
+        if !api::is_name(name) {
+            return Ok(None);
+        }
+        let body = api::get(client, &self.url_of(name)).await?;
+        body.map(|body| (self.from_json)(&body).map_err(Failure::unanswered)).transpose()
+    }
+}
+
+impl<T: Resource<DynamicType = ()> + DeserializeOwned> Source<T> {
+    fn typed(namespace: Option<&str>) -> Self {
+        Self::new(T::url_path(&(), namespace.map(api::escape).as_deref()), |json| Ok(serde_json::from_slice(json)?))
+    }
+
+    /// One object, which need not exist.
+    pub fn named(namespace: &str, name: &str) -> Self {
+        Self::typed(Some(namespace)).with_field("metadata.name", name).consistent(true)
+    }
+
+    /// A custom resource, in all namespaces.
+    pub fn custom() -> Self {
+        Self::typed(None).optional()
+    }
+}
+
+/// The kinds that the fleet holds.
+#[derive(Clone, Copy)]
+pub struct Served {
+    pub kind: Kind,
+    pub api_version: &'static str,
+    plural: &'static str,
+    pub decode: Decoder<Object>,
+}
+
+pub const NODES: Served = Served::new(Kind::Node, "v1", "nodes", decode::node);
+pub const PODS: Served = Served::new(Kind::Pod, "v1", "pods", |json| decode::pod(json).map(Object::Pod));
+pub const DAEMON_SETS: Served = Served::new(Kind::DaemonSet, "apps/v1", "daemonsets", decode::daemon_set);
+pub const DISRUPTION_BUDGETS: Served =
+    Served::new(Kind::PodDisruptionBudget, "policy/v1", "poddisruptionbudgets", decode::disruption_budget);
+pub const CUSTOM_NODES: Served = Served::new(
+    Kind::CustomNodeResource,
+    "node.katalyst.kubewharf.io/v1alpha1",
+    "customnoderesources",
+    decode::custom_node,
+);
+pub const MIGRATION_JOBS: Served =
+    Served::new(Kind::PodMigrationJob, "fleetwarden.io/v1alpha1", "podmigrationjobs", decode::migration_job);
+
+pub const FLEET: &[Served] = &[
+    NODES,
+    PODS,
+    DAEMON_SETS,
+    Served::new(Kind::Deployment, "apps/v1", "deployments", |json| decode::replicated(Kind::Deployment, json)),
+    Served::new(Kind::ReplicaSet, "apps/v1", "replicasets", |json| decode::replicated(Kind::ReplicaSet, json)),
+    Served::new(Kind::StatefulSet, "apps/v1", "statefulsets", |json| decode::replicated(Kind::StatefulSet, json)),
+    Served::new(Kind::Job, "batch/v1", "jobs", decode::batch_job),
+    DISRUPTION_BUDGETS,
+    CUSTOM_NODES,
+    MIGRATION_JOBS,
+];
+
+impl Served {
+    const fn new(kind: Kind, api_version: &'static str, plural: &'static str, decode: Decoder<Object>) -> Self {
+        Self { kind, api_version, plural, decode }
+    }
+
+    pub fn everywhere(self) -> Source<Object> {
+        self.at(format!("{}/{}", group_path(self.api_version), self.plural))
+    }
+
+    pub fn within(self, namespace: &str) -> Source<Object> {
+        self.at(format!("{}/namespaces/{}/{}", group_path(self.api_version), api::escape(namespace), self.plural))
+    }
+
+    fn at(self, path: String) -> Source<Object> {
+        Source {
+            // Pods are nine tenths of the bytes, and protobuf halves the time to list them.
+            from_protobuf: (self.kind == Kind::Pod).then_some(|bytes| decode::protobuf_pod(bytes).map(Object::Pod)),
+            // Every built-in group that we read has a name without dots.
+            optional: self.api_version.contains('.'),
+            ..Source::new(path, self.decode)
+        }
+    }
+}
+
+pub fn group_path(api_version: &str) -> String {
+    match api_version.split_once('/') {
+        Some((group, version)) => format!("/apis/{}/{}", api::escape(group), api::escape(version)),
+        None => format!("/api/{}", api::escape(api_version)),
+    }
+}
