@@ -7,14 +7,14 @@ mod error;
 mod limit;
 mod root;
 mod source;
-mod values;
-mod yaml;
+pub mod values;
+pub mod yaml;
 
 use std::{collections::BTreeMap, time::Duration};
 
 pub use error::ConfigError;
 pub use limit::{Limit, Share};
-pub use source::{CONFIG_MAP_KEY, Loaded, read};
+pub use source::{CONFIG_MAP_KEY, Loaded, read, read_text};
 
 use crate::model::{Method, Name, ObjectName, QosLevel, Selector, Status, TaintEffect, TaintTarget};
 

@@ -15,17 +15,17 @@ pub struct ConfigError {
 }
 
 impl ConfigError {
-    pub(super) fn new(cause: impl fmt::Display) -> Self {
+    pub fn new(cause: impl fmt::Display) -> Self {
         Self { line: None, key: String::new(), cause: cause.to_string(), suggestion: None }
     }
 
-    pub(super) fn suggest(mut self, suggestion: impl Into<String>) -> Self {
+    pub fn suggest(mut self, suggestion: impl Into<String>) -> Self {
         self.suggestion = Some(suggestion.into());
         self
     }
 
     /// Suggests the name that `typed` was meant to be, or else lists them all.
-    pub(super) fn suggest_among(self, typed: &str, names: &[&str]) -> Self {
+    pub fn suggest_among(self, typed: &str, names: &[&str]) -> Self {
         let plain = |name: &str| -> String {
             let letters = name.chars().filter(|c| c.is_alphanumeric());
             letters.take(80).collect::<String>().to_lowercase()

@@ -26,21 +26,26 @@ impl Config {
 
 /// Reads a configuration, or Kubernetes manifests of which one is a ConfigMap that holds it.
 pub fn read(input: impl Read) -> Result<Loaded, ConfigError> {
-    let mut bytes = Vec::new();
-    input.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(ConfigError::new)?;
-    check_size(bytes.len())?;
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let text = read_text(input)?;
     let documents = Documents::parse(&text)?;
     let roots = documents.roots();
     if roots.iter().any(|root| root.get("kind").is_some() && root.get("agents").is_none()) {
         return from_manifests(&roots);
     }
-    Ok(Loaded { config: only_document(&roots)?, text: text.to_string() })
+    Ok(Loaded { config: only_document(&roots)?, text: text.clone() })
+}
+
+/// The text of a small file that a user wrote.
+pub fn read_text(input: impl Read) -> Parsed<String> {
+    let mut bytes = Vec::new();
+    input.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(ConfigError::new)?;
+    check_size(bytes.len())?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
 fn check_size(bytes: usize) -> Parsed<()> {
     if bytes > MAX_BYTES {
-        return Err(ConfigError::new("the configuration is over the limit of 1 MiB"));
+        return Err(ConfigError::new("the file is over the limit of 1 MiB"));
     }
     Ok(())
 }

@@ -11,9 +11,9 @@ use super::error::{ConfigError, inert};
 const MAX_DEPTH: usize = 32;
 const MAX_VALUES: usize = 100_000;
 
-pub(super) type Parsed<T> = Result<T, ConfigError>;
+pub type Parsed<T> = Result<T, ConfigError>;
 
-pub(super) enum Value {
+pub enum Value {
     Null,
     Text(String),
     /// A number or a boolean. Its spelling is read back from the source, so `1.10` stays `1.10`.
@@ -65,7 +65,7 @@ impl<'de> Visitor<'de> for AnyValue {
 }
 
 /// The documents of a file, without the empty ones.
-pub(super) struct Documents<'a> {
+pub struct Documents<'a> {
     source: &'a str,
     roots: Vec<Spanned<Value>>,
 }
@@ -113,7 +113,7 @@ fn not_yaml(error: Error) -> ConfigError {
 
 /// A value, and where it stands.
 #[derive(Clone)]
-pub(super) struct Field<'a> {
+pub struct Field<'a> {
     node: &'a Spanned<Value>,
     source: &'a str,
     path: String,
