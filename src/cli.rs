@@ -114,5 +114,9 @@ fn open(path: &Path) -> anyhow::Result<Box<dyn io::Read>> {
 }
 
 fn read_config(path: &Path) -> anyhow::Result<config::Loaded> {
-    config::read(open(path)?).with_context(|| path.display().to_string())
+    config::read(open(path)?).with_context(|| input_name(path))
+}
+
+fn input_name(path: &Path) -> String {
+    if path == "-" { "standard input".into() } else { path.display().to_string() }
 }

@@ -23,3 +23,6 @@ pub use source::Source;
 pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![job::PodMigrationJob::crd()]
 }
+
+#[cfg(test)]
+mod selector_conformance;

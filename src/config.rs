@@ -153,3 +153,6 @@ impl Default for Config {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -58,9 +58,11 @@ fn only_document(roots: &[Field]) -> Parsed<Config> {
     }
 }
 
-fn from_manifests(roots: &[Field]) -> Parsed<Loaded> {
+fn from_manifests<'a>(roots: &[Field<'a>]) -> Parsed<Loaded> {
+    let listed = |root: &Field<'a>| root.get("items").and_then(|items| items.items(usize::MAX).ok());
     let mut embedded = roots
         .iter()
+        .flat_map(|root| listed(root).unwrap_or_else(|| vec![root.clone()]))
         .filter(|root| root.get("kind").and_then(|kind| kind.text()) == Some("ConfigMap"))
         .filter_map(|root| root.get("data")?.get(CONFIG_MAP_KEY));
     let field = embedded

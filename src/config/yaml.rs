@@ -4,12 +4,14 @@
 use std::fmt;
 
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_saphyr::{Error, Spanned, UserMessageFormatter, budget, options};
+use serde_saphyr::{Error, MessageFormatter, Spanned, UserMessageFormatter, budget, options};
 
 use super::error::{ConfigError, inert};
 
 const MAX_DEPTH: usize = 32;
 const MAX_VALUES: usize = 100_000;
+const TAGGED: &str = "YAML reads a leading ! as a tag";
+const QUOTE_IT: &str = "put the value in quotes";
 
 pub type Parsed<T> = Result<T, ConfigError>;
 
@@ -80,7 +82,7 @@ impl<'a> Documents<'a> {
             with_snippet: false,
         };
         let mut roots: Vec<Spanned<Value>> =
-            serde_saphyr::from_str_multiple_with_options(source, options).map_err(not_yaml)?;
+            serde_saphyr::from_str_multiple_with_options(source, options).map_err(|error| not_yaml(&error, source))?;
         roots.retain(|root| !matches!(root.value, Value::Null));
         Ok(Self { source, roots })
     }
@@ -92,20 +94,22 @@ impl<'a> Documents<'a> {
     }
 }
 
-fn not_yaml(error: Error) -> ConfigError {
-    let refusal = match &error {
-        Error::Budget { .. } => ConfigError::new(format!(
-            "too complex: the limits are {MAX_DEPTH} levels of nesting and {MAX_VALUES} values"
-        )),
+fn not_yaml(error: &Error, source: &str) -> ConfigError {
+    let message = UserMessageFormatter.format_message(error);
+    let refusal = match error {
         Error::DuplicateMappingKey { key: Some(key), .. } => {
             ConfigError { key: inert(key, 80), ..ConfigError::new("the key is given twice") }
         }
-        Error::UnsupportedTag { .. } => {
-            ConfigError::new("YAML reads a leading ! as a tag").suggest("put the value in quotes")
-        }
+        Error::UnsupportedTag { .. } => ConfigError::new(TAGGED).suggest(QUOTE_IT),
+        // The budget, an alias and the scanner's own depth limit each have a different error.
+        _ if ["too complex", "recursion limit"].iter().any(|words| message.contains(words)) => ConfigError::new(
+            format!("too complex: the limits are {MAX_DEPTH} levels of nesting and {MAX_VALUES} values"),
+        ),
         _ => {
-            let message = serde_saphyr::MessageFormatter::format_message(&UserMessageFormatter, &error);
-            ConfigError::new(format!("not valid YAML: {}", inert(&message, 200)))
+            // Pasted from a web page, it is invisible, and the parser stumbles only further down.
+            let pasted = source.lines().position(|line| line.contains('\u{a0}'));
+            let suggestion = pasted.map(|index| format!("replace the no-break space in line {}", index + 1));
+            ConfigError { suggestion, ..ConfigError::new(format!("not valid YAML: {}", inert(&message, 200))) }
         }
     };
     ConfigError { line: error.location().map(|at| at.line()), ..refusal }
@@ -147,18 +151,24 @@ impl<'a> Field<'a> {
 
     /// Any scalar as it was typed; `shape` names what was wanted.
     pub fn scalar(&self, shape: &str) -> Parsed<&'a str> {
+        // The parser drops a lone `!`, which would turn the selector `! gpu` into its opposite.
+        if self.source_around().is_some_and(|(before, _)| before.trim_end_matches(' ').ends_with('!')) {
+            return Err(self.error(TAGGED).suggest(QUOTE_IT));
+        }
         self.text().ok_or_else(|| self.expected(shape))
+    }
+
+    /// The source up to this value, and the value as it is spelt there.
+    fn source_around(&self) -> Option<(&'a str, &'a str)> {
+        let span = self.node.defined.span();
+        let (before, rest) = self.source.split_at_checked(usize::try_from(span.byte_offset()?).ok()?)?;
+        Some((before, rest.get(..usize::try_from(span.byte_len()?).ok()?)?))
     }
 
     pub fn text(&self) -> Option<&'a str> {
         match &self.node.value {
             Value::Text(text) => Some(text),
-            Value::Literal => {
-                let span = self.node.defined.span();
-                let start = usize::try_from(span.byte_offset()?).ok()?;
-                let length = usize::try_from(span.byte_len()?).ok()?;
-                self.source.get(start..)?.get(..length)
-            }
+            Value::Literal => self.source_around().map(|(_, spelling)| spelling),
             _ => None,
         }
     }

@@ -49,3 +49,6 @@ impl Operator {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,26 @@
+# Network and storage agents: taint, and never evict. Without its CNI or CSI driver a pod often
+# cannot shut down, so an eviction would trade a running pod for one stuck in Terminating.
+apiVersion: fleetwarden.io/v1alpha1
+
+taint:
+  nodesPerSecond: 0.2
+  # When more than this share of the fleet, of an agent's nodes or of a zone is failing, the cause
+  # is probably not the nodes, and tainting stops there.
+  disruptionThreshold: 20%
+  # However slowly nodes fail, most of the fleet stays schedulable.
+  maxNodes: 15%
+
+agents:
+  - name: cni
+    daemonSet: kube-system/cilium
+    taint:
+      after: 1m
+
+  - name: csi
+    daemonSet: kube-system/ebs-csi-node
+    # The driver cannot recover without the network, so its taint must not lock the CNI out.
+    repairedBy: [kube-system/cilium]
+    taint:
+      after: 2m
+      # Pods with no volume are fine on such a node, so only steer the scheduler away.
+      effect: PreferNoSchedule
