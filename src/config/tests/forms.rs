@@ -96,7 +96,7 @@ fn manifests_need_exactly_one_config_map_with_our_key() {
 fn the_size_limit_is_exact_and_endless_input_is_not_read_to_its_end() {
     let padded = |size: usize| format!("{CLEAN}{}", "\n".repeat(size - CLEAN.len()));
     assert_eq!(read(padded(1 << 20).as_bytes()).unwrap().config, parse(CLEAN));
-    let over = "the configuration is over the limit of 1 MiB";
+    let over = "the file is over the limit of 1 MiB";
     assert_eq!(Config::parse(&padded((1 << 20) + 1)).unwrap_err().to_string(), over);
     assert_eq!(read(std::io::repeat(b' ')).unwrap_err().to_string(), over);
 }
