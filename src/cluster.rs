@@ -4,6 +4,7 @@
 //! [`snapshot`] reads it once. [`perform`] carries out the core's requests.
 
 mod api;
+pub mod budget;
 mod connect;
 pub mod decode;
 pub mod job;
@@ -21,7 +22,7 @@ pub use perform::perform;
 pub use source::Source;
 
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![job::PodMigrationJob::crd()]
+    vec![job::PodMigrationJob::crd(), budget::PodUnavailableBudget::crd()]
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::{
     api::{self, Failure},
+    budget,
     job::PodMigrationJobStatus,
     source::{CUSTOM_NODES, MIGRATION_JOBS, NODES, PODS},
 };
@@ -33,6 +34,14 @@ pub async fn perform(client: &Client, request: Request) -> Reply {
         Request::WriteJob(request) => {
             let outcome = written(write_job(client, &request)).await;
             Reply::WriteJob(request, outcome)
+        }
+        Request::WriteBudget(request) => {
+            let outcome = written(budget::swap_status(client, &request)).await;
+            Reply::WriteBudget(request, outcome)
+        }
+        Request::ReadReserved(request) => {
+            let pod = answered(budget::read_pod(client, &request.pod)).await;
+            Reply::ReadReserved(request, pod)
         }
         Request::Recheck(request) => {
             let objects = answered(read::recheck(client, &request)).await;

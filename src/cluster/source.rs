@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 
 use super::{
     api::{self, Failure},
-    decode,
+    budget, decode,
 };
 use crate::model::{Kind, Object};
 
@@ -100,6 +100,8 @@ pub const CUSTOM_NODES: Served = Served::new(
 );
 pub const MIGRATION_JOBS: Served =
     Served::new(Kind::PodMigrationJob, "fleetwarden.io/v1alpha1", "podmigrationjobs", decode::migration_job);
+pub const UNAVAILABLE_BUDGETS: Served =
+    Served::new(Kind::PodUnavailableBudget, "fleetwarden.io/v1alpha1", "podunavailablebudgets", budget::decode);
 
 pub const FLEET: &[Served] = &[
     NODES,
@@ -112,6 +114,7 @@ pub const FLEET: &[Served] = &[
     DISRUPTION_BUDGETS,
     CUSTOM_NODES,
     MIGRATION_JOBS,
+    UNAVAILABLE_BUDGETS,
 ];
 
 impl Served {

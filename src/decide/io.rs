@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use strum::{Display, IntoStaticStr};
 
-use crate::model::{JobStatus, Method, Name, Object, ObjectName, Owner, Refusal, Taint, TaintTarget, Uid};
+use crate::model::{
+    BudgetStatus, JobStatus, Method, Name, Object, ObjectName, Owner, Pod, Refusal, Taint, TaintTarget, Uid,
+};
 
 /// The longest that the edge may take over one request.
 pub const REPLY_DEADLINE: Duration = Duration::from_secs(10);
@@ -19,6 +21,8 @@ pub enum Request {
     Kill(Kill),
     ReadScale(ReadScale),
     WriteJob(WriteJob),
+    WriteBudget(WriteBudget),
+    ReadReserved(ReadReserved),
 }
 
 /// Each reply hands its request back.
@@ -32,6 +36,9 @@ pub enum Reply {
     /// An owner that is gone, or has another UID, is `Err(Outcome::Gone)`.
     ReadScale(ReadScale, Result<Option<usize>, Outcome>),
     WriteJob(WriteJob, Outcome),
+    WriteBudget(WriteBudget, Outcome),
+    /// The pod of that name, whatever its UID.
+    ReadReserved(ReadReserved, Result<Option<Pod>, Outcome>),
 }
 
 /// Replaces an object's taints, if it still has this resourceVersion.
@@ -93,6 +100,22 @@ pub struct WriteJob {
     pub status: Option<JobStatus>,
 }
 
+/// Replaces a PodUnavailableBudget's status, if it still has this resourceVersion.
+#[derive(Clone, Debug, PartialEq)]
+pub struct WriteBudget {
+    pub budget: ObjectName,
+    pub version: Name,
+    pub status: BudgetStatus,
+}
+
+/// A live read of a pod, by name, before its reservation in a budget may lapse.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ReadReserved {
+    pub budget: ObjectName,
+    pub pod: ObjectName,
+    pub id: u64,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     Done,
@@ -134,6 +157,10 @@ pub enum Subject {
         uid: Uid,
     },
     Job {
+        name: ObjectName,
+        uid: Uid,
+    },
+    Budget {
         name: ObjectName,
         uid: Uid,
     },

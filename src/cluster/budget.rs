@@ -1,0 +1,38 @@
+//! PodUnavailableBudgets on the API server, and the objects that their webhook needs.
+
+mod resource;
+
+use http::Method;
+use kube::Client;
+use serde_json::json;
+
+pub use self::resource::{PodUnavailableBudget, decode};
+pub use super::api::Failure;
+use super::{
+    api,
+    source::{PODS, UNAVAILABLE_BUDGETS},
+};
+use crate::{
+    decide::io::WriteBudget,
+    model::{Object, ObjectName, Pod, UnavailableBudget},
+};
+
+pub async fn read(client: &Client, name: &ObjectName) -> Result<Option<UnavailableBudget>, Failure> {
+    let found = UNAVAILABLE_BUDGETS.within(&name.namespace).get(client, &name.name).await?;
+    Ok(if let Some(Object::UnavailableBudget(budget)) = found { Some(budget) } else { None })
+}
+
+pub async fn read_pod(client: &Client, name: &ObjectName) -> Result<Option<Pod>, Failure> {
+    let found = PODS.within(&name.namespace).get(client, &name.name).await?;
+    Ok(if let Some(Object::Pod(pod)) = found { Some(pod) } else { None })
+}
+
+/// A compare-and-swap of the whole status. A merge patch would keep reservations that have lapsed.
+pub async fn swap_status(client: &Client, write: &WriteBudget) -> Result<(), Failure> {
+    let url = UNAVAILABLE_BUDGETS.within(&write.budget.namespace).url_of(&write.budget.name) + "/status";
+    let patch = json!([
+        {"op": "replace", "path": "/metadata/resourceVersion", "value": write.version},
+        {"op": "add", "path": "/status", "value": write.status},
+    ]);
+    api::write(client, Method::PATCH, &url, "application/json-patch+json", &patch).await
+}
