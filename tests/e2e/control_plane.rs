@@ -52,7 +52,8 @@ async fn pods_stay_terminating_and_restart_on_request(cluster: &Cluster, kubelet
 }
 
 async fn the_proxy_injects_each_fault(cluster: &Cluster) -> Result<()> {
-    let proxy = Proxy::start(cluster, &cluster.controller).await?;
+    let user = cluster.new_user("proxied").await?;
+    let proxy = Proxy::start(cluster, &user).await?;
     let api = proxy.identity.api().await?;
     let nodes = "/api/v1/nodes";
     for (fault, code) in [(Fault::Throttle, 429), (Fault::Status(500), 500), (Fault::Expired, 410)] {
@@ -65,7 +66,7 @@ async fn the_proxy_injects_each_fault(cluster: &Cluster) -> Result<()> {
         assert!(api.create(objects::namespace(name)).await.is_err());
     }
     until("only the forwarded write is in the audit log", async || {
-        let entries = cluster.audit_of(&cluster.controller)?;
+        let entries = cluster.audit_of(&user)?;
         Ok(entries.iter().filter(|entry| entry.is_write()).map(|entry| &entry.name).eq(["lost"]))
     })
     .await?;

@@ -19,7 +19,7 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
 {{- define "fleetwarden.configMap" -}}
-{{ .Values.existingConfigMap | default "fleetwarden-config" }}
+{{ .Values.existingConfigMap | default "fleetwarden" }}
 {{- end }}
 
 {{/* What the controller's pod and the cleanup pod share. */}}

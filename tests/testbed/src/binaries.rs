@@ -1,5 +1,6 @@
 //! Finds or installs etcd, the Kubernetes servers, kubectl and Helm.
 
+pub mod monitoring;
 mod releases;
 
 use std::env;
@@ -33,14 +34,17 @@ pub async fn binary(name: &str) -> Result<PathBuf> {
     Ok(path)
 }
 
-fn cached() -> Result<PathBuf> {
+fn cache() -> Result<PathBuf> {
     let cache = env::var_os("XDG_CACHE_HOME")
         .map(PathBuf::from)
         .filter(|cache| cache.is_absolute())
         .or_else(|| Some(env::home_dir()?.join(".cache")))
-        .context("there is no home folder to cache in")?
-        .join("fleetwarden-testbed");
-    let prefix = cache.join(format!("kubernetes-{KUBERNETES_VERSION}-helm-{HELM_VERSION}"));
+        .context("there is no home folder to cache in")?;
+    Ok(cache.join("fleetwarden-testbed"))
+}
+
+fn cached() -> Result<PathBuf> {
+    let prefix = cache()?.join(format!("kubernetes-{KUBERNETES_VERSION}-helm-{HELM_VERSION}"));
     install_once(&prefix, |prefix| {
         eprintln!("Installing Kubernetes {KUBERNETES_VERSION}, etcd and Helm in {}", prefix.display());
         match ["micromamba", "mamba", "conda"].into_iter().find(|name| is_on_path(name)) {

@@ -7,15 +7,16 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::process::Scratch;
-use crate::{Api, AuditEntry, Certificate, Identity, Object, Port, Process, audit, binary, command, http_get, objects};
+use crate::{
+    Api, AuditEntry, Certificate, Chart, Identity, Object, Port, Process, audit, binary, command, http_get, objects,
+};
 
 /// Where fleetwarden keeps its own objects. It exists from the start.
 pub const NAMESPACE: &str = "fleetwarden";
-pub const CONTROLLER_USER: &str = "fleetwarden";
 const SYSTEM_USER: &str = "testbed-system";
 
 /// The node lifecycle controller is left out: with no kubelets, it would find every node dead.
@@ -33,6 +34,8 @@ pub struct Options {
     without_audit: bool,
     api_server_flags: Vec<String>,
     etcd_flags: Vec<String>,
+    without_chart: bool,
+    chart_values: Option<Value>,
 }
 
 impl Options {
@@ -45,6 +48,18 @@ impl Options {
     /// Adds kube-controller-manager with only these controllers, comma-separated.
     pub fn with_controllers(mut self, controllers: &str) -> Self {
         self.controllers = Some(controllers.into());
+        self
+    }
+
+    /// For a test that installs fleetwarden itself. Until it does, `controller` is the administrator.
+    pub fn without_chart(mut self) -> Self {
+        self.without_chart = true;
+        self
+    }
+
+    /// Merges these into the values that the chart is installed with.
+    pub fn with_chart_values(mut self, values: Value) -> Self {
+        self.chart_values = Some(values);
         self
     }
 
@@ -70,7 +85,11 @@ impl Options {
         cluster.start_etcd().await?;
         cluster.start_api_server().await?;
         cluster.create(objects::namespace(NAMESPACE)).await?;
-        cluster.create(objects::cluster_role_binding(CONTROLLER_USER, "cluster-admin")).await?;
+        if !cluster.options.without_chart {
+            let values = Chart::values_for_any_test().with(cluster.options.chart_values.clone().unwrap_or(json!({})));
+            Chart::install(&cluster, &["--skip-crds"], &values).await?;
+            cluster.controller = Chart::controller(&cluster).await?;
+        }
         cluster.start_controllers().await?;
         Ok(cluster)
     }
@@ -79,8 +98,8 @@ impl Options {
 /// Dereferences to the administrator's [`Api`].
 pub struct Cluster {
     pub admin: Identity,
-    /// For fleetwarden, so that the audit log tells its requests apart. Its rights come from
-    /// ClusterRoleBinding `testbed:fleetwarden`, which a test may replace.
+    /// The chart's ServiceAccount and arguments. Its rights are those of ClusterRole and Role
+    /// `fleetwarden`, which a test may edit. The chart's CRDs are not installed.
     pub controller: Identity,
     pub certificate: Certificate,
     pub(crate) system: Api,
@@ -147,7 +166,19 @@ impl Cluster {
         Identity::new(&user, granted.text("/status/token"), &self.url(), &self.admin.ca_bundle, self.dir())
     }
 
-    /// A further all-powerful user, as for telling two replicas apart in the audit log.
+    /// A user of its own in the audit log, with the rights and arguments of `controller`.
+    pub async fn new_replica(&self, name: &str) -> Result<Identity> {
+        let account = self.create(objects::object("v1", "ServiceAccount", NAMESPACE, name)).await?;
+        let subject = json!({"kind": account["kind"], "namespace": NAMESPACE, "name": name});
+        for (kind, namespace) in [("ClusterRole", ""), ("Role", NAMESPACE)] {
+            let binding = objects::object("rbac.authorization.k8s.io/v1", &format!("{kind}Binding"), namespace, name);
+            let grant = json!({"roleRef": {"kind": kind, "name": "fleetwarden"}, "subjects": [subject]});
+            self.create(binding.with(grant)).await?;
+        }
+        Chart::bound_account(self, name, self.controller.args.clone()).await
+    }
+
+    /// A further all-powerful user. For a controller, take [`Self::new_replica`].
     pub async fn new_user(&self, name: &str) -> Result<Identity> {
         self.create(objects::object("v1", "ServiceAccount", NAMESPACE, name)).await?;
         let identity = self.service_account(NAMESPACE, name).await?;
@@ -222,9 +253,9 @@ impl Cluster {
         let certificate = Certificate::for_loopback()?;
         let server = format!("https://{}", api_port.address);
         let identity = |user| Identity::new(user, &random_token()?, &server, &certificate.ca_bundle(), dir);
-        let (admin, controller, system) = (identity("admin")?, identity(CONTROLLER_USER)?, identity(SYSTEM_USER)?);
-        let tokens = [(&admin, "system:masters"), (&system, "system:masters"), (&controller, "controllers")]
-            .map(|(Identity { token, user, .. }, group)| format!("{token},{user},{user},{group}\n"));
+        let (admin, system) = (identity("admin")?, identity(SYSTEM_USER)?);
+        let tokens =
+            [&admin, &system].map(|Identity { token, user, .. }| format!("{token},{user},{user},system:masters\n"));
         fs::write(dir.join("tokens.csv"), tokens.concat())?;
         fs::write(dir.join("tls.crt"), &certificate.pem)?;
         fs::write(dir.join("tls.key"), &certificate.key_pem)?;
@@ -233,8 +264,8 @@ impl Cluster {
             api: admin.api().await?,
             system: system.api().await?,
             system_identity: system,
+            controller: admin.clone(),
             admin,
-            controller,
             certificate,
             options,
             components: Vec::new(),

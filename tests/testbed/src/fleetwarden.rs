@@ -8,7 +8,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{Identity, Metrics, Output, Process, eventually, http_get, run};
+use crate::{Identity, Metrics, Output, Process, chart, eventually, http_get, run};
 
 /// How to run the binary. Clone it to start the same controller again, or a second replica.
 #[derive(Clone)]
@@ -39,7 +39,7 @@ impl Fleetwarden {
         self
     }
 
-    /// Further arguments for `run`.
+    /// Further arguments for `run`. Each replaces the chart's argument of that name.
     pub fn args(mut self, args: &[&str]) -> Self {
         self.run_args.extend(args.iter().map(ToString::to_string));
         self
@@ -85,6 +85,7 @@ impl Fleetwarden {
         let dir = tempfile::TempDir::with_prefix_in("controller-", &self.identity.home)?.keep();
         let config_path = dir.join("config.yaml");
         let mut command = self.command(&["run"]);
+        command.args(chart::kept_args(&self.identity.args, &self.run_args, self.config.is_some()));
         command.args(&self.run_args);
         if !self.run_args.iter().any(|arg| arg.starts_with("--listen")) {
             command.args(["--listen", "127.0.0.1:0"]);

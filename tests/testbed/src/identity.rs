@@ -17,6 +17,8 @@ pub struct Identity {
     pub user: String,
     pub token: String,
     pub kubeconfig: PathBuf,
+    /// The arguments of the chart's container that runs as this user, if there is one.
+    pub args: Vec<String>,
     pub(crate) ca_bundle: String,
     pub(crate) home: PathBuf,
 }
@@ -36,7 +38,14 @@ impl Identity {
             "contexts": [{"name": "testbed", "context": {"cluster": "testbed", "user": user}}],
         });
         fs::write(&kubeconfig, document.to_string())?;
-        Ok(Self { user: user.into(), token: token.into(), kubeconfig, ca_bundle: ca_bundle.into(), home: home.into() })
+        Ok(Self {
+            user: user.into(),
+            token: token.into(),
+            kubeconfig,
+            args: Vec::new(),
+            ca_bundle: ca_bundle.into(),
+            home: home.into(),
+        })
     }
 
     /// Without kube's retries, which would hide the very replies that tests look for.

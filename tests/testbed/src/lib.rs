@@ -1,6 +1,8 @@
 //! A real Kubernetes control plane on loopback, with a stand-in for the kubelets.
 //!
 //! Nothing here reads the user's kubeconfig, and every process ends with the value that owns it.
+//! Helm installs the shipped chart in each cluster, and `cluster.controller` is its ServiceAccount: it may read
+//! no configuration ConfigMap but `fleetwarden`, and operators' commands belong to `cluster.admin`.
 //! Objects are plain JSON; [`Api::client`] gives a typed client where that is handier.
 //!
 //! ```text
@@ -17,6 +19,7 @@
 mod api;
 mod audit;
 mod binaries;
+mod chart;
 mod cluster;
 mod fleetwarden;
 mod identity;
@@ -33,7 +36,9 @@ mod wait;
 pub use api::{Api, Reply};
 pub use audit::AuditEntry;
 pub use binaries::binary;
-pub use cluster::{CONTROLLER_USER, Cluster, NAMESPACE, Options};
+pub use binaries::monitoring::{prometheus_binary, python_with};
+pub use chart::{Chart, repository};
+pub use cluster::{Cluster, NAMESPACE, Options};
 pub use fleetwarden::{Controller, Fleetwarden};
 pub use identity::Identity;
 pub use kubelet::{Kubelet, Pods};

@@ -106,7 +106,10 @@ impl Proxy {
         let handler = move |request| handle(request, upstream.clone(), current.clone());
         server.spawn(cluster.certificate.serve(listener, handler)?);
         Ok(Self {
-            identity: Identity::new(&identity.user, &identity.token, &url, &identity.ca_bundle, &identity.home)?,
+            identity: Identity {
+                args: identity.args.clone(),
+                ..Identity::new(&identity.user, &identity.token, &url, &identity.ca_bundle, &identity.home)?
+            },
             rules,
             _server: server,
         })
