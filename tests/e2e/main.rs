@@ -2,6 +2,11 @@
 
 mod check;
 mod control_plane;
+mod draining;
+mod fleet;
+mod migration_jobs;
+mod outage;
+mod taints;
 
 /// For [`testbed::Fleetwarden::new`].
 const BINARY: &str = env!("CARGO_BIN_EXE_fleetwarden");

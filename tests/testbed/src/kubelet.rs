@@ -1,6 +1,6 @@
 //! Plays every node's kubelet: starts bound pods, reports their readiness and finishes deletions.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -20,7 +20,7 @@ const TICK: Duration = Duration::from_millis(50);
 const RETRY: Duration = Duration::from_millis(500);
 
 /// Chooses pods, now and in future.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Pods {
     All,
     Named(String),
@@ -57,8 +57,8 @@ pub struct Kubelet {
 #[derive(Default)]
 struct State {
     by_uid: HashMap<String, Tracked>,
-    failing: Vec<Pods>,
-    stuck: Vec<Pods>,
+    failing: HashSet<Pods>,
+    stuck: HashSet<Pods>,
     start_delay: Duration,
 }
 
@@ -93,12 +93,12 @@ impl Kubelet {
     }
 
     pub fn fail(&self, pods: Pods) {
-        self.change(|state| state.failing.push(pods));
+        self.change(|state| state.failing.insert(pods));
     }
 
     /// Undoes an equal [`Self::fail`].
     pub fn heal(&self, pods: &Pods) {
-        self.change(|state| state.failing.retain(|each| each != pods));
+        self.change(|state| state.failing.remove(pods));
     }
 
     pub fn heal_all(&self) {
@@ -107,7 +107,7 @@ impl Kubelet {
 
     /// Leaves these pods Terminating once they are deleted or evicted.
     pub fn keep_terminating(&self, pods: Pods) {
-        self.change(|state| state.stuck.push(pods));
+        self.change(|state| state.stuck.insert(pods));
     }
 
     pub fn finish_terminating(&self) {
@@ -119,7 +119,7 @@ impl Kubelet {
         self.change(|state| state.start_delay = delay);
     }
 
-    fn change(&self, change: impl FnOnce(&mut State)) {
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) {
         let mut state = lock(&self.state);
         change(&mut state);
         for tracked in state.by_uid.values_mut() {
@@ -144,7 +144,7 @@ impl State {
                 continue;
             }
             let pod = &tracked.pod;
-            let chosen = |rules: &[Pods]| rules.iter().any(|pods| pods.include(pod));
+            let chosen = |rules: &HashSet<Pods>| rules.iter().any(|pods| pods.include(pod));
             let path = format!("/api/v1/namespaces/{}/pods/{}", pod.text("/metadata/namespace"), pod.name());
             if pod.is_terminating() {
                 if !chosen(&self.stuck) {
