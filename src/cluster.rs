@@ -13,6 +13,8 @@ mod perform;
 pub mod snapshot;
 mod source;
 pub mod state;
+#[cfg(test)]
+mod tests;
 pub mod watch;
 
 pub use connect::{Cluster, Target, connect};

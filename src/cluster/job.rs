@@ -35,7 +35,7 @@ pub struct PodMigrationJobSpec {
     pub pod_ref: PodRef,
     /// Replaces the pod's own grace period.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(extend("x-kubernetes-validations" = [{
+    #[schemars(range(max = i32::MAX), extend("x-kubernetes-validations" = [{
         "rule": "self >= 0",
         "message": "gracePeriodSeconds cannot be negative",
     }]))]

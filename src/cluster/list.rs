@@ -20,7 +20,7 @@ use super::{
 
 /// The API server itself gives up on a request after a minute.
 pub const PATIENCE: Duration = Duration::from_secs(65);
-const PAGE_SIZE: &str = "1000";
+pub const PAGE_SIZE: &str = "500";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Freshness {

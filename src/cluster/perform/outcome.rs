@@ -16,8 +16,7 @@ pub fn classify(failure: Failure) -> Outcome {
         _ if is_admission_denial(status) && said("PodUnavailableBudget") => Reason::UnavailableBudget,
         _ if is_admission_denial(status) => Reason::WebhookDenied,
         429 if budget.is_some() && retry_after.is_some() => Reason::BudgetNotObserved,
-        _ if budget.is_some() => Reason::DisruptionBudget,
-        403 if is_about_budget(status) => Reason::DisruptionBudget,
+        429 if budget.is_some() => Reason::DisruptionBudget,
         // The server lost every race to record the eviction; the pod is still the one we meant.
         409 if is_about_budget(status) => Reason::ApiError,
         404 => return Outcome::Gone,

@@ -1,0 +1,85 @@
+//! The edge against a real API server.
+
+mod decoding;
+mod jobs;
+mod requests;
+mod watching;
+
+use anyhow::{Context, Result};
+use kube::{Client, CustomResourceExt};
+use serde_json::{Value, json};
+use testbed::{Cluster, Identity, Object as _, objects};
+
+use super::{Target, connect, job::PodMigrationJob};
+use crate::{
+    decide::io::Kill,
+    model::{Method, Object, ObjectName, Pod},
+};
+
+const NAMESPACE: &str = "default";
+
+async fn client_of(identity: &Identity) -> Result<Client> {
+    Ok(connect(&Target { kubeconfig: Some(identity.kubeconfig.clone()), ..Target::default() }).await?.client)
+}
+
+fn job_crd() -> Result<Value> {
+    Ok(serde_json::to_value(PodMigrationJob::crd())?)
+}
+
+fn job(name: &str, spec: Value) -> Value {
+    objects::object("fleetwarden.io/v1alpha1", "PodMigrationJob", NAMESPACE, name).with(json!({"spec": spec}))
+}
+
+/// A definition that accepts any object.
+fn loose_crd(group: &str, kind: &str, scope: &str, subresources: Value) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
+    objects::object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", &format!("{plural}.{group}")).with(
+        json!({"spec": {
+            "group": group,
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{
+                "name": "v1alpha1",
+                "served": true,
+                "storage": true,
+                "subresources": subresources,
+                "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
+            }],
+        }}),
+    )
+}
+
+fn custom_node_crd() -> Value {
+    loose_crd("node.katalyst.kubewharf.io", "CustomNodeResource", "Cluster", json!({}))
+}
+
+fn custom_node(name: &str, taints: Value) -> Value {
+    objects::object("node.katalyst.kubewharf.io/v1alpha1", "CustomNodeResource", "", name)
+        .with(json!({"spec": {"taints": taints}}))
+}
+
+async fn create_with_status(cluster: &Cluster, object: Value, status: Value) -> Result<Value> {
+    let created = cluster.create(object).await?;
+    cluster.patch(&format!("{}/status", created.path()), json!({"status": status})).await
+}
+
+fn running(ready: &str) -> Value {
+    let condition = json!({"type": "Ready", "status": ready, "lastTransitionTime": "2024-01-02T03:04:05Z"});
+    json!({"phase": "Running", "conditions": [condition]})
+}
+
+fn name_of(object: &Value) -> ObjectName {
+    ObjectName::new(object.text("/metadata/namespace"), object.name())
+}
+
+fn kill(pod: &Value, method: Method) -> Kill {
+    Kill { pod: name_of(pod), uid: pod.uid().into(), method, grace_seconds: None, message: "its agent failed".into() }
+}
+
+fn pods(objects: &[Object]) -> impl Iterator<Item = &Pod> {
+    objects.iter().filter_map(|object| if let Object::Pod(pod) = object { Some(pod) } else { None })
+}
+
+fn pod_named<'a>(objects: &'a [Object], name: &str) -> Result<&'a Pod> {
+    pods(objects).find(|pod| &*pod.name.name == name).with_context(|| format!("no pod {name}"))
+}

@@ -1,0 +1,205 @@
+use super::*;
+use crate::{
+    cluster::{
+        api, decode, list, snapshot,
+        source::{FLEET, PODS},
+    },
+    model::{
+        Fleet, Kind, NodeResource, Phase, QosClass, QosLevel, Status, Taint, TaintEffect, Time, Toleration,
+        selector::Operator,
+    },
+};
+
+#[test]
+fn every_kind_of_the_fleet_has_one_source() {
+    let mut served: Vec<_> = FLEET.iter().map(|served| served.kind).chain([Kind::State]).collect();
+    served.sort();
+    assert_eq!(served, <Kind as strum::IntoEnumIterator>::iter().collect::<Vec<_>>());
+}
+
+#[tokio::test]
+async fn what_the_server_stores_reaches_the_model() -> Result<()> {
+    let cluster = Cluster::start().await?;
+    let client = client_of(&cluster.controller).await?;
+    pods_read_the_same_from_protobuf_and_json(&cluster, &client).await?;
+    nodes_keep_their_resources_and_conditions(&cluster, &client).await?;
+    workloads_know_their_size_and_owner(&cluster, &client).await?;
+    kubectl_output_reads_like_a_list(&cluster, &client).await?;
+    a_snapshot_of_a_node_holds_no_other_nodes_pods(&client).await?;
+    a_refusal_in_protobuf_is_readable(&cluster, &client).await
+}
+
+fn placement() -> Value {
+    json!({"spec": {
+        "nodeSelector": {"pool": "gpu"},
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{
+            "matchExpressions": [{"key": "cores", "operator": "Gt", "values": ["8"]}],
+            "matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": ["node-9"]}],
+        }]}}},
+        "tolerations": [{"key": "dedicated", "value": "ml", "effect": "NoSchedule"}],
+    }})
+}
+
+/// Sets every field that we read to something other than its default.
+fn elaborate_pod(owner: &Value) -> Value {
+    objects::owned_by(objects::pod(NAMESPACE, "elaborate", "web", "node-0"), owner).with(placement()).with(json!({
+        "metadata": {"annotations": {
+            "controller.kubernetes.io/pod-deletion-cost": "-5",
+            "katalyst.kubewharf.io/qos_level": "reclaimed_cores",
+            "note": "\"}] naïve",
+        }},
+        "spec": {
+            "priorityClassName": "system-cluster-critical",
+            "volumes": [{"name": "scratch", "emptyDir": {}}],
+            "initContainers": [{"name": "init", "image": "init:1", "resources": {"requests": {"memory": "1Mi"}}}],
+            "containers": [{"name": "main", "image": "web:1", "resources": {
+                "requests": {"cpu": "100m"},
+                "limits": {"nvidia.com/gpu": "1", "example.com/unused": "0"},
+            }}],
+        },
+    }))
+}
+
+async fn pods_read_the_same_from_protobuf_and_json(cluster: &Cluster, client: &Client) -> Result<()> {
+    let owner = cluster.create(objects::stateful_set(NAMESPACE, "db", 3)).await?;
+    let container = json!({"name": "main", "image": "web:1", "imageID": "", "ready": true, "restartCount": 0});
+    let status = running("True").with(json!({"containerStatuses": [container]}));
+    let stored = create_with_status(cluster, elaborate_pod(&owner), status).await?;
+    cluster
+        .patch_strategic(&stored.path(), json!({"spec": {"containers": [{"name": "main", "image": "web:2"}]}}))
+        .await?;
+    cluster.delete(&stored.path()).await?;
+    let with_volume = |name, volume: Value| {
+        let volumes = [volume.with(json!({"name": "data"}))];
+        objects::pod(NAMESPACE, name, name, "node-1").with(json!({"spec": {"volumes": volumes}}))
+    };
+    let mirror = json!({"metadata": {"annotations": {"kubernetes.io/config.mirror": "1"}}});
+    cluster.create(with_volume("host", json!({"hostPath": {"path": "/data"}})).with(mirror)).await?;
+    cluster.create(with_volume("memory", json!({"emptyDir": {"medium": "Memory"}}))).await?;
+    cluster.create(objects::pod(NAMESPACE, "unscheduled", "web", "")).await?;
+
+    let source = PODS.everywhere().consistent(true);
+    let answer = api::open(client, &source.url(&[]), list::protobuf::OR_JSON).await?;
+    assert_eq!(answer.headers()["content-type"], list::protobuf::MEDIA_TYPE);
+    let from_protobuf = list::collect(client, &source).await?;
+    let mut source = source;
+    source.from_protobuf = None;
+    assert_eq!(from_protobuf, list::collect(client, &source).await?);
+
+    let pod = pod_named(&from_protobuf, "elaborate")?;
+    assert_eq!((&*pod.uid, pod.node.as_deref()), (stored.uid(), Some("node-0")));
+    assert_eq!(pod.created.to_string(), stored.text("/metadata/creationTimestamp"));
+    assert_eq!((pod.phase, pod.ready, pod.updating, pod.deletion_cost), (Phase::Running, true, true, -5));
+    assert_eq!(pod.ready_changed, Some(Time::from_secs(1_704_164_645)));
+    assert!(pod.deletion.is_some_and(|it| it.grace_seconds == 30 && it.deadline > pod.created));
+    assert!(pod.labels.get("app") == Some("web") && pod.annotations.has("note", "\"}] naïve"));
+    let spec = &pod.spec;
+    assert!(spec.owner.as_ref().is_some_and(|it| it.is_watched() && *it.uid == *owner.uid() && &*it.name == "db"));
+    assert_eq!((spec.priority, spec.qos_class), (2_000_000_000, QosClass::Burstable));
+    assert_eq!((spec.qos_level, spec.local_storage, spec.mirror), (Some(QosLevel::ReclaimedCores), true, false));
+    assert_eq!(spec.resources, ["cpu".into(), "memory".into(), "nvidia.com/gpu".into()]);
+    let toleration =
+        Toleration { key: "dedicated".into(), value: Some("ml".into()), effect: Some(TaintEffect::NoSchedule) };
+    assert_eq!(spec.placement.tolerations[0], toleration);
+    assert_eq!(spec.placement.node_selector.requirements[0].operator, Operator::In(vec!["gpu".into()]));
+    let term = &spec.placement.affinity.as_ref().context("no affinity")?[0];
+    assert_eq!(term.labels.requirements[0].operator, Operator::GreaterThan(8));
+    assert_eq!(term.names, [Operator::NotIn(vec!["node-9".into()])]);
+
+    let host = &pod_named(&from_protobuf, "host")?.spec;
+    assert!(host.local_storage && host.mirror);
+    assert!(!pod_named(&from_protobuf, "memory")?.spec.local_storage);
+    let plain = pod_named(&from_protobuf, "unscheduled")?;
+    assert_eq!((&plain.node, plain.phase, plain.ready_changed, plain.deletion), (&None, Phase::Pending, None, None));
+    assert_eq!((plain.spec.qos_level, &plain.spec.placement.affinity), (Some(QosLevel::SharedCores), &None));
+    Ok(())
+}
+
+async fn cached_fleet(client: &Client, is_complete: impl Fn(&Fleet) -> bool) -> Result<Fleet> {
+    testbed::eventually("the server's cache", async || {
+        Some(Fleet::from_iter(snapshot::fleet(client).await?)).filter(&is_complete).context("it lags")
+    })
+    .await
+}
+
+async fn nodes_keep_their_resources_and_conditions(cluster: &Cluster, client: &Client) -> Result<()> {
+    let node = objects::node("node-0", "zone-0").with(json!({
+        "spec": {"unschedulable": true, "taints": [{"key": "dedicated", "effect": "NoExecute"}]},
+        "status": {
+            "capacity": {"nvidia.com/gpu": "8"},
+            "allocatable": {"nvidia.com/gpu": "7"},
+            "nodeInfo": {"bootID": "first"},
+            "conditions": [{"type": "Ready", "status": "Unknown", "lastTransitionTime": "1970-01-01T00:01:00Z"}],
+        },
+    }));
+    let stored = cluster.create(node).await?;
+    let fleet = cached_fleet(client, |fleet| fleet.node("node-0").is_some()).await?;
+    let node = fleet.node("node-0").context("no node")?;
+    assert_eq!((&*node.uid, &*node.version), (stored.uid(), stored.text("/metadata/resourceVersion")));
+    assert_eq!((&*node.boot_id, node.unschedulable, node.deleting), ("first", true, false));
+    assert_eq!(node.taints, [Taint::new("dedicated", "", TaintEffect::NoExecute)]);
+    assert_eq!((node.conditions[0].status, node.conditions[0].since), (Status::Unknown, Some(Time::from_secs(60))));
+    assert!(node.resources.contains(&NodeResource { name: "nvidia.com/gpu".into(), capacity: 8.0, allocatable: 7.0 }));
+    Ok(())
+}
+
+async fn workloads_know_their_size_and_owner(cluster: &Cluster, client: &Client) -> Result<()> {
+    let deployment = cluster.create(objects::deployment(NAMESPACE, "web", 4)).await?;
+    let replicas = cluster.create(objects::owned_by(objects::replica_set(NAMESPACE, "web-1", 0), &deployment)).await?;
+    let agent = cluster.create(objects::daemon_set("kube-system", "cni").with_pod(placement())).await?;
+    cluster.create(objects::pdb(NAMESPACE, "web", "web", 1)).await?;
+    let batch = objects::object("batch/v1", "Job", NAMESPACE, "batch")
+        .with(json!({"spec": {"parallelism": 5, "completions": 10}}))
+        .with_pod(json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "main", "image": "batch:1"}]}}));
+    let batch = create_with_status(cluster, batch, json!({"succeeded": 8})).await?;
+
+    let size = |fleet: &Fleet, object: &Value| fleet.workload(object.uid()).map(|workload| workload.replicas);
+    let fleet = cached_fleet(client, |fleet| {
+        [&deployment, &replicas, &batch].map(|object| size(fleet, object)) == [Some(4), Some(0), Some(2)]
+            && (fleet.daemon_sets().count(), fleet.disruption_budgets().count()) == (1, 1)
+    })
+    .await?;
+    let identity = |object: &Value| fleet.workload(object.uid()).map(|workload| &workload.identity);
+    assert_eq!(fleet.workload(replicas.uid()).and_then(|it| it.owner.as_ref()), identity(&deployment));
+    assert!(
+        identity(&batch).is_some_and(|it| it.is_job()) && identity(&replicas).is_some_and(|it| it.is_replica_set())
+    );
+    let agent = fleet.daemon_set(&name_of(&agent)).context("no DaemonSet")?;
+    assert!(agent.selector.matches(&agent.template_labels) && agent.template_labels.get("app") == Some("cni"));
+    assert!(agent.placement.affinity.is_some() && agent.placement.tolerations.len() == 1);
+    Ok(())
+}
+
+async fn kubectl_output_reads_like_a_list(cluster: &Cluster, client: &Client) -> Result<()> {
+    let listed = snapshot::fleet(client).await?;
+    for format in ["json", "yaml"] {
+        let arguments = ["get", "nodes,all,pdb", "--all-namespaces", "-o", format];
+        let printed: Value = serde_saphyr::from_str(&cluster.admin.kubectl(&arguments).await?.success()?)?;
+        let decoded = printed.items("/items").iter().filter_map(|item| decode::object(item).transpose());
+        let decoded = decoded.collect::<Result<Vec<_>>>()?;
+        assert_eq!(decoded.len(), listed.len());
+        assert_eq!(decoded.iter().find(|object| !listed.contains(object)), None);
+    }
+    Ok(())
+}
+
+async fn a_snapshot_of_a_node_holds_no_other_nodes_pods(client: &Client) -> Result<()> {
+    let fleet = Fleet::from_iter(snapshot::node(client, "node-0").await?);
+    assert_eq!(fleet.pods().map(|pod| &*pod.name.name).collect::<Vec<_>>(), ["elaborate"]);
+    assert_eq!((fleet.nodes().count(), fleet.daemon_sets().count(), fleet.disruption_budgets().count()), (1, 1, 1));
+    for typed in ["node-9", "node-0/status", "node-0,spec.nodeName=node-0", "node-0?x= y"] {
+        let fleet = Fleet::from_iter(snapshot::node(client, typed).await?);
+        assert_eq!((fleet.nodes().count(), fleet.pods().count()), (0, 0), "{typed}");
+    }
+    Ok(())
+}
+
+async fn a_refusal_in_protobuf_is_readable(cluster: &Cluster, client: &Client) -> Result<()> {
+    cluster.delete(&objects::cluster_role_binding(&cluster.controller.user, "cluster-admin").path()).await?;
+    let error = testbed::eventually("the rights to go", async || {
+        snapshot::kinds(client, &[Kind::Pod]).await.err().context("still allowed")
+    })
+    .await?;
+    assert!(format!("{error:#}").starts_with("cannot list /api/v1/pods: pods is forbidden: User"), "{error:#}");
+    Ok(())
+}

@@ -1,0 +1,235 @@
+use std::time::Duration;
+
+use http_body_util::BodyExt;
+use testbed::{Fault, Proxy};
+use tokio::net::TcpListener;
+
+use super::*;
+use crate::{
+    cluster::{perform, source::CUSTOM_NODES},
+    decide::io::{Outcome, PodSearch, ReadScale, Recheck, Reply, Request, SetTaints},
+    model::{Fleet, Owner, Reason, Taint, TaintEffect, TaintTarget, Time},
+};
+
+struct Edge {
+    cluster: Cluster,
+    proxy: Proxy,
+    client: Client,
+}
+
+impl Edge {
+    async fn write(&self, request: Request) -> Outcome {
+        match perform(&self.client, request).await {
+            Reply::Kill(_, outcome) | Reply::SetTaints(_, outcome) => outcome,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    async fn evict(&self, pod: &Value) -> Outcome {
+        self.write(Request::Kill(kill(pod, Method::Evict))).await
+    }
+
+    async fn ready_pod(&self, name: &str) -> Result<Value> {
+        create_with_status(&self.cluster, objects::pod(NAMESPACE, name, name, "node-0"), running("True")).await
+    }
+
+    async fn is_terminating(&self, pod: &Value) -> Result<bool> {
+        Ok(self.cluster.get(&pod.path()).await?.is_terminating())
+    }
+}
+
+#[track_caller]
+fn assert_refused(outcome: Outcome, reason: Reason, words: &str, seconds: Option<u64>) {
+    let Outcome::Refused { refusal, retry_after } = outcome else { panic!("{outcome:?} is not {reason}") };
+    assert_eq!((refusal.reason, retry_after), (reason, seconds.map(Duration::from_secs)), "{refusal}");
+    assert!(refusal.to_string().contains(words), "{refusal}");
+}
+
+#[tokio::test]
+async fn each_answer_of_the_server_has_its_own_outcome() -> Result<()> {
+    let cluster = Cluster::start().await?;
+    let proxy = Proxy::start(&cluster, &cluster.controller).await?;
+    let edge = Edge { client: client_of(&proxy.identity).await?, cluster, proxy };
+    only_the_pod_that_was_meant_is_removed(&edge).await?;
+    budgets_are_told_apart(&edge).await?;
+    webhooks_are_told_apart(&edge).await?;
+    faults_are_not_retried(&edge).await?;
+    taints_are_written_only_over_the_version_seen(&edge).await?;
+    a_recheck_reports_what_exists(&edge).await?;
+    any_owner_is_sized_through_its_scale(&edge).await?;
+    missing_rights_are_named(&edge).await
+}
+
+async fn only_the_pod_that_was_meant_is_removed(edge: &Edge) -> Result<()> {
+    for (method, grace_seconds, granted) in [(Method::Evict, None, 30), (Method::Delete, Some(7), 7)] {
+        let pod = edge.ready_pod(&method.to_string()).await?;
+        let meant = Kill { grace_seconds, ..kill(&pod, method) };
+        let namesake = Kill { uid: "another".into(), ..meant.clone() };
+        assert_eq!(edge.write(Request::Kill(namesake)).await, Outcome::Conflict);
+        assert_eq!(edge.cluster.get(&pod.path()).await?, pod, "{method} touched a namesake");
+
+        assert_eq!(edge.write(Request::Kill(meant.clone())).await, Outcome::Done);
+        let after = edge.cluster.get(&pod.path()).await?;
+        assert_eq!(after["metadata"]["deletionGracePeriodSeconds"], granted);
+        assert!(after.has_condition("DisruptionTarget") && after.has_condition("Ready"), "{after}");
+
+        assert_eq!(edge.write(Request::Kill(Kill { grace_seconds: Some(0), ..meant.clone() })).await, Outcome::Done);
+        assert_eq!(edge.write(Request::Kill(meant)).await, Outcome::Gone);
+    }
+    Ok(())
+}
+
+async fn budgets_are_told_apart(edge: &Edge) -> Result<()> {
+    let pod = edge.ready_pod("guarded").await?;
+    let budget = edge.cluster.create(objects::pdb(NAMESPACE, "first-budget", "guarded", 0)).await?;
+    assert_refused(edge.evict(&pod).await, Reason::BudgetNotObserved, "first-budget", Some(10));
+    let counted = json!({"status": {"observedGeneration": 1, "currentHealthy": 1, "desiredHealthy": 1}});
+    edge.cluster.patch(&format!("{}/status", budget.path()), counted).await?;
+    assert_refused(edge.evict(&pod).await, Reason::DisruptionBudget, "first-budget", None);
+    edge.cluster.create(objects::pdb(NAMESPACE, "second-budget", "guarded", 1)).await?;
+    assert_refused(edge.evict(&pod).await, Reason::OverlappingBudgets, "more than one", None);
+    assert!(!edge.is_terminating(&pod).await?);
+    Ok(())
+}
+
+/// The webhook answers as the pod's name says.
+async fn webhooks_are_told_apart(edge: &Edge) -> Result<()> {
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let url = format!("https://{}", listener.local_addr()?);
+    let server = edge.cluster.certificate.serve(listener, async |request| {
+        let review: Value = serde_json::from_slice(&request.into_body().collect().await?.to_bytes())?;
+        let (code, message) = match review.text("/request/name") {
+            "ours" => (429, "PodUnavailableBudget web allows no disruption"),
+            "theirs" => (429, "not during the freeze"),
+            "misleading" => (404, "no approval found"),
+            _ => anyhow::bail!("the webhook is down"),
+        };
+        let status = json!({"code": code, "message": message});
+        let response = json!({"uid": review["request"]["uid"], "allowed": false, "status": status});
+        let review = review.with(json!({"request": null, "response": response}));
+        Ok(http::Response::builder().header("content-type", "application/json").body(review.to_string().into())?)
+    })?;
+    tokio::spawn(server);
+    let registration = objects::object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "", "gate")
+        .with(json!({"webhooks": [{
+            "name": "gate.example.com",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "clientConfig": {"url": url, "caBundle": edge.cluster.certificate.ca_bundle()},
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/eviction"]}],
+        }]}));
+    edge.cluster.create(registration.clone()).await?;
+    let absent = objects::pod(NAMESPACE, "theirs", "", "");
+    testbed::until("the webhook", async || Ok(edge.evict(&absent).await != Outcome::Gone)).await?;
+    let cases = [
+        ("ours", Reason::UnavailableBudget, "PodUnavailableBudget web"),
+        ("theirs", Reason::WebhookDenied, "not during the freeze"),
+        ("misleading", Reason::WebhookDenied, "no approval found"),
+        ("down", Reason::ApiError, "failed calling webhook"),
+    ];
+    for (name, reason, words) in cases {
+        assert_refused(edge.evict(&edge.ready_pod(name).await?).await, reason, words, None);
+    }
+    edge.cluster.delete(&registration.path()).await?;
+    let absent = objects::pod(NAMESPACE, "absent", "", "");
+    testbed::until("the webhook to go", async || Ok(edge.evict(&absent).await == Outcome::Gone)).await
+}
+
+async fn faults_are_not_retried(edge: &Edge) -> Result<()> {
+    let pod = edge.ready_pod("unlucky").await?;
+    edge.proxy.inject_times(1, Fault::Throttle, |_| true);
+    assert_refused(edge.evict(&pod).await, Reason::Throttled, "Too many requests", Some(1));
+    for fault in [Fault::Status(500), Fault::Status(503), Fault::Status(504), Fault::LostReply] {
+        assert!(!edge.is_terminating(&pod).await?);
+        edge.proxy.inject_times(1, fault, |_| true);
+        assert!(matches!(edge.evict(&pod).await, Outcome::Unknown(_)), "{fault:?}");
+    }
+    assert!(edge.is_terminating(&pod).await?, "the lost reply followed a write");
+    Ok(())
+}
+
+async fn taints_are_written_only_over_the_version_seen(edge: &Edge) -> Result<()> {
+    let ours = Taint::new("fleetwarden.io/cni", Taint::OUR_VALUE, TaintEffect::NoSchedule);
+    let ours = Taint { time_added: Some(Time::from_secs(60)), ..ours };
+    let foreign = json!({"key": "a", "effect": "NoSchedule", "qosLevel": "shared_cores", "future": {"field": 1}});
+    edge.cluster.install_crd(custom_node_crd()).await?;
+    let node = edge.cluster.create(objects::node("node-0", "zone-0")).await?;
+    let custom = edge.cluster.create(custom_node("node-0", json!([foreign]))).await?;
+    let Some(Object::CustomNodeResource(seen)) = CUSTOM_NODES.everywhere().get(&edge.client, "node-0").await? else {
+        anyhow::bail!("no CustomNodeResource");
+    };
+    let cases = [
+        (TaintTarget::Node, node, vec![ours.clone()], json!([ours])),
+        (TaintTarget::CustomNodeResource, custom, [seen.taints, vec![ours.clone()]].concat(), json!([foreign, ours])),
+    ];
+    for (target, object, taints, expected) in cases {
+        let set = async |seen: &Value, taints| {
+            let version = seen.text("/metadata/resourceVersion").into();
+            edge.write(Request::SetTaints(SetTaints { target, node: "node-0".into(), version, taints })).await
+        };
+        assert_eq!(set(&object, taints).await, Outcome::Done);
+        assert_eq!(set(&object, Vec::new()).await, Outcome::Conflict);
+        let tainted = edge.cluster.get(&object.path()).await?;
+        assert_eq!(tainted["spec"]["taints"], expected);
+        assert_eq!(set(&tainted, Vec::new()).await, Outcome::Done);
+        assert!(edge.cluster.get(&object.path()).await?.items("/spec/taints").is_empty());
+    }
+    Ok(())
+}
+
+async fn a_recheck_reports_what_exists(edge: &Edge) -> Result<()> {
+    let agent = edge.cluster.create(objects::daemon_set("kube-system", "cni")).await?;
+    let placed = [("cni-known", "node-0"), ("cni-new", "node-0"), ("cni-elsewhere", "node-1")];
+    edge.cluster.create_all(placed.map(|(name, node)| objects::pod("kube-system", name, "cni", node))).await?;
+    let recheck = Recheck {
+        id: 1,
+        node: Some("node-0".into()),
+        custom_node: Some("node-0".into()),
+        daemon_sets: vec![name_of(&agent), ObjectName::new("kube-system", "gone")],
+        pods: ["cni-known", "gone"].map(|name| ObjectName::new("kube-system", name)).into(),
+        searches: vec![PodSearch { namespace: "kube-system".into(), consistent: true }],
+    };
+    let Reply::Recheck(_, Ok(objects)) = perform(&edge.client, Request::Recheck(recheck.clone())).await else {
+        anyhow::bail!("the recheck failed");
+    };
+    assert_eq!(pods(&objects).map(|pod| &*pod.name.name).collect::<Vec<_>>(), ["cni-new", "cni-known"]);
+    let fleet = Fleet::from_iter(objects);
+    assert!(fleet.node("node-0").is_some() && fleet.custom_node("node-0").is_some());
+    assert_eq!(fleet.daemon_sets().count(), 1);
+
+    edge.proxy.inject_times(1, Fault::Status(500), |call| call.touches("cni-known"));
+    let reply = perform(&edge.client, Request::Recheck(recheck)).await;
+    assert!(matches!(reply, Reply::Recheck(_, Err(_))), "a pod that could not be read is not missing: {reply:?}");
+    Ok(())
+}
+
+async fn any_owner_is_sized_through_its_scale(edge: &Edge) -> Result<()> {
+    let scale = json!({"scale": {"specReplicasPath": ".spec.size", "statusReplicasPath": ".status.size"}});
+    edge.cluster.install_crd(loose_crd("example.com", "Herd", "Namespaced", scale)).await?;
+    let herd = objects::object("example.com/v1alpha1", "Herd", NAMESPACE, "cows").with(json!({"spec": {"size": 7}}));
+    let herd = edge.cluster.create(herd).await?;
+    let size = async |api_version: &str, kind: &str, name: &str, uid: &str| {
+        let owner = Owner { api_version: api_version.into(), kind: kind.into(), name: name.into(), uid: uid.into() };
+        match perform(&edge.client, Request::ReadScale(ReadScale { namespace: NAMESPACE.into(), owner })).await {
+            Reply::ReadScale(_, size) => size,
+            other => panic!("{other:?}"),
+        }
+    };
+    let (group, uid) = ("example.com/v1alpha1", herd.uid());
+    testbed::until("discovery", async || Ok(size(group, "Herd", "cows", uid).await == Ok(Some(7)))).await?;
+    assert_eq!(size("batch/v1", "CronJob", "nightly", uid).await, Ok(None));
+    assert_eq!(size(group, "Herd", "cows", "another").await, Err(Outcome::Gone));
+    assert_eq!(size(group, "Herd", "sheep", uid).await, Err(Outcome::Gone));
+    assert_eq!(size(group, "Herd", "cows/status", uid).await, Err(Outcome::Gone));
+    assert_eq!(size(group, "Flock", "cows", uid).await, Err(Outcome::Gone));
+    assert_eq!(size("example.org/v1", "Herd", "cows", uid).await, Err(Outcome::Gone));
+    Ok(())
+}
+
+async fn missing_rights_are_named(edge: &Edge) -> Result<()> {
+    edge.cluster.delete(&objects::cluster_role_binding(&edge.cluster.controller.user, "cluster-admin").path()).await?;
+    let absent = objects::pod(NAMESPACE, "absent", "", "");
+    testbed::until("the rights to go", async || Ok(edge.evict(&absent).await != Outcome::Gone)).await?;
+    assert_refused(edge.evict(&absent).await, Reason::Forbidden, "pods/eviction", None);
+    Ok(())
+}

@@ -1,0 +1,156 @@
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use testbed::{Fault, PATIENCE, Proxy};
+use tokio::{
+    sync::{mpsc, watch},
+    time::timeout,
+};
+
+use super::*;
+use crate::cluster::{
+    Source, list,
+    source::{CUSTOM_NODES, NODES},
+    watch::{Event, follow},
+};
+
+const STALE_AFTER: Duration = Duration::from_secs(2);
+
+/// A watch's events as text, such as `put node-0`.
+struct Watched {
+    events: mpsc::Receiver<String>,
+    stale_after: watch::Sender<Duration>,
+}
+
+impl Watched {
+    fn start<T: Send + 'static>(client: &Client, source: Source<T>, limit: Duration, name: fn(T) -> String) -> Self {
+        let (sender, events) = mpsc::channel(64);
+        let (stale_after, limit) = watch::channel(limit);
+        tokio::spawn(follow(client.clone(), source, limit, sender, move |event| match event {
+            Event::Listing => "listing".into(),
+            Event::Put(object) => format!("put {}", name(object)),
+            Event::Delete(object) => format!("delete {}", name(object)),
+            Event::Listed => "listed".into(),
+            Event::Heard => "heard".to_owned(),
+        }));
+        Self { events, stale_after }
+    }
+
+    async fn next(&mut self) -> Result<String> {
+        timeout(PATIENCE, self.events.recv()).await?.context("the watch ended")
+    }
+
+    /// Signs of life may come at any time, and are passed over.
+    async fn expect(&mut self, expected: &[&str]) -> Result<()> {
+        let mut changes = Vec::new();
+        let gather = async {
+            while changes.len() < expected.len() {
+                changes.extend(Some(self.next().await?).filter(|event| event != "heard"));
+            }
+            anyhow::Ok(())
+        };
+        timeout(PATIENCE, gather).await.with_context(|| format!("waiting for {expected:?}"))??;
+        assert_eq!(changes, expected);
+        Ok(())
+    }
+
+    fn drain(&mut self) -> Vec<String> {
+        std::iter::from_fn(|| self.events.try_recv().ok()).collect()
+    }
+}
+
+fn node_name(object: Object) -> String {
+    match object {
+        Object::Node(node) => node.name.to_string(),
+        Object::CustomNodeResource(custom) => custom.name.to_string(),
+        other => format!("{other:?}"),
+    }
+}
+
+#[tokio::test]
+async fn watches_follow_the_cluster_through_faults() -> Result<()> {
+    let cluster = Cluster::start().await?;
+    let proxy = Proxy::start(&cluster, &cluster.controller).await?;
+    let client = client_of(&proxy.identity).await?;
+    tokio::try_join!(
+        nodes_are_followed(&cluster, &proxy, &client),
+        a_custom_resource_may_come_and_go(&cluster, &client),
+        one_config_map_is_followed_alone(&cluster, &client),
+    )?;
+    a_consistent_list_is_read_to_its_last_page(&cluster, &client).await
+}
+
+async fn nodes_are_followed(cluster: &Cluster, proxy: &Proxy, client: &Client) -> Result<()> {
+    let mut nodes = Watched::start(client, NODES.everywhere(), Duration::from_hours(1), node_name);
+    nodes.expect(&["listing", "listed"]).await?;
+    nodes.stale_after.send(STALE_AFTER)?;
+    assert_eq!(nodes.next().await?, "heard", "a quiet watch is renewed as the new setting asks");
+    cluster.create(objects::node("node-0", "zone-0")).await?;
+    nodes.expect(&["put node-0"]).await?;
+
+    let silence = proxy.inject(Fault::Silence, |call| call.touches("nodes"));
+    testbed::until("a new attempt", async || Ok(silence.hits() >= 1)).await?;
+    nodes.drain();
+    let second = cluster.create(objects::node("node-1", "zone-0")).await?;
+    testbed::until("another attempt", async || Ok(silence.hits() >= 2)).await?;
+    assert_eq!(nodes.drain(), [""; 0], "a silent connection is no sign of life");
+    silence.lift();
+    nodes.expect(&["put node-1"]).await?;
+
+    proxy.inject_times(1, Fault::Expired, |call| call.touches("nodes") && call.is_watch());
+    nodes.expect(&["listing", "put node-0", "put node-1", "listed"]).await?;
+    proxy.inject_times(1, Fault::Status(504), |call| call.touches("nodes") && !call.is_watch());
+    proxy.inject_times(1, Fault::Expired, |call| call.touches("nodes") && call.is_watch());
+    nodes.expect(&["listing", "put node-0", "put node-1", "listed"]).await?;
+    cluster.delete(&second.path()).await?;
+    nodes.expect(&["delete node-1"]).await?;
+
+    let mut lists = cluster.audit_of(&cluster.controller)?;
+    lists.retain(|entry| entry.is("list", "nodes"));
+    let [_, relist, fallback] = &lists[..] else { anyhow::bail!("{lists:?}") };
+    let (_, from) = relist.uri.split_once("resourceVersion=").context("no version")?;
+    let from = from.strip_suffix("&resourceVersionMatch=NotOlderThan").context("no lower bound")?;
+    assert!(from.parse::<u64>()? >= second.text("/metadata/resourceVersion").parse()?, "a relist never goes back");
+    assert!(!fallback.uri.contains("resourceVersion"), "a cache that lags is passed by: {}", fallback.uri);
+    Ok(())
+}
+
+async fn a_custom_resource_may_come_and_go(cluster: &Cluster, client: &Client) -> Result<()> {
+    let mut watched = Watched::start(client, CUSTOM_NODES.everywhere(), STALE_AFTER, node_name);
+    watched.expect(&["listing", "listed"]).await?;
+    assert_eq!(watched.next().await?, "heard", "an absent definition does not make the view stale");
+    cluster.install_crd(custom_node_crd()).await?;
+    watched.expect(&["listing", "listed"]).await?;
+
+    let unreadable = json!([{"key": "a", "effect": "NoSuchEffect"}]);
+    let first = cluster.create(custom_node("first", json!([]))).await?;
+    cluster.patch(&first.path(), json!({"spec": {"taints": unreadable}})).await?;
+    cluster.create(custom_node("second", json!([]))).await?;
+    watched.expect(&["put first", "delete first", "put second"]).await?;
+    let listed = list::collect(client, &CUSTOM_NODES.everywhere().consistent(true)).await?;
+    assert_eq!(listed.into_iter().map(node_name).collect::<Vec<_>>(), ["second"]);
+
+    cluster.delete(&first.path()).await?;
+    cluster.delete(&custom_node_crd().path()).await?;
+    watched.expect(&["delete first", "delete second", "listing", "listed"]).await
+}
+
+async fn one_config_map_is_followed_alone(cluster: &Cluster, client: &Client) -> Result<()> {
+    let text = |map: ConfigMap| map.data.unwrap_or_default().into_values().collect();
+    cluster.create(objects::config_map(NAMESPACE, "ours", "first")).await?;
+    let mut watched = Watched::start(client, Source::named(NAMESPACE, "ours"), STALE_AFTER, text);
+    watched.expect(&["listing", "put first", "listed"]).await?;
+    cluster.create(objects::config_map(NAMESPACE, "another", "other")).await?;
+    let large = "x".repeat(900_000);
+    let ours = cluster.apply(objects::config_map(NAMESPACE, "ours", &large)).await?;
+    cluster.delete(&ours.path()).await?;
+    watched.expect(&[&format!("put {large}"), &format!("delete {large}")]).await
+}
+
+async fn a_consistent_list_is_read_to_its_last_page(cluster: &Cluster, client: &Client) -> Result<()> {
+    let count = list::PAGE_SIZE.parse::<usize>()? + 1;
+    cluster.create_all((0..count).map(|index| objects::pod(NAMESPACE, &format!("pod-{index}"), "web", ""))).await?;
+    let source = crate::cluster::source::PODS.everywhere().consistent(true);
+    assert_eq!(list::collect(client, &source).await?.len(), count);
+    Ok(())
+}
