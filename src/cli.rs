@@ -1,9 +1,9 @@
 //! The command line: the global flags, one file a command, and the exit status.
 
 mod check;
+mod output;
 
 use std::{
-    fmt,
     fs::File,
     io::{self, Write},
     path::{Path, PathBuf},
@@ -11,9 +11,13 @@ use std::{
 };
 
 use anyhow::Context;
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand};
 
-use crate::config::{self, ConfigError};
+use self::output::{Format, inert, print, print_json};
+use crate::{
+    cluster::{self, Cluster, Target},
+    config::{self, ConfigError},
+};
 
 /// Taints and drains Kubernetes nodes whose agents fail, and stops in a widespread outage.
 #[derive(Parser)]
@@ -41,6 +45,19 @@ struct Globals {
     /// Where fleetwarden's own objects live [default: the pod's namespace, else fleetwarden]
     #[arg(short, long, global = true, value_name = "NAME")]
     namespace: Option<String>,
+}
+
+impl Globals {
+    fn target(&self) -> Target {
+        let Self { kubeconfig, context, namespace } = self.clone();
+        Target { kubeconfig, context, namespace }
+    }
+
+    /// Runs a short-lived command's work against the cluster.
+    fn on_cluster<T>(&self, work: impl AsyncFnOnce(&Cluster) -> anyhow::Result<T>) -> anyhow::Result<T> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(async { work(&cluster::connect(&self.target()).await?).await })
+    }
 }
 
 #[derive(Subcommand)]
@@ -71,37 +88,16 @@ enum Outcome {
 #[error("{0}")]
 struct BadInput(String);
 
-/// The values of `-o`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
-enum Format {
-    #[default]
-    Text,
-    Json,
-}
-
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let Cli { globals, command } = Cli::parse();
     let outcome = command.run(&globals).unwrap_or_else(|error| {
-        // With standard error closed there is nobody left to tell.
-        let _ = writeln!(io::stderr(), "error: {error:#}");
+        // It may quote the cluster. With standard error closed there is nobody left to tell.
+        let lines: Vec<String> = format!("{error:#}").lines().map(inert).collect();
+        let _ = writeln!(io::stderr(), "error: {}", lines.join("\n"));
         if error.is::<BadInput>() || error.is::<ConfigError>() { Outcome::BadInput } else { Outcome::Problems }
     });
     ExitCode::from(outcome as u8)
-}
-
-/// Writes to standard output, in place of `print!`, which panics on a closed pipe. A reader that
-/// has seen enough (`| head`) changes neither what the command does nor its exit status.
-fn print(text: impl fmt::Display) -> anyhow::Result<()> {
-    let mut stdout = io::stdout().lock();
-    match write!(stdout, "{text}").and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot write to standard output"),
-    }
-}
-
-fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
-    print(serde_json::to_string_pretty(value)? + "\n")
 }
 
 /// Opens a file that an argument names; `-` is standard input.

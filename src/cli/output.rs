@@ -34,18 +34,23 @@ impl Output {
     pub fn print<T: Serialize>(self, value: &T, render: impl FnOnce(&T) -> Page) -> anyhow::Result<()> {
         match self.format {
             Format::Text => render(value).print(),
-            Format::Json => print_raw(&json(value)?),
+            Format::Json => print_json(value),
         }
     }
 }
 
-/// Prints our own text as it is. Colour is dropped unless a terminal wants it.
-pub fn print_raw(text: &str) -> anyhow::Result<()> {
-    match anstream::stdout().write_all(text.as_bytes()) {
+/// Prints our own text, in place of `print!`, which panics on a closed pipe. Colour is dropped unless
+/// a terminal wants it.
+pub fn print(text: impl Display) -> anyhow::Result<()> {
+    match anstream::stdout().write_all(text.to_string().as_bytes()) {
         // The reader, such as `head`, has seen enough.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("writing to standard output"),
+        result => result.context("cannot write to standard output"),
     }
+}
+
+pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
+    print(json(value)?)
 }
 
 /// JSON may hold C1 and bidi characters unescaped; escaping them changes no value.
@@ -161,7 +166,7 @@ impl Page {
     }
 
     pub fn print(&self) -> anyhow::Result<()> {
-        print_raw(&format!("{self:#}"))
+        print(format_args!("{self:#}"))
     }
 }
 
