@@ -20,7 +20,7 @@ pub use budget::{
     UnavailableBudget,
 };
 pub use disruption_budget::DisruptionBudget;
-pub use fleet::{Change, Fleet, Kind, Object, Touched};
+pub use fleet::{Census, Change, Fleet, Kind, Object, Touched};
 pub use job::{JobPhase, JobRequest, JobStatus, MigrationJob};
 pub use labels::{Annotations, Labels};
 pub use name::{Name, ObjectName, Uid};

@@ -1,7 +1,327 @@
 //! Owns the state, and hands each stage's result to the next.
+//!
+//! The caller feeds it with [`Warden::handle`], calls [`Warden::sync`] at [`Warden::next_sync`],
+//! and carries out the [`Effects`]. Time must not go backwards.
 
+mod herald;
+mod holds;
 mod report;
+mod reporter;
 mod store;
+
+use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
 pub use report::*;
 pub use store::{SaveState, Saved};
+use strum::IntoEnumIterator;
+
+use self::{herald::Herald, holds::Holds, store::Store};
+use crate::{
+    config::Config,
+    decide::{
+        arbiter::Arbiter,
+        brake::Brake,
+        candidate::Docket,
+        drain::Drainer,
+        gate::Gate,
+        io::{Notice, Outbox, Reply, Request, Tally},
+        jobs::Jobs,
+        killer::{self, Killer},
+        pass::Pass,
+        roster::{self, Roster},
+        state::{Ledger, StoredState},
+        taint::Tainter,
+    },
+    model::{Action, Change, Fleet, Kind, Name, Object, Refusal, Time, Touched},
+};
+
+#[derive(Clone, Debug)]
+pub enum Input {
+    Watched(Change),
+    /// That watch is current as of now.
+    Heard(Kind),
+    Configured(Arc<Config>),
+    ConfigRejected(String),
+    /// We lead until then; `None` if we do not.
+    Leading(Option<Time>),
+    /// The state ConfigMap, as its watch shows it.
+    State(Option<StoredState>),
+    Saved(Saved),
+    Reply(Reply),
+}
+
+#[derive(Debug, Default)]
+pub struct Effects {
+    pub requests: Vec<Request>,
+    pub notices: Vec<Notice>,
+    pub tallies: Vec<Tally>,
+    pub save: Option<SaveState>,
+}
+
+pub struct Warden {
+    identity: Name,
+    config: Arc<Config>,
+    config_error: Option<String>,
+    fleet: Fleet,
+    holds: Holds,
+    store: Store,
+    roster: Roster,
+    /// In the order of [`Action::ALL`].
+    brakes: [Brake; 2],
+    tainter: Tainter,
+    drainer: Drainer,
+    jobs: Jobs,
+    arbiter: Arbiter,
+    killer: Killer,
+    herald: Herald,
+    outbox: Outbox,
+    next_sync: Time,
+    /// The first pass with every kind listed.
+    watching_since: Option<Time>,
+    // What the last pass found, for the report.
+    general_holds: Vec<Refusal>,
+    queue_holds: BTreeMap<Action, Vec<Refusal>>,
+    docket: Docket,
+}
+
+impl Warden {
+    pub fn new(config: Arc<Config>, identity: Name, now: Time) -> Self {
+        Self {
+            identity,
+            config,
+            config_error: None,
+            fleet: Fleet::default(),
+            holds: Holds::new(now),
+            store: Store::default(),
+            roster: Roster::default(),
+            brakes: Action::ALL.map(Brake::new),
+            tainter: Tainter::default(),
+            drainer: Drainer::default(),
+            jobs: Jobs::default(),
+            arbiter: Arbiter::default(),
+            killer: Killer::default(),
+            herald: Herald::default(),
+            outbox: Outbox::default(),
+            next_sync: now,
+            watching_since: None,
+            general_holds: Vec::new(),
+            queue_holds: BTreeMap::new(),
+            docket: Docket::default(),
+        }
+    }
+
+    /// A leader past its cooldown that has seen exactly these objects, and has acted on nothing.
+    pub fn survey(config: Arc<Config>, objects: impl IntoIterator<Item = Object>, now: Time) -> Self {
+        let mut warden = Self::new(config, Name::default(), now);
+        warden.fleet = objects.into_iter().collect();
+        Kind::iter().for_each(|kind| warden.holds.listed(kind, &warden.config, now));
+        warden.holds.lead(Some(now + Duration::MAX), now);
+        warden.holds.skip_cooldown();
+        warden.sync(now);
+        warden
+    }
+
+    /// One pass. A standby makes it too, held, so that it knows each failure's history when it leads.
+    pub fn sync(&mut self, now: Time) -> Effects {
+        self.herald.refill(now, &mut self.outbox);
+        self.general_holds = self.holds.update(&self.store, &self.config, now);
+        if self.is_synced() {
+            self.inherit(now);
+            self.decide(now);
+        } else {
+            self.queue_holds = Action::ALL.map(|action| (action, self.general_holds.clone())).into();
+        }
+        let tokens = self.tainter.queue.wake().into_iter().chain(self.drainer.queue.wake());
+        self.next_sync = tokens.fold(now + self.config.sync_period, Time::min);
+
+        let save = self.save(now);
+        let Outbox { requests, notices, tallies, .. } = &mut self.outbox;
+        if !self.holds.is_leader(now) {
+            // The leader says the same. What came of our own last writes is still ours to tell.
+            notices.retain(|_| !tallies.is_empty());
+        }
+        Effects { requests: mem::take(requests), notices: mem::take(notices), tallies: mem::take(tallies), save }
+    }
+
+    fn decide(&mut self, now: Time) {
+        let pass = Pass { config: &self.config, fleet: &self.fleet, now };
+        let (roster, outbox) = (&mut self.roster, &mut self.outbox);
+        roster.advance(self.holds.take_blindness(pass.config, now), pass, outbox);
+        for brake in &mut self.brakes {
+            brake.update(roster, &self.store.controls().releases, pass, outbox);
+        }
+        let gate = Gate::new(&self.general_holds, &self.brakes, self.holds.is_throttled(now), pass.config);
+        let may_send = gate.in_charge && !gate.throttled;
+
+        self.tainter.sync(roster, &gate, pass, outbox);
+        let mut docket = self.drainer.sync(roster, &gate, pass, outbox);
+        self.jobs.demand(&mut docket, &self.killer, &gate, pass);
+        let traffic = self.killer.screen(&mut docket, may_send, pass, outbox);
+        let admitted = self.arbiter.rule(&mut docket, &traffic, roster, pass, outbox);
+        let pretended = self.killer.advance(&admitted, &mut docket, may_send, pass, outbox);
+        killer::pretend_removed(&pretended, roster, &mut self.arbiter, pass);
+        self.jobs.publish(&mut docket, &self.killer, may_send, pass, outbox);
+
+        if self.holds.is_leader(now) {
+            self.herald.announce_holds(&self.general_holds, outbox);
+            self.herald.announce_missing_daemon_sets(pass, outbox);
+            self.herald.announce_pods(&docket, outbox);
+        }
+        self.queue_holds = Action::ALL.map(|action| (action, gate.holds(action).to_vec())).into();
+        self.docket = docket;
+    }
+
+    /// Takes over what the last leader recorded.
+    fn inherit(&mut self, now: Time) {
+        let watching_since = *self.watching_since.get_or_insert(now);
+        let Some(ledger) = self.holds.is_leader(now).then(|| self.store.take_inheritance()).flatten() else { return };
+        let pass = Pass { config: &self.config, fleet: &self.fleet, now };
+        self.roster.restore(ledger, pass);
+        self.brakes.iter_mut().for_each(|brake| brake.restore(ledger, watching_since));
+        self.drainer.restore(ledger, now);
+        self.arbiter.restore(ledger, now);
+        self.killer.restore(ledger, &mut self.arbiter, pass);
+    }
+
+    fn save(&mut self, now: Time) -> Option<SaveState> {
+        let urgent = self.killer.has_unrecorded() || self.pause_acknowledged() != self.store.acknowledged_pause();
+        // Until the last leader's ledger is taken over, ours would erase it.
+        if !(self.is_leader(now) && self.is_synced() && self.store.is_due(urgent, now)) {
+            return None;
+        }
+        let mut ledger = Ledger::default();
+        self.roster.save(&self.config, &mut ledger);
+        self.brakes.iter().for_each(|brake| brake.save(now, &mut ledger));
+        self.drainer.save(&mut ledger);
+        self.arbiter.save(&mut ledger);
+        self.killer.save(&mut ledger);
+        self.store.offer(ledger, self.report(now), self.killer.admissions(), urgent)
+    }
+
+    pub fn handle(&mut self, input: Input, now: Time) {
+        let pressing = match input {
+            Input::Watched(change) => self.watch(change, now),
+            Input::Heard(kind) => {
+                self.holds.hear(kind, &self.config, now);
+                false
+            }
+            Input::Configured(config) => {
+                self.reconfigure(config);
+                true
+            }
+            Input::ConfigRejected(mut error) => {
+                error.truncate(error.floor_char_boundary(1000));
+                self.config_error = Some(error);
+                self.store.touch();
+                true
+            }
+            Input::Leading(until) => {
+                let begins = self.holds.lead(until, now);
+                if begins {
+                    self.store.begin_leadership();
+                    self.killer.withdraw_unsent();
+                }
+                begins
+            }
+            Input::State(state) => {
+                self.holds.listed(Kind::State, &self.config, now);
+                self.store.observe(state)
+            }
+            Input::Saved(saved) => {
+                let awaited = self.killer.has_unrecorded();
+                let recorded = self.store.answer(saved, now);
+                recorded.inspect(|admissions| self.killer.recorded(*admissions));
+                awaited || recorded.is_none() || self.pause_acknowledged() != self.store.acknowledged_pause()
+            }
+            Input::Reply(reply) => {
+                self.answer(reply, now);
+                true
+            }
+        };
+        if pressing {
+            self.next_sync = self.next_sync.min(now);
+        }
+    }
+
+    /// Health is judged at once, so that no failure is too short to be seen.
+    fn watch(&mut self, change: Change, now: Time) -> bool {
+        let was_synced = self.is_synced();
+        if let Change::Listed(kind) = change {
+            self.holds.listed(kind, &self.config, now);
+        }
+        match self.fleet.apply(change) {
+            Touched::Node(name) if self.watching_since.is_some() => {
+                self.roster.assess(&name, Pass { config: &self.config, fleet: &self.fleet, now });
+            }
+            Touched::Everything => self.roster.invalidate(),
+            Touched::Node(_) | Touched::Nothing => {}
+        }
+        self.is_synced() && !was_synced
+    }
+
+    fn reconfigure(&mut self, config: Arc<Config>) {
+        let old = mem::replace(&mut self.config, config);
+        self.config_error = None;
+        self.store.touch();
+        self.roster.reconfigure(&old, &self.config);
+        self.killer.withdraw_unsent();
+        for (index, agent) in self.config.agents.iter().enumerate() {
+            let earlier = roster::predecessor(&old, &self.config, index).and_then(|index| old.agents.get(index));
+            if let Some(earlier) = earlier.filter(|earlier| earlier.name != agent.name) {
+                self.brakes.iter_mut().for_each(|brake| brake.rename(&earlier.name, &agent.name));
+                self.drainer.rename(&earlier.name, &agent.name);
+            }
+        }
+        if old.dry_run != self.config.dry_run {
+            self.tainter.queue.empty();
+            self.drainer.queue.empty();
+        }
+    }
+
+    fn answer(&mut self, reply: Reply, now: Time) {
+        if let Some(outcome) = reply.outcome() {
+            self.holds.note(outcome, now);
+        }
+        let (pass, outbox) = (Pass { config: &self.config, fleet: &self.fleet, now }, &mut self.outbox);
+        match reply {
+            Reply::SetTaints(request, outcome) => self.tainter.writer.answer(&request, &outcome, pass, outbox),
+            Reply::Recheck(request, result) => self.killer.answer_recheck(&request, result, now),
+            Reply::Kill(request, outcome) => {
+                self.killer.answer_kill(&request, &outcome, &mut self.arbiter, pass, outbox)
+            }
+            Reply::ReadScale(request, result) => self.arbiter.scales.answer(&request, result, now),
+            Reply::WriteJob(request, outcome) => self.jobs.answer(&request, &outcome, now, outbox),
+            Reply::WriteBudget(..) | Reply::ReadReserved(..) => {}
+        }
+    }
+
+    fn pause_acknowledged(&self) -> Option<&String> {
+        let is_still = !self.tainter.writer.is_adding() && self.killer.unanswered() == 0;
+        self.store.controls().paused.as_ref().filter(|_| is_still)
+    }
+
+    /// May be in the past.
+    pub fn next_sync(&self) -> Time {
+        self.next_sync
+    }
+
+    pub fn fleet(&self) -> &Fleet {
+        &self.fleet
+    }
+
+    pub fn config(&self) -> &Arc<Config> {
+        &self.config
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.holds.is_synced()
+    }
+
+    pub fn is_leader(&self, now: Time) -> bool {
+        self.holds.is_leader(now)
+    }
+
+    pub fn watch_ages(&self, now: Time) -> Vec<(Kind, Duration)> {
+        self.holds.ages(now).collect()
+    }
+}

@@ -1,10 +1,31 @@
-//! The brake.
+//! The brake: when many nodes fail together the cause is rarely the nodes, so we stop.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter, IntoStaticStr};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, EnumIter, IntoStaticStr)]
+use super::{
+    io::{Notice, Outbox, Subject},
+    pass::Pass,
+    roster::{Member, Roster, Standing},
+    state::{Ledger, Release, SavedBrake, Scope, ScopeKind},
+};
+use crate::{
+    config::{Agent, Config, Share},
+    model::{Action, Name, Reason, Refusal, Time},
+};
+
+const SMALLEST_DOMAIN: usize = 3;
+/// Bounds the ledger's list, for each action.
+const MAX_SAVED: usize = 100;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, EnumIter, IntoStaticStr)]
 pub enum Disruption {
+    #[default]
     Normal,
     #[serde(rename = "PartialDisruption")]
     #[strum(serialize = "PartialDisruption")]
@@ -12,4 +33,263 @@ pub enum Disruption {
     #[serde(rename = "FullDisruption")]
     #[strum(serialize = "FullDisruption")]
     Full,
+}
+
+impl Disruption {
+    pub fn of(action: Action, failing: usize, total: usize, threshold: Share) -> Self {
+        // Tainting the only node of a pool is harmless; draining it leaves its pods nowhere to go.
+        let fewest = if action == Action::Taint { 2 } else { 1 };
+        if failing == total && failing >= fewest {
+            Self::Full
+        } else if (failing >= 3 && threshold.is_exceeded_by(failing, total)) || (failing, total) == (2, 3) {
+            Self::Partial
+        } else {
+            Self::Normal
+        }
+    }
+}
+
+pub fn threshold(action: Action, config: &Config) -> Share {
+    match action {
+        Action::Taint => config.taint.disruption_threshold,
+        Action::Evict => config.evict.disruption_threshold,
+    }
+}
+
+fn has_action(agent: &Agent, action: Action) -> bool {
+    match action {
+        Action::Taint => agent.taint.is_some(),
+        Action::Evict => agent.evict.is_some(),
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Count {
+    pub failing: usize,
+    pub total: usize,
+    /// The longest that one of its failures would outlast its agent's return to health.
+    linger: Duration,
+    /// The last startup grace among its failing nodes.
+    starting_until: Option<Time>,
+}
+
+impl Count {
+    fn of(standing: &Standing, agent: &Agent, now: Time) -> Self {
+        let record = &standing.record;
+        if !record.is_failure() {
+            return Self { total: usize::from(record.is_counted()), ..Self::default() };
+        }
+        let starting_until = record.grace_ends(agent).filter(|end| *end > now);
+        Self { failing: 1, total: 1, linger: record.recovery_wait(agent), starting_until }
+    }
+
+    fn add(&mut self, other: Count) {
+        self.failing += other.failing;
+        self.total += other.total;
+        self.linger = self.linger.max(other.linger);
+        self.starting_until = self.starting_until.max(other.starting_until);
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ScopeState {
+    pub count: Count,
+    pub state: Disruption,
+    /// Since when it has been calm, while that is less than a cooldown. It lies ahead if an
+    /// earlier leader knew of failures that we cannot see.
+    calm_since: Option<Time>,
+    pub cooling_until: Option<Time>,
+    pub released_until: Option<Time>,
+    pub hold: Option<Refusal>,
+}
+
+/// The brake of one action.
+pub struct Brake {
+    action: Action,
+    scopes: BTreeMap<Scope, ScopeState>,
+    narrow_holds: usize,
+    /// A hold ended in the last pass.
+    pub eased: bool,
+}
+
+impl Brake {
+    pub fn new(action: Action) -> Self {
+        Self { action, scopes: BTreeMap::new(), narrow_holds: 0, eased: false }
+    }
+
+    pub fn update(&mut self, roster: &Roster, releases: &[Release], pass: Pass<'_>, outbox: &mut Outbox) {
+        let Pass { config, now, .. } = pass;
+        let mut counts = count(self.action, roster, pass);
+        for scope in counts.keys() {
+            self.scopes.entry(scope.clone()).or_default();
+        }
+        let (action, threshold) = (self.action, threshold(self.action, config));
+        self.eased = false;
+        self.scopes.retain(|scope, entry| {
+            let count = counts.remove(scope);
+            let (was, was_held) = (entry.state, entry.hold.is_some());
+            entry.count = count.unwrap_or_default();
+            entry.state = Disruption::of(action, entry.count.failing, entry.count.total, threshold);
+            if was != Disruption::Normal {
+                entry.calm_since = entry.calm_since.max(Some(now));
+            }
+            entry.calm_since = entry.calm_since.filter(|since| now < *since + config.cooldown);
+            entry.cooling_until =
+                entry.calm_since.filter(|_| entry.state == Disruption::Normal).map(|since| since + config.cooldown);
+            let covering = releases.iter().filter(|release| release.covers(scope) && now < release.until);
+            entry.released_until = covering.map(|release| release.until).max();
+            entry.hold = entry.refusal(scope, threshold);
+            if entry.hold.is_some() != was_held {
+                self.eased |= was_held;
+                entry.announce(action, scope, outbox);
+            }
+            count.is_some() || entry.calm_since.is_some()
+        });
+        let narrow = self.scopes.iter().filter(|(scope, _)| scope.kind != ScopeKind::Fleet);
+        self.narrow_holds = narrow.filter(|(_, entry)| entry.hold.is_some()).count();
+    }
+
+    pub fn scopes(&self) -> impl Iterator<Item = (&Scope, &ScopeState)> {
+        self.scopes.iter()
+    }
+
+    fn get(&self, kind: ScopeKind, name: &Name) -> Option<&ScopeState> {
+        self.scopes.get(&Scope { kind, name: name.clone() })
+    }
+
+    /// The number of nodes that a share is taken of: the agent's, or else the fleet's.
+    pub fn total(&self, agent: Option<&Agent>) -> usize {
+        let entry = match agent {
+            Some(agent) => self.get(ScopeKind::Agent, &agent.name),
+            None => self.get(ScopeKind::Fleet, &Name::default()),
+        };
+        entry.map_or(0, |entry| entry.count.total)
+    }
+
+    pub fn fleet_hold(&self) -> Option<&Refusal> {
+        self.get(ScopeKind::Fleet, &Name::default())?.hold.as_ref()
+    }
+
+    /// The narrower scope that holds this node for this agent.
+    pub fn narrow_hold(&self, member: &Member, standing: &Standing, agent: &Agent) -> Option<&Refusal> {
+        if self.narrow_holds == 0 {
+            return None;
+        }
+        let domains = member.domains.iter().map(|name| (ScopeKind::Domain, name));
+        let revision = standing.revision.iter().map(|name| (ScopeKind::Revision, name));
+        let mut scopes = [(ScopeKind::Agent, &agent.name)].into_iter().chain(domains).chain(revision);
+        scopes.find_map(|(kind, name)| self.get(kind, name)?.hold.as_ref())
+    }
+
+    /// Keeps a renamed agent's holds, its revisions' too.
+    pub fn rename(&mut self, old: &Name, new: &Name) {
+        let renamed = |scope: &Scope| match scope.kind {
+            ScopeKind::Agent if scope.name == *old => Some(new.clone()),
+            ScopeKind::Revision => {
+                Some(format!("{new}/{}", scope.name.strip_prefix(&**old)?.strip_prefix('/')?).into())
+            }
+            _ => None,
+        };
+        let copy = |(scope, entry): (&Scope, &ScopeState)| {
+            Some((Scope { kind: scope.kind, name: renamed(scope)? }, entry.clone()))
+        };
+        let copies: Vec<_> = self.scopes.iter().filter_map(copy).collect();
+        self.scopes.extend(copies);
+    }
+
+    pub fn save(&self, now: Time, ledger: &mut Ledger) {
+        let saved = self.scopes.iter().filter_map(|(scope, entry)| {
+            let inherited = entry.calm_since.filter(|since| *since > now);
+            (entry.state != Disruption::Normal || inherited.is_some()).then(|| SavedBrake {
+                action: self.action,
+                scope: scope.clone(),
+                linger: entry.count.linger,
+                starting_until: entry.count.starting_until.max(inherited),
+            })
+        });
+        ledger.brakes.extend(saved.take(MAX_SAVED));
+    }
+
+    /// `watched_since` is since when this replica has seen the fleet for itself. A standby needs
+    /// no word of the failures that it watched begin.
+    pub fn restore(&mut self, ledger: &Ledger, watched_since: Time) {
+        for saved in ledger.brakes.iter().filter(|saved| saved.action == self.action) {
+            let entry = self.scopes.entry(saved.scope.clone()).or_default();
+            entry.calm_since = entry.calm_since.max(Some(watched_since + saved.linger)).max(saved.starting_until);
+        }
+    }
+}
+
+impl ScopeState {
+    fn refusal(&self, scope: &Scope, threshold: Share) -> Option<Refusal> {
+        if self.released_until.is_some() {
+            return None;
+        }
+        let reason = match scope.kind {
+            ScopeKind::Fleet => Reason::FleetDisrupted,
+            ScopeKind::Agent => Reason::AgentDisrupted,
+            ScopeKind::Domain => Reason::DomainDisrupted,
+            ScopeKind::Revision => Reason::RevisionDisrupted,
+        };
+        let Count { failing, total, .. } = self.count;
+        let numbers = format_args!("{failing} of {total} nodes failing, threshold {threshold}");
+        match self.cooling_until {
+            Some(until) => {
+                let until = until.whole_seconds();
+                Some(reason.because(format_args!("{scope} is calm again, and cools down until {until}: {numbers}")))
+            }
+            None if self.state == Disruption::Normal => None,
+            None => Some(reason.because(format_args!("{scope} is in {}: {numbers}", self.state))),
+        }
+    }
+
+    fn announce(&self, action: Action, scope: &Scope, outbox: &mut Outbox) {
+        let (reason, message) = match (&self.hold, self.released_until) {
+            (Some(hold), _) => (hold.reason.into(), format!("the {action} brake is on: {hold}")),
+            (None, Some(until)) => {
+                ("BrakeReleased", format!("the {action} brake on {scope} is released until {until}"))
+            }
+            (None, None) => ("BrakeOff", format!("the {action} brake on {scope} is off")),
+        };
+        let notice = Notice { subject: Subject::Controller, warning: self.hold.is_some(), reason, message };
+        // There can be thousands of domains, but only one fleet and a few agents.
+        match scope.kind {
+            ScopeKind::Fleet | ScopeKind::Agent => outbox.notices.push(notice),
+            ScopeKind::Domain | ScopeKind::Revision => outbox.remark(|| notice),
+        }
+    }
+}
+
+fn count(action: Action, roster: &Roster, pass: Pass<'_>) -> BTreeMap<Scope, Count> {
+    let agents: Vec<_> = pass.config.agents.iter().enumerate().filter(|(_, agent)| has_action(agent, action)).collect();
+    let mut fleet = Count::default();
+    let mut domains: HashMap<&Name, Count> = HashMap::new();
+    let mut by_agent: Vec<(Count, BTreeMap<&Name, Count>)> = vec![Default::default(); agents.len()];
+    for member in roster.members().filter(|member| !member.deleting) {
+        let mut node = Count::default();
+        for ((index, agent), (whole, revisions)) in agents.iter().zip(&mut by_agent) {
+            let standing = &member.agents[*index];
+            let count = Count::of(standing, agent, pass.now);
+            node.add(count);
+            whole.add(count);
+            if let Some(revision) = standing.revision.as_ref().filter(|_| action == Action::Evict && count.total > 0) {
+                revisions.entry(revision).or_default().add(count);
+            }
+        }
+        let node = Count { failing: node.failing.min(1), total: node.total.min(1), ..node };
+        fleet.add(node);
+        member.domains.iter().for_each(|domain| domains.entry(domain).or_default().add(node));
+    }
+
+    let scope = |kind, name: &Name| Scope { kind, name: name.clone() };
+    let mut counts = BTreeMap::from([(scope(ScopeKind::Fleet, &Name::default()), fleet)]);
+    let large = domains.into_iter().filter(|(_, count)| count.total >= SMALLEST_DOMAIN);
+    counts.extend(large.map(|(name, count)| (scope(ScopeKind::Domain, name), count)));
+    for ((_, agent), (whole, revisions)) in agents.iter().zip(by_agent) {
+        counts.insert(scope(ScopeKind::Agent, &agent.name), whole);
+        if revisions.len() > 1 {
+            counts.extend(revisions.into_iter().map(|(name, count)| (scope(ScopeKind::Revision, name), count)));
+        }
+    }
+    counts
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use strum::{Display, IntoStaticStr};
 
 use crate::model::{
-    BudgetStatus, JobStatus, Method, Name, Object, ObjectName, Owner, Pod, Refusal, Taint, TaintTarget, Uid,
+    BudgetStatus, JobStatus, Method, Name, Object, ObjectName, Owner, Pod, Reason, Refusal, Taint, TaintTarget, Uid,
 };
 
 /// The longest that the edge may take over one request.
@@ -39,6 +39,21 @@ pub enum Reply {
     WriteBudget(WriteBudget, Outcome),
     /// The pod of that name, whatever its UID.
     ReadReserved(ReadReserved, Result<Option<Pod>, Outcome>),
+}
+
+impl Reply {
+    /// `None` for a read that succeeded.
+    pub fn outcome(&self) -> Option<&Outcome> {
+        match self {
+            Self::SetTaints(_, outcome)
+            | Self::Kill(_, outcome)
+            | Self::WriteJob(_, outcome)
+            | Self::WriteBudget(_, outcome) => Some(outcome),
+            Self::Recheck(_, result) => result.as_ref().err(),
+            Self::ReadScale(_, result) => result.as_ref().err(),
+            Self::ReadReserved(_, result) => result.as_ref().err(),
+        }
+    }
 }
 
 /// Replaces an object's taints, if it still has this resourceVersion.
@@ -134,6 +149,32 @@ pub enum Outcome {
     Unknown(Name),
 }
 
+impl Outcome {
+    pub fn tally(&self) -> TallyResult {
+        match self {
+            Self::Done => TallyResult::Success,
+            Self::Gone => TallyResult::Gone,
+            Self::Conflict => TallyResult::Conflict,
+            Self::Unknown(_) => TallyResult::Unknown,
+            Self::Refused { refusal, .. } => match refusal.reason {
+                Reason::Throttled => TallyResult::Throttled,
+                Reason::ApiError => TallyResult::Error,
+                _ => TallyResult::Refused,
+            },
+        }
+    }
+
+    /// What to tell of a request that did not succeed, and the server's Retry-After.
+    pub fn refusal(&self) -> (Refusal, Option<Duration>) {
+        match self {
+            Self::Refused { refusal, retry_after } => (refusal.clone(), *retry_after),
+            Self::Unknown(error) => (Reason::ApiError.because(error), None),
+            Self::Gone => (Reason::ApiError.because("not found"), None),
+            Self::Conflict | Self::Done => (Reason::ApiError.because("the object has changed"), None),
+        }
+    }
+}
+
 /// A change worth a log line, and an Event on its subject. The core bounds their rate.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Notice {
@@ -199,4 +240,21 @@ pub struct Outbox {
     pub requests: Vec<Request>,
     pub notices: Vec<Notice>,
     pub tallies: Vec<Tally>,
+    /// How many more remarks may be made.
+    pub allowance: usize,
+    /// Remarks that were not made.
+    pub withheld: usize,
+}
+
+impl Outbox {
+    /// A notice that an outage could multiply by the size of the fleet. Those of our own actions
+    /// are bounded by the queues, and are always made.
+    pub fn remark(&mut self, notice: impl FnOnce() -> Notice) {
+        if self.allowance == 0 {
+            self.withheld += 1;
+        } else {
+            self.allowance -= 1;
+            self.notices.push(notice());
+        }
+    }
 }

@@ -69,6 +69,8 @@ pub struct Ledger {
     pub paced: Vec<PacedWorkload>,
     pub brakes: Vec<SavedBrake>,
     pub relapses: Vec<SavedRelapses>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub resources: Vec<SavedResource>,
 }
 
 impl Ledger {
@@ -121,6 +123,13 @@ pub struct SavedRelapses {
     pub node: Uid,
     pub agent: Name,
     pub count: u8,
+}
+
+/// A resource that a tainted node is expected to have, even if its capacity no longer lists it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedResource {
+    pub node: Uid,
+    pub resource: Name,
 }
 
 /// The state ConfigMap as it was read.

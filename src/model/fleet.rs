@@ -8,6 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter, IntoStaticStr};
 
+pub use self::pods::Census;
 use self::{pods::Pods, table::Table};
 use super::{
     CustomNodeResource, DaemonSet, DisruptionBudget, MigrationJob, Name, Node, ObjectName, Owner, Pod, Uid,
@@ -89,7 +90,9 @@ impl Fleet {
             }
             Change::Listed(kind) => {
                 self.relist(kind, table::Relist::End);
-                Touched::Everything
+                let bears_on_health =
+                    matches!(kind, Kind::Node | Kind::Pod | Kind::DaemonSet | Kind::CustomNodeResource);
+                if bears_on_health { Touched::Everything } else { Touched::Nothing }
             }
         }
     }
@@ -168,6 +171,11 @@ impl Fleet {
 
     pub fn pods_in<'a>(&'a self, namespace: &Name) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
         self.pods.within(namespace)
+    }
+
+    /// The pods that this controller owns directly.
+    pub fn census(&self, owner: &str) -> Census {
+        self.pods.census(owner)
     }
 
     pub fn daemon_set(&self, name: &ObjectName) -> Option<&DaemonSet> {

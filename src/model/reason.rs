@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use strum::{Display, EnumIter, EnumMessage, IntoStaticStr};
+use strum::{Display, EnumIter, EnumMessage, EnumString, IntoStaticStr};
 
 use super::Name;
 
@@ -34,6 +34,7 @@ impl Action {
     Display,
     EnumIter,
     EnumMessage,
+    EnumString,
     IntoStaticStr,
 )]
 pub enum Reason {
@@ -152,6 +153,8 @@ pub enum Reason {
     Stuck,
 
     // PodMigrationJobs.
+    /// the pod's UID is being recorded in the job
+    Recording,
     /// the job is paused
     JobPaused,
     /// the job's spec cannot be read

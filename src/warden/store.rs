@@ -1,8 +1,21 @@
 //! When the state ConfigMap is written, and whether it can be.
 
+use std::time::Duration;
+
 use super::Report;
-use crate::decide::state::{Controls, Ledger, StoredState};
-use crate::model::Refusal;
+use crate::{
+    decide::{
+        backoff::Backoff,
+        state::{Controls, Ledger, StoredState},
+    },
+    model::{Reason, Refusal, Time},
+};
+
+/// A changed report is written no more often than this, and an unchanged one this often.
+const REPORT_PERIOD: Duration = Duration::from_secs(2);
+const HEARTBEAT: Duration = Duration::from_secs(20);
+/// More conflicts in a row than this are no accident.
+const MAX_CONFLICTS: u32 = 10;
 
 /// Writes the ledger and the report. One is in flight at a time.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,4 +37,148 @@ pub enum Saved {
     /// It was changed, created or deleted meanwhile; this is what a live read found afterwards.
     Conflict(Option<StoredState>),
     Failed(Refusal),
+}
+
+pub struct Store {
+    /// `None` while the ConfigMap does not exist.
+    version: Option<u64>,
+    /// These outlive a deletion, which must not end a pause.
+    controls: Controls,
+    ledger: Result<Ledger, String>,
+    /// Another leader's ledger, not yet taken over.
+    inheritance: bool,
+    /// A write of this leadership has succeeded, so the stored ledger is ours.
+    owned: bool,
+    /// The write under way, and the killer's count of admissions in it.
+    unanswered: Option<(SaveState, u64)>,
+    /// The last write, if the ConfigMap should still hold it.
+    stored: Option<SaveState>,
+    compared_at: Time,
+    failure: Option<Backoff>,
+    conflicts: u32,
+}
+
+impl Default for Store {
+    fn default() -> Self {
+        let (version, controls, unanswered, stored, compared_at, failure) = Default::default();
+        let ledger = Ok(Ledger::default());
+        Self {
+            version,
+            controls,
+            ledger,
+            inheritance: false,
+            owned: false,
+            unanswered,
+            stored,
+            compared_at,
+            failure,
+            conflicts: 0,
+        }
+    }
+}
+
+impl Store {
+    pub fn controls(&self) -> &Controls {
+        &self.controls
+    }
+
+    /// What the watch shows, which may be older than our own last write. Returns whether the
+    /// next pass has something new to heed.
+    pub fn observe(&mut self, state: Option<StoredState>) -> bool {
+        if state.as_ref().zip(self.version).is_some_and(|(state, known)| state.version <= known) {
+            return false;
+        }
+        let news = state.as_ref().is_none_or(|state| state.controls != self.controls);
+        self.adopt(state);
+        news
+    }
+
+    fn adopt(&mut self, state: Option<StoredState>) {
+        self.version = state.as_ref().map(|state| state.version);
+        match state {
+            Some(state) => {
+                (self.controls, self.ledger) = (state.controls, state.ledger);
+                self.inheritance |= !self.owned;
+            }
+            None => {
+                self.ledger = Ok(self.ledger.clone().unwrap_or_default());
+                self.stored = None;
+            }
+        }
+    }
+
+    pub fn begin_leadership(&mut self) {
+        (self.inheritance, self.owned, self.stored) = (true, false, None);
+    }
+
+    /// Makes the next pass write, though the ledger and the report may not have changed.
+    pub fn touch(&mut self) {
+        self.stored = None;
+    }
+
+    pub fn take_inheritance(&mut self) -> Option<&Ledger> {
+        std::mem::take(&mut self.inheritance).then(|| self.ledger.as_ref().ok()).flatten()
+    }
+
+    pub fn trouble(&self) -> Option<Refusal> {
+        let unreadable = self.ledger.as_ref().err().map(|error| Reason::StateUnwritable.because(error));
+        unreadable.or_else(|| self.failure.as_ref().map(|failure| failure.refusal.clone()))
+    }
+
+    /// Whether it is time to draw up the state and `offer` it.
+    pub fn is_due(&self, urgent: bool, now: Time) -> bool {
+        self.unanswered.is_none()
+            && self.ledger.is_ok()
+            && self.failure.as_ref().is_none_or(|failure| failure.check(now).is_ok())
+            && (urgent || self.stored.is_none() || now >= self.compared_at + REPORT_PERIOD)
+    }
+
+    pub fn acknowledged_pause(&self) -> Option<&String> {
+        self.stored.as_ref()?.report.pause_acknowledged.as_ref()
+    }
+
+    pub fn offer(&mut self, ledger: Ledger, report: Report, admissions: u64, urgent: bool) -> Option<SaveState> {
+        let now = report.at;
+        self.compared_at = now;
+        if let Some(stored) = self.stored.as_mut().filter(|stored| !urgent && now < stored.report.at + HEARTBEAT) {
+            let written_at = std::mem::replace(&mut stored.report.at, now);
+            let unchanged = stored.ledger == ledger && stored.report == report;
+            stored.report.at = written_at;
+            if unchanged {
+                return None;
+            }
+        }
+        let save = SaveState { version: self.version, controls: self.controls.clone(), ledger, report };
+        self.unanswered = Some((save.clone(), admissions));
+        Some(save)
+    }
+
+    /// Returns the count of admissions that is now on record.
+    pub fn answer(&mut self, saved: Saved, now: Time) -> Option<u64> {
+        let (save, admissions) = self.unanswered.take()?;
+        self.stored = None;
+        let failure = match saved {
+            Saved::Done { version } => {
+                // The watch may already have shown a later edit, or a deletion.
+                if self.version == save.version {
+                    self.version = Some(version);
+                }
+                self.stored = self.version.map(|_| save);
+                (self.owned, self.failure, self.conflicts) = (true, None, 0);
+                return Some(admissions);
+            }
+            Saved::Conflict(state) => {
+                // A live read is the truth, unless the watch has overtaken it since.
+                if self.version == save.version || state.as_ref().map(|state| state.version) > self.version {
+                    self.adopt(state);
+                }
+                self.conflicts = self.conflicts.saturating_add(1);
+                (self.conflicts > MAX_CONFLICTS)
+                    .then(|| Reason::StateUnwritable.because("another writer keeps changing it"))?
+            }
+            Saved::Failed(refusal) => Reason::StateUnwritable.because(refusal),
+        };
+        self.failure = Some(Backoff::after(self.failure.as_ref(), failure, None, now));
+        None
+    }
 }

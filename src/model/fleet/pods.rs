@@ -10,12 +10,20 @@ use super::{
     Touched,
     table::{Relist, Table},
 };
-use crate::model::{Name, ObjectName, Pod, PodSpec};
+use crate::model::{Name, ObjectName, Pod, PodSpec, Uid};
+
+/// A count of pods.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Census {
+    pub active: usize,
+    pub available: usize,
+}
 
 #[derive(Default)]
 pub struct Pods {
     by_name: Table<ObjectName, Arc<Pod>>,
     by_node: HashMap<Name, Vec<Arc<Pod>>>,
+    by_owner: HashMap<Uid, Census>,
     texts: Shared<str>,
     specs: Shared<PodSpec>,
 }
@@ -53,6 +61,7 @@ impl Pods {
             self.texts.share(node);
         }
         let pod = Arc::new(pod);
+        count(&mut self.by_owner, &pod);
         if let Some(node) = &pod.node {
             self.by_node.entry(node.clone()).or_default().push(pod.clone());
         }
@@ -60,6 +69,15 @@ impl Pods {
     }
 
     fn unbind(&mut self, pod: &Arc<Pod>) {
+        if let Some(owner) = pod.owner_uid().filter(|_| pod.is_active())
+            && let Some(census) = self.by_owner.get_mut(owner)
+        {
+            census.active -= 1;
+            census.available -= usize::from(pod.ready);
+            if census.active == 0 {
+                self.by_owner.remove(owner);
+            }
+        }
         let Some(node) = &pod.node else { return };
         let Some(neighbours) = self.by_node.get_mut(node) else {
             return;
@@ -77,11 +95,17 @@ impl Pods {
                 pods.retain(|pod| self.by_name.get(&pod.name).is_some());
                 !pods.is_empty()
             });
+            self.by_owner.clear();
+            self.by_name.values().for_each(|pod| count(&mut self.by_owner, pod));
         }
     }
 
     pub fn get(&self, name: &ObjectName) -> Option<&Arc<Pod>> {
         self.by_name.get(name)
+    }
+
+    pub fn census(&self, owner: &str) -> Census {
+        self.by_owner.get(owner).copied().unwrap_or_default()
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<Pod>> {
@@ -94,6 +118,14 @@ impl Pods {
 
     pub fn within<'a>(&'a self, namespace: &Name) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
         self.by_name.within(namespace)
+    }
+}
+
+fn count(by_owner: &mut HashMap<Uid, Census>, pod: &Pod) {
+    if let Some(owner) = pod.owner_uid().filter(|_| pod.is_active()) {
+        let census = by_owner.entry(owner.clone()).or_default();
+        census.active += 1;
+        census.available += usize::from(pod.ready);
     }
 }
 

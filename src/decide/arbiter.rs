@@ -1,0 +1,217 @@
+//! Decides which pods go now. Candidates are sorted, then filtered one by one, and each admission
+//! counts against the later ones. These filters only make a pod wait.
+
+mod load;
+mod order;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use self::load::Load;
+use super::{
+    budget,
+    candidate::{Candidate, Docket},
+    eviction_api,
+    io::Outbox,
+    pass::Pass,
+    roster::Roster,
+    scale::Scales,
+    state::{Ledger, PacedWorkload},
+};
+use crate::{
+    config::Limit,
+    model::{Pod, Reason, Refusal, Time, Uid},
+};
+
+/// Our model of the Eviction API could be wrong, so the server is asked this often all the same.
+const SECOND_OPINION: Duration = Duration::from_mins(1);
+/// How long a workload that cannot tell its size is taken to owe the pods we took from it.
+const OWED_FOR: Duration = Duration::from_mins(10);
+/// Bounds the ledger's list.
+const MAX_SAVED: usize = 500;
+
+/// The pods that are already on their way, as the killer knows them.
+#[derive(Default)]
+pub struct Traffic {
+    /// Their removal was sent, or may have been.
+    pub committed: Vec<Arc<Pod>>,
+    /// Admitted earlier and not yet sent. They go first, but must pass the filters again.
+    pub reserved: Vec<Uid>,
+}
+
+#[derive(Default)]
+pub struct Arbiter {
+    pub scales: Scales,
+    /// By workload.
+    last_eviction: BTreeMap<Uid, Time>,
+    /// By workload without `/scale`: the size that it had, and until when we expect that back.
+    owed: BTreeMap<Uid, (usize, Time)>,
+    /// By pod: since when the model alone has kept it waiting.
+    doubted: BTreeMap<Uid, Time>,
+}
+
+impl Arbiter {
+    /// Takes the docket's candidates, returns those that may go, and notes why the others wait.
+    pub fn rule(
+        &mut self,
+        docket: &mut Docket,
+        traffic: &Traffic,
+        roster: &Roster,
+        pass: Pass<'_>,
+        outbox: &mut Outbox,
+    ) -> Vec<Candidate> {
+        let Pass { config, fleet, now } = pass;
+        self.scales.expire(now);
+        self.last_eviction.retain(|_, at| now < *at + config.arbiter.workload_interval);
+        self.owed.retain(|_, (_, until)| now < *until);
+        self.doubted.retain(|pod, _| docket.candidates.contains_key(pod));
+        if docket.candidates.is_empty() {
+            return Vec::new();
+        }
+
+        let mut waiting =
+            order::sort(std::mem::take(&mut docket.candidates).into_values().collect(), &traffic.committed);
+        waiting.sort_by_key(|candidate| !traffic.reserved.contains(&candidate.pod.uid));
+        let mut load = Load::new(&waiting, &traffic.committed, fleet);
+        let mut admitted = Vec::new();
+        for candidate in waiting {
+            match self.filter(&candidate, &mut load, roster, pass, outbox) {
+                Ok(()) => {
+                    load.admit(&candidate.pod);
+                    admitted.push(candidate);
+                }
+                Err(refusal) => docket.set_state(&candidate.pod, refusal),
+            }
+        }
+        admitted
+    }
+
+    /// What lasts longest is checked first, so that it is what a waiting pod reports.
+    fn filter(
+        &mut self,
+        candidate: &Candidate,
+        load: &mut Load<'_>,
+        roster: &Roster,
+        pass: Pass<'_>,
+        outbox: &mut Outbox,
+    ) -> Result<(), Refusal> {
+        let (pod, limits) = (&candidate.pod, &pass.config.arbiter);
+        self.check_budgets(candidate, load, pass)?;
+        if limits.node_fit && !load.fits_somewhere(pod, roster, pass.config) {
+            return Err(Reason::NoNodeFits.into());
+        }
+        self.check_workload(pod, load, pass, outbox)?;
+        if let Some(node) = &pod.node {
+            let limit = limits.max_migrating_per_node.of_pods(pass.fleet.pods_on(node).len());
+            below(load.on_node(node), limit, Reason::NodeLimit)?;
+        }
+        let namespace = &pod.name.namespace;
+        let limit = share_of(limits.max_migrating_per_namespace, || load.pods_in(Some(namespace)));
+        below(load.in_namespace(namespace), limit, Reason::NamespaceLimit)?;
+        let limit = share_of(limits.max_migrating, || load.pods_in(None));
+        below(load.total(), limit.or(Some(usize::MAX)).map(|limit| limit.min(MAX_IN_FLIGHT)), Reason::MigratingLimit)
+    }
+
+    fn check_budgets(&mut self, candidate: &Candidate, load: &Load<'_>, pass: Pass<'_>) -> Result<(), Refusal> {
+        let (pod, method) = (&candidate.pod, candidate.method());
+        budget::verdict(pod, method, pass.fleet, |budget| {
+            load.unconfirmed(|other| budget.covers(other, pass.fleet) && !budget.status.reserves(other))
+        })?;
+        if method == crate::model::Method::Delete {
+            return Ok(());
+        }
+        let verdict = eviction_api::verdict(pod, pass.fleet, |budget| {
+            load.unconfirmed(|other| budget.covers(other) && !budget.disrupted.contains(&other.name.name))
+        });
+        let Err(refusal) = verdict else {
+            self.doubted.remove(&pod.uid);
+            return Ok(());
+        };
+        let since = *self.doubted.entry(pod.uid.clone()).or_insert(pass.now);
+        // A dry run cannot ask the server. One pod at a time does, so that asking never crowds out moving.
+        if pass.config.dry_run || pass.now < since + SECOND_OPINION || load.total() > 0 { Err(refusal) } else { Ok(()) }
+    }
+
+    fn check_workload(
+        &mut self,
+        pod: &Pod,
+        load: &Load<'_>,
+        pass: Pass<'_>,
+        outbox: &mut Outbox,
+    ) -> Result<(), Refusal> {
+        let Some(workload) = pass.fleet.workload_of(pod) else { return Ok(()) };
+        let limits = &pass.config.arbiter;
+        let usage = load.of_workload(&workload.uid);
+        let desired = self.scales.size(&pod.name.namespace, workload, pass.fleet, pass.now, outbox)?;
+        let replicas =
+            desired.unwrap_or_else(|| self.owed.get(&workload.uid).map_or(0, |owed| owed.0).max(usage.active));
+        let refuse = |reason: Reason, count: usize, what: &str, limit: usize| {
+            Err(reason.because(format_args!("{workload} has {count} of {replicas} {what}, limit {limit}")))
+        };
+
+        // Missing replicas are unavailable too. An unready pod adds nothing by going.
+        let unavailable = replicas.saturating_sub(usage.available);
+        match limits.max_unavailable_per_workload.of_replicas(replicas) {
+            Some(limit) if pod.ready && unavailable >= limit => {
+                return refuse(Reason::WorkloadUnavailable, unavailable, "unavailable", limit);
+            }
+            _ => {}
+        }
+        match limits.max_migrating_per_workload.of_replicas(replicas) {
+            Some(limit) if usage.in_flight >= limit => {
+                return refuse(Reason::WorkloadLimit, usage.in_flight, "in flight", limit);
+            }
+            _ => {}
+        }
+        if !limits.workload_interval.is_zero() && (usage.admitted > 0 || self.last_eviction.contains_key(&workload.uid))
+        {
+            return Err(Reason::WorkloadInterval.because(workload));
+        }
+        Ok(())
+    }
+
+    /// The server was asked about this pod, and has had its say.
+    pub fn asked(&mut self, pod: &Pod) {
+        self.doubted.remove(&pod.uid);
+    }
+
+    /// The pod's removal was accepted, or may have been.
+    pub fn evicted(&mut self, pod: &Pod, pass: Pass<'_>) {
+        let Some(workload) = pass.fleet.workload_of(pod) else { return };
+        self.last_eviction.insert(workload.uid.clone(), pass.now);
+        if !workload.is_watched() {
+            // The watch may or may not show this pod as terminating yet.
+            let gone = pass.fleet.pod(&pod.name).is_none_or(|seen| seen.uid != pod.uid || !seen.is_active());
+            let size = pass.fleet.census(&workload.uid).active + usize::from(gone);
+            let earlier = self.owed.get(&workload.uid).map_or(0, |owed| owed.0);
+            self.owed.insert(workload.uid.clone(), (size.max(earlier), pass.now + OWED_FOR));
+        }
+    }
+
+    pub fn save(&self, ledger: &mut Ledger) {
+        let paced =
+            self.last_eviction.iter().map(|(workload, at)| PacedWorkload { workload: workload.clone(), at: *at });
+        ledger.paced = paced.take(MAX_SAVED).collect();
+    }
+
+    pub fn restore(&mut self, ledger: &Ledger, now: Time) {
+        for paced in &ledger.paced {
+            let at = self.last_eviction.entry(paced.workload.clone()).or_default();
+            *at = paced.at.min(now).max(*at);
+        }
+    }
+}
+
+/// Every pod in flight is in the ledger, so even `unlimited` ends here.
+const MAX_IN_FLIGHT: usize = 500;
+
+/// Counting pods is slow, and only a share needs it.
+fn share_of(limit: Limit, total: impl FnOnce() -> usize) -> Option<usize> {
+    limit.of_pods(if matches!(limit, Limit::Share(_)) { total() } else { 0 })
+}
+
+fn below(in_flight: usize, limit: Option<usize>, reason: Reason) -> Result<(), Refusal> {
+    match limit {
+        Some(limit) if in_flight >= limit => Err(reason.because(format_args!("limit {limit}"))),
+        _ => Ok(()),
+    }
+}

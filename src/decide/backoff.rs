@@ -1,0 +1,64 @@
+//! When to try again after a failure.
+
+use std::time::Duration;
+
+use crate::model::{Reason, Refusal, Time};
+
+#[derive(Clone, Debug)]
+pub struct Backoff {
+    pub refusal: Refusal,
+    pub until: Time,
+    failures: u32,
+}
+
+impl Backoff {
+    /// The longest that a server's Retry-After is honoured for.
+    pub const MAX_RETRY_AFTER: Duration = Duration::from_mins(10);
+
+    /// Doubles with each failure in a row, between bounds that suit the reason.
+    pub fn after(previous: Option<&Backoff>, refusal: Refusal, retry_after: Option<Duration>, now: Time) -> Self {
+        let (first, longest) = match refusal.reason {
+            // A pod must go within seconds of its budget allowing it.
+            Reason::DisruptionBudget | Reason::BudgetNotObserved | Reason::UnavailableBudget => (1, 4),
+            // Only a person can mend this.
+            Reason::OverlappingBudgets => (60, 300),
+            _ => (1, 30),
+        };
+        let same = previous.filter(|previous| previous.refusal.reason == refusal.reason);
+        let failures = same.map_or(0, |previous| previous.failures.saturating_add(1));
+        let own = Duration::from_secs((first << failures.min(8)).min(longest));
+        let asked = retry_after.unwrap_or_default().min(Self::MAX_RETRY_AFTER);
+        Self { refusal, until: now + own.max(asked), failures }
+    }
+
+    pub fn check(&self, now: Time) -> Result<(), Refusal> {
+        if now < self.until { Err(self.refusal.clone()) } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn waits(reason: Reason, retry_after: Option<Duration>) -> Vec<u64> {
+        let now = Time::default();
+        let next = |last: Option<&Backoff>| Some(Backoff::after(last, reason.into(), retry_after, now));
+        std::iter::successors(next(None), |last| next(Some(last)))
+            .take(7)
+            .map(|b| b.until.since(now).as_secs())
+            .collect()
+    }
+
+    #[test]
+    fn each_reason_has_its_own_pace() {
+        assert_eq!(waits(Reason::ApiError, None), [1, 2, 4, 8, 16, 30, 30]);
+        assert_eq!(waits(Reason::DisruptionBudget, None), [1, 2, 4, 4, 4, 4, 4]);
+        assert_eq!(waits(Reason::OverlappingBudgets, None), [60, 120, 240, 300, 300, 300, 300]);
+    }
+
+    #[test]
+    fn retry_after_is_honoured_within_a_bound() {
+        assert_eq!(waits(Reason::BudgetNotObserved, Some(Duration::from_secs(10))), [10; 7]);
+        assert_eq!(waits(Reason::Throttled, Some(Duration::MAX)), [600; 7]);
+    }
+}

@@ -1,0 +1,188 @@
+//! Starts drains through the evict queue, and lists the pods of the nodes that are draining.
+
+use std::time::Duration;
+
+use super::{
+    candidate::{Demand, Docket, Source, leaving},
+    cap::{Cap, CapUse},
+    gate::Gate,
+    io::{Notice, Outbox},
+    pass::Pass,
+    queue::Queue,
+    roster::{Member, Roster},
+    state::{Ledger, SpentDrain},
+};
+use crate::model::{Action, Method, Name, Reason, Refusal, Time};
+
+const CAP_WINDOW: Duration = Duration::from_hours(1);
+/// Bounds the ledger's list, and with it any hourly cap but `unlimited`.
+const MAX_SPENT: usize = 1500;
+
+#[derive(Default)]
+pub struct Drainer {
+    pub queue: Queue,
+    pub cap: CapUse,
+    /// Oldest first.
+    spent: Vec<SpentDrain>,
+}
+
+impl Drainer {
+    pub fn sync(&mut self, roster: &mut Roster, gate: &Gate<'_>, pass: Pass<'_>, outbox: &mut Outbox) -> Docket {
+        let settings = &pass.config.evict;
+        if gate.evict.eased || gate.taint.eased {
+            self.queue.empty();
+        }
+        let rate = if gate.holds(Action::Evict).is_empty() { settings.nodes_per_second } else { 0.0 };
+        self.queue.pace(rate, settings.burst, pass.now);
+
+        // What was really spent still binds a dry run, but not the other way round.
+        self.spent.retain(|drain| pass.now < drain.at + CAP_WINDOW && (pass.config.dry_run || !drain.dry_run));
+        let mut cap = Cap::new(settings.max_nodes_per_hour, MAX_SPENT, gate.evict, Reason::HourlyCap);
+        for drain in &self.spent {
+            drain.agents.iter().for_each(|agent| cap.spend(&drain.node, agent));
+        }
+        for (_, name, agents) in due(roster, gate, pass) {
+            if let Some(member) = roster.get_mut(&name) {
+                self.serve(member, &agents, &mut cap, pass, outbox);
+            }
+        }
+        self.cap = cap.usage();
+
+        let mut docket = Docket::default();
+        roster.troubled().for_each(|member| list_pods(member, pass, &mut docket));
+        docket
+    }
+
+    /// One token starts the node's drain for every agent that is due.
+    fn serve(&mut self, member: &mut Member, agents: &[usize], cap: &mut Cap<'_>, pass: Pass<'_>, outbox: &mut Outbox) {
+        let subject = member.subject();
+        let mut token = None;
+        for index in agents {
+            let (standing, agent) = (&mut member.agents[*index], &pass.config.agents[*index]);
+            let admitted = cap.check(&member.uid, agent).and_then(|()| {
+                let paid = *token.get_or_insert_with(|| self.queue.take(pass.now));
+                if paid { Ok(()) } else { Err(Refusal::from(Reason::RateLimited)) }
+            });
+            if let Err(refusal) = admitted {
+                standing.blocked = Some((Action::Evict, refusal));
+                continue;
+            }
+            standing.draining = true;
+            cap.spend(&member.uid, &agent.name);
+            let dry_run = pass.config.dry_run;
+            self.record(SpentDrain {
+                node: member.uid.clone(),
+                agents: vec![agent.name.clone()],
+                at: pass.now,
+                dry_run,
+            });
+            let (reason, verb) =
+                if dry_run { ("WouldDrain", "dry run: would drain") } else { ("Draining", "draining") };
+            let cause = standing.cause().map_or("", |cause| cause);
+            let message = format!("{verb} the node, as agent {} is still failing: {cause}", agent.name);
+            outbox.notices.push(Notice { subject: subject.clone(), warning: true, reason, message });
+        }
+    }
+
+    /// Keeps one entry for a node, at its latest start.
+    fn record(&mut self, mut drain: SpentDrain) {
+        let same = |earlier: &SpentDrain| earlier.node == drain.node && earlier.dry_run == drain.dry_run;
+        if let Some(position) = self.spent.iter().position(same) {
+            let earlier = self.spent.remove(position);
+            drain.at = drain.at.max(earlier.at);
+            drain.agents.extend(earlier.agents);
+            drain.agents.sort();
+            drain.agents.dedup();
+        }
+        if self.spent.len() >= MAX_SPENT {
+            self.spent.remove(0);
+        }
+        self.spent.push(drain);
+    }
+
+    /// A rename must not refill the agent's cap.
+    pub fn rename(&mut self, old: &Name, new: &Name) {
+        for drain in self.spent.iter_mut().filter(|drain| drain.agents.contains(old) && !drain.agents.contains(new)) {
+            drain.agents.push(new.clone());
+        }
+    }
+
+    pub fn save(&self, ledger: &mut Ledger) {
+        ledger.drains.clone_from(&self.spent);
+    }
+
+    pub fn restore(&mut self, ledger: &Ledger, now: Time) {
+        for drain in &ledger.drains {
+            self.record(SpentDrain { at: drain.at.min(now), ..drain.clone() });
+        }
+    }
+}
+
+/// The line, by due time. Whatever keeps a node out of it also stops its drain, which then needs
+/// a new token: drains that a hold stopped must not all resume at once.
+fn due(roster: &mut Roster, gate: &Gate<'_>, pass: Pass<'_>) -> Vec<(Time, Name, Vec<usize>)> {
+    let mut line = Vec::new();
+    for member in roster.troubled_mut() {
+        let (mut first_due, mut agents) = (pass.now, Vec::new());
+        for (index, agent) in pass.config.agents.iter().enumerate() {
+            let standing = &member.agents[index];
+            let Some(due) = standing.record.drain_due(agent).filter(|due| *due <= pass.now) else {
+                member.agents[index].draining = false;
+                continue;
+            };
+            let clear = member
+                .fitness(standing, agent, pass.now)
+                .and_then(|()| gate.drain_hold(member, pass.config).cloned().map_or(Ok(()), Err));
+            let standing = &mut member.agents[index];
+            match clear {
+                Err(refusal) => {
+                    standing.draining = false;
+                    standing.blocked = standing.has_movable.then_some((Action::Evict, refusal));
+                }
+                Ok(()) if standing.has_movable && !standing.draining => {
+                    first_due = first_due.min(due);
+                    agents.push(index);
+                }
+                Ok(()) => {}
+            }
+        }
+        if !agents.is_empty() {
+            line.push((first_due, member.name.clone(), agents));
+        }
+    }
+    line.sort_by_key(|(due, ..)| *due);
+    line
+}
+
+/// Runs in every pass, so a pod that arrives late is moved too.
+fn list_pods(member: &Member, pass: Pass<'_>, docket: &mut Docket) {
+    let agents = || member.agents.iter().zip(&pass.config.agents);
+    for (index, (standing, agent)) in agents().enumerate() {
+        let Some(rule) = &agent.evict else { continue };
+        if !(standing.has_leaving || (standing.draining && standing.has_movable)) {
+            continue;
+        }
+        for pod in pass.fleet.pods_on(&member.name).iter().filter(|pod| member.selects(agent, pod, pass)) {
+            if let Some(state) = leaving(pod, pass.config.arbiter.stuck_after, pass.now) {
+                docket.set_state(pod, state);
+            } else if standing.draining {
+                // A failing agent that would evict the pod protects it from a delete even before its own turn.
+                let gentler = agents().any(|(other, agent)| {
+                    let evicts = agent.evict.as_ref().is_some_and(|rule| rule.method == Method::Evict);
+                    rule.method == Method::Delete
+                        && evicts
+                        && other.record.is_failure()
+                        && member.selects(agent, pod, pass)
+                });
+                let method = if gentler { Method::Evict } else { rule.method };
+                let grace_seconds = rule.grace_period.map(whole_seconds);
+                docket.demand(pod, Demand { source: Source::Agent(index), method, grace_seconds });
+            }
+        }
+    }
+}
+
+/// Rounds up, since a grace of zero is a forced deletion.
+fn whole_seconds(grace: Duration) -> u32 {
+    u32::try_from(grace.as_millis().div_ceil(1000)).unwrap_or(u32::MAX)
+}

@@ -1,0 +1,57 @@
+//! The `pods` handler: some pod that matches a selector should be Ready on each node.
+
+use super::{Probe, Verdict};
+use crate::{
+    decide::io::{PodSearch, Recheck},
+    model::{DaemonSet, Fleet, Name, Node, Pod, Selector},
+};
+
+pub struct PodsProbe<'a> {
+    pub namespace: &'a Name,
+    pub selector: &'a Selector,
+}
+
+impl Probe for PodsProbe<'_> {
+    fn assess(&self, node: &Node, fleet: &Fleet, _: bool) -> Verdict {
+        judge(&agent_pods(self, node, fleet))
+    }
+
+    fn gather(&self, node: &Node, fleet: &Fleet, recheck: &mut Recheck) {
+        gather(&agent_pods(self, node, fleet), self.namespace, recheck);
+    }
+
+    fn is_agent(&self, pod: &Pod, _: &Fleet) -> bool {
+        pod.name.namespace == *self.namespace && self.selector.matches(&pod.labels)
+    }
+
+    fn daemon_sets<'f>(&self, fleet: &'f Fleet) -> Vec<&'f DaemonSet> {
+        let makes_agents =
+            |set: &&DaemonSet| set.name.namespace == *self.namespace && self.selector.matches(&set.template_labels);
+        fleet.daemon_sets().filter(makes_agents).collect()
+    }
+}
+
+pub fn agent_pods<'f>(probe: &impl Probe, node: &Node, fleet: &'f Fleet) -> Vec<&'f Pod> {
+    fleet.pods_on(&node.name).iter().map(AsRef::as_ref).filter(|pod| probe.is_agent(pod, fleet)).collect()
+}
+
+/// The verdict on an agent that is expected, from its pods on the node.
+pub fn judge(pods: &[&Pod]) -> Verdict {
+    if pods.iter().any(|pod| pod.is_available()) {
+        return Verdict::Healthy;
+    }
+    match pods.iter().max_by_key(|pod| (pod.is_active(), pod.created, &pod.name)) {
+        None => Verdict::failing("its pod is missing", None),
+        Some(pod) if pod.deletion.is_some() => Verdict::failing(format!("pod {} is terminating", pod.name), None),
+        Some(pod) => {
+            let since = pod.ready_changed.map_or(pod.created, |changed| changed.max(pod.created));
+            Verdict::failing(format!("pod {} is not Ready", pod.name), Some(since))
+        }
+    }
+}
+
+pub fn gather(pods: &[&Pod], namespace: &Name, recheck: &mut Recheck) {
+    let active: Vec<_> = pods.iter().filter(|pod| pod.is_active()).map(|pod| pod.name.clone()).collect();
+    recheck.searches.push(PodSearch { namespace: namespace.clone(), consistent: active.is_empty() });
+    recheck.pods.extend(active);
+}

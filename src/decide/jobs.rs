@@ -1,0 +1,250 @@
+//! PodMigrationJobs: turns each into a demand for its pod, and the pod's state into its status.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use super::{
+    backoff::Backoff,
+    candidate::{Demand, Docket, Source, leaving},
+    eligibility,
+    gate::Gate,
+    io::{Notice, Outbox, Outcome, Request, Subject, WriteJob},
+    killer::Killer,
+    pass::Pass,
+};
+use crate::model::{
+    Action, JobPhase, JobRequest, JobStatus, Method, MigrationJob, Name, Pod, Reason, Refusal, Time, Uid,
+};
+
+const KEEP_FINISHED: Duration = Duration::from_hours(1);
+/// The watch of jobs may run ahead of the watch of pods.
+const WAIT_FOR_POD: Duration = Duration::from_secs(5);
+/// A status that differs only in its numbers is not rewritten more often than this.
+const REWORD_AFTER: Duration = Duration::from_secs(10);
+const MAX_UNANSWERED: usize = 16;
+
+#[derive(Default)]
+struct Memory {
+    first_seen: Time,
+    /// The pod that the job means.
+    pod: Option<Arc<Pod>>,
+    /// Final from the moment it is decided, however long the write takes.
+    ending: Option<JobStatus>,
+    /// Why it makes no demand in this pass.
+    waiting: Option<Refusal>,
+    unanswered: bool,
+    /// The version that our last write replaced, and when.
+    written: Option<(Name, Time)>,
+    backoff: Option<Backoff>,
+    present: bool,
+}
+
+#[derive(Default)]
+pub struct Jobs {
+    memories: BTreeMap<Uid, Memory>,
+    unanswered: usize,
+}
+
+enum Ruling {
+    Demand,
+    Wait(Refusal),
+    End(JobPhase, Refusal),
+    Forbid(Refusal),
+}
+
+impl Jobs {
+    pub fn demand(&mut self, docket: &mut Docket, killer: &Killer, gate: &Gate<'_>, pass: Pass<'_>) {
+        for job in pass.fleet.jobs() {
+            let memory = self
+                .memories
+                .entry(job.uid.clone())
+                .or_insert_with(|| Memory { first_seen: pass.now, ..Memory::default() });
+            (memory.present, memory.waiting) = (true, None);
+            if job.status.phase.is_finished() || memory.ending.is_some() {
+                continue;
+            }
+            match memory.rule(job, killer, gate, pass) {
+                Ruling::Demand => {
+                    if let (Some(pod), Ok(request)) = (&memory.pod, &job.request) {
+                        let source =
+                            Source::Job { name: job.name.clone(), created: job.created, request: request.clone() };
+                        docket.demand(
+                            pod,
+                            Demand { source, method: Method::Evict, grace_seconds: request.grace_seconds },
+                        );
+                    }
+                }
+                Ruling::Wait(refusal) => memory.waiting = Some(refusal),
+                Ruling::End(phase, refusal) => memory.ending = Some(memory.status(job, phase, &refusal, pass.now)),
+                Ruling::Forbid(refusal) => {
+                    let status = memory.status(job, JobPhase::Failed, &refusal, pass.now);
+                    let message = format!("{}: {refusal}", refusal.reason);
+                    memory.ending = Some(JobStatus { reason: "ForbiddenMigratePod".to_owned(), message, ..status });
+                }
+            }
+        }
+        self.memories.retain(|_, memory| std::mem::take(&mut memory.present));
+    }
+
+    /// Writes the statuses that have changed, and sweeps the jobs that finished long ago.
+    pub fn publish(
+        &mut self,
+        docket: &mut Docket,
+        killer: &Killer,
+        may_write: bool,
+        pass: Pass<'_>,
+        outbox: &mut Outbox,
+    ) {
+        for job in pass.fleet.jobs() {
+            let Some(memory) = self.memories.get_mut(&job.uid) else { continue };
+            let status = if job.status.phase.is_finished() {
+                if pass.now < job.status.finished_at.unwrap_or(job.created) + KEEP_FINISHED {
+                    continue;
+                }
+                None
+            } else {
+                let Some(status) = memory.next_status(job, docket, killer, pass) else { continue };
+                Some(status)
+            };
+            // A write that changes nothing makes no new version, so this wait needs an end.
+            let unseen = memory
+                .written
+                .as_ref()
+                .is_some_and(|(version, at)| *version == job.version && pass.now < *at + REWORD_AFTER);
+            let rested = memory.backoff.as_ref().is_none_or(|backoff| backoff.check(pass.now).is_ok());
+            if may_write && rested && !unseen && !memory.unanswered && self.unanswered < MAX_UNANSWERED {
+                memory.unanswered = true;
+                self.unanswered += 1;
+                let (name, uid, version) = (job.name.clone(), job.uid.clone(), job.version.clone());
+                outbox.requests.push(Request::WriteJob(WriteJob { job: name, uid, version, status }));
+            }
+        }
+    }
+
+    pub fn answer(&mut self, request: &WriteJob, outcome: &Outcome, now: Time, outbox: &mut Outbox) {
+        self.unanswered = self.unanswered.saturating_sub(1);
+        let Some(memory) = self.memories.get_mut(&request.uid) else { return };
+        memory.unanswered = false;
+        if *outcome != Outcome::Done {
+            let (refusal, retry_after) = outcome.refusal();
+            memory.backoff = Some(Backoff::after(memory.backoff.as_ref(), refusal, retry_after, now));
+            return;
+        }
+        (memory.written, memory.backoff) = (Some((request.version.clone(), now)), None);
+        let Some(status) = &request.status else { return };
+        let reason = match status.phase {
+            JobPhase::Succeeded => "Succeeded",
+            JobPhase::Failed if status.reason == "ForbiddenMigratePod" => "ForbiddenMigratePod",
+            JobPhase::Failed => status.reason.parse::<Reason>().map_or("Failed", Into::into),
+            JobPhase::Pending | JobPhase::Running => return,
+        };
+        let subject = Subject::Job { name: request.job.clone(), uid: request.uid.clone() };
+        outbox.remark(|| Notice {
+            subject,
+            warning: status.phase == JobPhase::Failed,
+            reason,
+            message: status.message.clone(),
+        });
+    }
+}
+
+impl Memory {
+    fn rule(&mut self, job: &MigrationJob, killer: &Killer, gate: &Gate<'_>, pass: Pass<'_>) -> Ruling {
+        let hold = gate.holds(Action::Evict).first();
+        if let Some(hold) = hold.filter(|_| !gate.in_charge) {
+            return Ruling::Wait(hold.clone());
+        }
+        let request = match &job.request {
+            Ok(request) => request,
+            Err(error) => return Ruling::End(JobPhase::Failed, Reason::InvalidJob.because(error)),
+        };
+        let pod = match self.find_pod(job, request, pass) {
+            Ok(pod) => pod,
+            Err(ruling) => return ruling,
+        };
+        let state = leaving(&pod, pass.config.arbiter.stuck_after, pass.now);
+        let under_way = state.is_some() || killer.is_committed(&pod.uid);
+        let ttl = request.ttl.unwrap_or(MigrationJob::DEFAULT_TTL);
+        let expired = pass.now >= job.created + ttl;
+        let forbidden = eligibility::for_request(&pod, request, pass.config, pass.fleet).err();
+        match (state, forbidden, hold) {
+            (Some(state), ..) if state.reason == Reason::Stuck => Ruling::End(JobPhase::Failed, state),
+            // What was sent cannot be called back; the job only follows it to its end.
+            (_, forbidden, hold)
+                if under_way && (expired || request.paused || forbidden.is_some() || hold.is_some()) =>
+            {
+                Ruling::Wait(Reason::Terminating.into())
+            }
+            (_, Some(refusal), _) => Ruling::Forbid(refusal),
+            _ if expired => {
+                let last = format_args!("it last waited for {}: {}", job.status.reason, job.status.message);
+                let refusal =
+                    if job.status.reason.is_empty() { Reason::Expired.into() } else { Reason::Expired.because(last) };
+                Ruling::End(JobPhase::Failed, refusal)
+            }
+            _ if request.paused => Ruling::Wait(Reason::JobPaused.into()),
+            (_, _, Some(hold)) => Ruling::Wait(hold.clone()),
+            _ if request.pod_uid.is_none() && job.status.pod_uid.is_none() => Ruling::Wait(Reason::Recording.into()),
+            _ => Ruling::Demand,
+        }
+    }
+
+    fn find_pod(&mut self, job: &MigrationJob, request: &JobRequest, pass: Pass<'_>) -> Result<Arc<Pod>, Ruling> {
+        let name = crate::model::ObjectName::new(job.name.namespace.clone(), request.pod.clone());
+        let uid = request.pod_uid.as_ref().or(job.status.pod_uid.as_ref()).or(self.pod.as_ref().map(|pod| &pod.uid));
+        // Without a UID, a pod that is younger than the job is a namesake of the one that was meant.
+        let is_meant = |pod: &&Arc<Pod>| uid.map_or(pod.created <= job.created, |uid| *uid == pod.uid);
+        let Some(pod) = pass.fleet.pod(&name).filter(is_meant) else {
+            return Err(match uid {
+                _ if self.pod.is_none() && pass.now < self.first_seen + WAIT_FOR_POD => {
+                    Ruling::Wait(Reason::PodNotFound.because(name))
+                }
+                Some(_) => Ruling::End(JobPhase::Succeeded, Reason::PodGone.into()),
+                None => Ruling::End(
+                    JobPhase::Failed,
+                    Reason::PodNotFound.because(format_args!("{name}, when the job was created")),
+                ),
+            });
+        };
+        self.pod = Some(pod.clone());
+        Ok(pod.clone())
+    }
+
+    fn next_status(
+        &mut self,
+        job: &MigrationJob,
+        docket: &mut Docket,
+        killer: &Killer,
+        pass: Pass<'_>,
+    ) -> Option<JobStatus> {
+        if self.ending.is_some() {
+            return self.ending.clone();
+        }
+        let pod = self.pod.as_ref();
+        let under_way = pod.is_some_and(|pod| pod.deletion.is_some() || killer.is_committed(&pod.uid));
+        let ruled = pod.and_then(|pod| docket.states.get(&pod.uid)).map(|(_, state)| state.clone());
+        if let (None, Some(pod), Some(waiting)) = (&ruled, pod, &self.waiting) {
+            docket.set_state(pod, waiting.clone());
+        }
+        let state = self.waiting.clone().or(ruled).unwrap_or_else(|| Reason::Terminating.into());
+        if state.reason == Reason::DryRun {
+            self.ending = Some(self.status(job, JobPhase::Failed, &state, pass.now));
+            return self.ending.clone();
+        }
+        let status = self.status(job, if under_way { JobPhase::Running } else { JobPhase::Pending }, &state, pass.now);
+        let reworded_lately = self.written.as_ref().is_some_and(|(_, at)| pass.now < *at + REWORD_AFTER);
+        let only_reworded = JobStatus { message: job.status.message.clone(), ..status.clone() } == job.status;
+        (status != job.status && !(only_reworded && reworded_lately)).then_some(status)
+    }
+
+    fn status(&self, job: &MigrationJob, phase: JobPhase, state: &Refusal, now: Time) -> JobStatus {
+        let pod = self.pod.as_ref();
+        JobStatus {
+            phase,
+            reason: state.reason.to_string(),
+            message: state.to_string(),
+            pod_uid: pod.map(|pod| pod.uid.clone()).or_else(|| job.status.pod_uid.clone()),
+            node: pod.and_then(|pod| pod.node.clone()).or_else(|| job.status.node.clone()),
+            finished_at: phase.is_finished().then(|| now.whole_seconds()),
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! The live read before each batch. The same handlers and filters judge it as judged the cache.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use super::removal::Removal;
+use crate::{
+    config::Agent,
+    decide::{
+        candidate::{Candidate, Demand, Source},
+        eligibility,
+        health::{Verdict, probe},
+        io::Recheck,
+        mark,
+        pass::Pass,
+    },
+    model::{Fleet, Object, ObjectName, Pod, Reason, Refusal, TaintTarget, Time, Uid},
+};
+
+/// How long after it was asked for a read still counts as "just before".
+const FRESH_FOR: Duration = Duration::from_secs(5);
+
+/// The pods of one node that are checked together.
+pub struct Batch {
+    asked_at: Time,
+    /// The agents that the read can speak for.
+    agents: BTreeSet<usize>,
+    /// The agent pods that we believe are there. If one is not, the read missed its successor.
+    witnesses: Vec<(ObjectName, Uid)>,
+}
+
+pub struct Evidence {
+    batch: Batch,
+    live: Fleet,
+}
+
+fn unconfirmed(why: impl std::fmt::Display) -> Refusal {
+    Reason::RecheckFailed.because(why)
+}
+
+impl Batch {
+    pub fn new(id: u64, candidates: &[&Candidate], pass: Pass<'_>) -> (Self, Recheck) {
+        let agent = |demand: &Demand| match demand.source {
+            Source::Agent(index) => Some(index),
+            Source::Job { .. } => None,
+        };
+        let agents: BTreeSet<_> =
+            candidates.iter().flat_map(|candidate| &candidate.demands).filter_map(agent).collect();
+        let mut recheck = Recheck { id, ..Recheck::default() };
+        if let Some(node) = candidates.first().and_then(|first| pass.fleet.node(first.pod.node.as_ref()?)) {
+            for agent in agents.iter().filter_map(|index| pass.config.agents.get(*index)) {
+                recheck.node = Some(node.name.clone());
+                if agent.taint.as_ref().is_some_and(|rule| rule.target == TaintTarget::CustomNodeResource) {
+                    recheck.custom_node = Some(node.name.clone());
+                }
+                probe(&agent.handler).gather(node, pass.fleet, &mut recheck);
+            }
+        }
+        let known = recheck.pods.iter().filter_map(|name| pass.fleet.pod(name));
+        let witnesses = known.map(|pod| (pod.name.clone(), pod.uid.clone())).collect();
+        // An eviction with the wrong UID is refused only after it has spent the budget's allowance.
+        recheck.pods.extend(candidates.iter().map(|candidate| candidate.pod.name.clone()));
+        (Self { asked_at: pass.now, agents, witnesses }, recheck)
+    }
+
+    pub fn evidence(self, objects: Vec<Object>, now: Time) -> Result<Evidence, Refusal> {
+        let evidence = Evidence { batch: self, live: objects.into_iter().collect() };
+        if evidence.is_fresh(now) { Ok(evidence) } else { Err(unconfirmed("the API server took too long to answer")) }
+    }
+}
+
+impl Evidence {
+    pub fn is_fresh(&self, now: Time) -> bool {
+        now <= self.batch.asked_at + FRESH_FOR
+    }
+
+    fn active(&self, name: &ObjectName, uid: &Uid) -> Option<&Pod> {
+        self.live.pod(name).map(AsRef::as_ref).filter(|pod| pod.uid == *uid && pod.is_active())
+    }
+
+    /// The removal, on behalf of the demands that the live read bears out.
+    pub fn confirm(&self, candidate: &Candidate, pass: Pass<'_>) -> Result<Removal, Refusal> {
+        let pod = self
+            .active(&candidate.pod.name, &candidate.pod.uid)
+            .ok_or_else(|| unconfirmed("it is already gone or going"))?;
+        if candidate.pod.ready != pod.ready {
+            return Err(unconfirmed("its readiness has changed"));
+        }
+        let mut refusal = unconfirmed("nothing asks for it");
+        let mut confirmed = Vec::new();
+        for demand in &candidate.demands {
+            let grounds = match &demand.source {
+                Source::Job { name, request, .. } => eligibility::for_request(pod, request, pass.config, &self.live)
+                    .map(|()| format!("PodMigrationJob {} asks for it", name.name)),
+                Source::Agent(index) => {
+                    match pass.config.agents.get(*index).filter(|_| self.batch.agents.contains(index)) {
+                        Some(agent) => self.confirm_failure(pod, agent, pass),
+                        None => continue,
+                    }
+                }
+            };
+            match grounds {
+                Ok(grounds) => confirmed.push((demand, grounds)),
+                Err(why) => refusal = why,
+            }
+        }
+        Removal::new(candidate, confirmed, pass).ok_or(refusal)
+    }
+
+    fn confirm_failure(&self, pod: &Pod, agent: &Agent, pass: Pass<'_>) -> Result<String, Refusal> {
+        let name = pod.node.as_deref().unwrap_or_default();
+        let (node, cached) =
+            self.live.node(name).zip(pass.fleet.node(name)).ok_or_else(|| unconfirmed("the node is gone"))?;
+        let in_scope = !node.is_exempt()
+            && pass.config.node_selector.matches(&node.labels)
+            && agent.node_selector.matches(&node.labels);
+        // A dry run has put no taint on.
+        let tainted = pass.config.dry_run
+            || agent.taint.as_ref().is_some_and(|rule| {
+                let live = mark::carrier(&self.live, name, rule.target).map(|(_, taints)| taints).unwrap_or_default();
+                let known = mark::carrier(pass.fleet, name, rule.target).map(|(_, taints)| taints).unwrap_or_default();
+                live.iter().any(|taint| mark::is_mark_of(taint, rule) && known.contains(taint))
+            });
+        let objections = [
+            (node.uid != cached.uid || node.boot_id != cached.boot_id, "the node was replaced or rebooted"),
+            (node.deleting || node.is_unreachable(), "the node is unreachable or being deleted"),
+            (!in_scope, "the node is out of scope"),
+            (!tainted, "our taint is not on the node"),
+            (
+                self.batch.witnesses.iter().any(|(name, uid)| self.active(name, uid).is_none()),
+                "the agent's pod has changed",
+            ),
+        ];
+        if let Some((_, objection)) = objections.iter().find(|(raised, _)| *raised) {
+            return Err(unconfirmed(objection));
+        }
+        let Verdict::Failing { cause, .. } = probe(&agent.handler).assess(node, &self.live, true) else {
+            return Err(unconfirmed(format_args!("agent {} is not failing", agent.name)));
+        };
+        eligibility::for_health(pod, agent, pass.config, &self.live)?;
+        Ok(format!("agent {} is failing on node {name}: {cause}", agent.name))
+    }
+}

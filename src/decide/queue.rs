@@ -1,0 +1,143 @@
+//! The pace of a timed queue: a token bucket on the core's clock. One token is one node.
+//!
+//! The queue's order is not stored. Each pass lists the nodes that are due, by due time, so a node
+//! is there once and is rechecked as it leaves.
+
+use std::{num::NonZeroU32, time::Duration};
+
+use governor::{
+    Quota, RateLimiter,
+    clock::{Clock, FakeRelativeClock},
+    middleware::NoOpMiddleware,
+    nanos::Nanos,
+    state::{InMemoryState, NotKeyed},
+};
+
+use crate::model::Time;
+
+/// At high rates, a timer's lateness would be a large part of each interval. Up to this much of
+/// it is not charged to the bucket.
+const TIMER_SLACK: Duration = Duration::from_millis(5);
+const FAST_INTERVAL: Duration = Duration::from_millis(100);
+/// Keeps governor's nanosecond arithmetic in range.
+const LONGEST_REFILL: Duration = Duration::from_hours(24 * 365 * 100);
+
+#[derive(Default)]
+pub struct Queue {
+    /// `None` while the queue is stopped: a quota can neither be zero nor change.
+    bucket: Option<Bucket>,
+    wake: Option<Time>,
+}
+
+struct Bucket {
+    limiter: RateLimiter<NotKeyed, InMemoryState, FakeRelativeClock, NoOpMiddleware<Nanos>>,
+    quota: Quota,
+    filled_from: Time,
+    /// When the token that was last refused arrives, counted from `filled_from`.
+    promised: Option<Duration>,
+}
+
+fn quota(rate: f64, burst: u32) -> Option<Quota> {
+    let burst = NonZeroU32::new(burst)?;
+    let interval = Duration::try_from_secs_f64(rate.recip()).ok()?;
+    Some(Quota::with_period(interval.min(LONGEST_REFILL / burst.get()))?.allow_burst(burst))
+}
+
+impl Queue {
+    /// Sets the pace for this pass; a rate of zero stops the queue. Any change empties the bucket.
+    pub fn pace(&mut self, rate: f64, burst: u32, now: Time) {
+        self.wake = None;
+        let quota = quota(rate, burst);
+        if self.bucket.as_ref().map(|bucket| bucket.quota) != quota {
+            self.bucket = quota.map(|quota| {
+                let limiter = RateLimiter::direct_with_clock(quota, FakeRelativeClock::default());
+                // A new limiter is full.
+                let _ = limiter.check_n(quota.burst_size());
+                Bucket { limiter, quota, filled_from: now, promised: None }
+            });
+        }
+    }
+
+    pub fn empty(&mut self) {
+        self.bucket = None;
+    }
+
+    /// Takes a token. There is no refund, so this is the last check before acting.
+    pub fn take(&mut self, now: Time) -> bool {
+        let Some(bucket) = &mut self.bucket else { return false };
+        let elapsed = now.since(bucket.filled_from);
+        let slack = if bucket.quota.replenish_interval() < FAST_INTERVAL { TIMER_SLACK } else { Duration::ZERO };
+        let on_time = bucket.promised.take().filter(|at| *at <= elapsed && elapsed <= *at + slack);
+        let clock = bucket.limiter.clock();
+        clock.advance(on_time.unwrap_or(elapsed).saturating_sub(clock.now().into()));
+        let Err(refused) = bucket.limiter.check() else { return true };
+        let at = Duration::from(refused.earliest_possible());
+        bucket.promised = Some(at);
+        self.wake = Some(bucket.filled_from + (at + Duration::from_nanos(999_999)));
+        false
+    }
+
+    /// When the next token arrives, if a node waits for it.
+    pub fn wake(&self) -> Option<Time> {
+        self.wake
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The times at which an endless line is served, waking `late` after each token is due.
+    fn served(queue: &mut Queue, rate: f64, burst: u32, span: std::ops::Range<i64>, late: u64) -> Vec<Time> {
+        let (mut now, mut times) = (Time::from_secs(span.start), Vec::new());
+        while now <= Time::from_secs(span.end) {
+            queue.pace(rate, burst, now);
+            while queue.take(now) {
+                times.push(now);
+            }
+            let Some(wake) = queue.wake() else { break };
+            now = wake + Duration::from_millis(late);
+        }
+        times
+    }
+
+    #[test]
+    fn a_bucket_starts_empty() {
+        assert_eq!(served(&mut Queue::default(), 0.2, 5, 0..11, 0), [5, 10].map(Time::from_secs));
+    }
+
+    #[test]
+    fn an_idle_bucket_holds_exactly_its_burst() {
+        let mut queue = Queue::default();
+        queue.pace(1.0, 3, Time::from_secs(0));
+        assert_eq!(served(&mut queue, 1.0, 3, 100..101, 0), [100, 100, 100, 101].map(Time::from_secs));
+    }
+
+    #[test]
+    fn it_resumes_empty_at_exactly_one_a_second() {
+        let mut queue = Queue::default();
+        queue.pace(1.0, 3, Time::from_secs(0));
+        assert_eq!(served(&mut queue, 0.0, 3, 50..60, 0), []);
+        assert_eq!(served(&mut queue, 1.0, 3, 100..103, 0), [101, 102, 103].map(Time::from_secs));
+    }
+
+    #[test]
+    fn a_change_of_rate_empties_the_bucket() {
+        let mut queue = Queue::default();
+        queue.pace(1.0, 10, Time::from_secs(0));
+        assert_eq!(served(&mut queue, 0.5, 10, 100..102, 0), [Time::from_secs(102)]);
+    }
+
+    #[test]
+    fn high_rates_are_reached_with_a_late_timer_and_never_passed() {
+        for rate in [30, 70, 100] {
+            let count = served(&mut Queue::default(), rate as f64, 1, 0..10, 2).len();
+            assert!((rate * 10 - 1..=rate * 10).contains(&count), "{count} in 10 s at {rate}/s");
+        }
+    }
+
+    #[test]
+    fn a_vanishing_rate_serves_nobody() {
+        assert_eq!(served(&mut Queue::default(), 1e-18, u32::MAX / 1_000_000, 0..86_400, 0), []);
+    }
+}

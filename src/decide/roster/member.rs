@@ -1,0 +1,289 @@
+//! One node in the roster.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use crate::{
+    config::{Agent, Config},
+    decide::{
+        eligibility,
+        health::{Health, Record, Sighting, Verdict, probe},
+        io::{Notice, Outbox, Subject},
+        lockout,
+        mark::{self, TARGETS},
+        pass::Pass,
+    },
+    model::{Action, Name, Node, Pod, Reason, Refusal, Status, Taint, TaintTarget, Time, Uid},
+};
+
+/// One agent on one node.
+#[derive(Clone, Debug, Default)]
+pub struct Standing {
+    pub record: Record,
+    /// The name of its revision scope. It outlives the pod, so a missing pod stays in its revision.
+    pub revision: Option<Name>,
+    /// Its taint is on the node, whether we put it there or the node registered with it.
+    pub marked: bool,
+    /// Why its taint cannot be on this node.
+    pub obstacle: Option<Refusal>,
+    /// Its taint wedges the node.
+    pub wedging: bool,
+    /// It is tainted, and selects a pod that is still active / already terminating.
+    pub has_movable: bool,
+    pub has_leaving: bool,
+    /// It has had its turn in the evict queue.
+    pub draining: bool,
+    /// The action that is due, and what was in its way in the last pass.
+    pub blocked: Option<(Action, Refusal)>,
+    announced_failure: bool,
+    announced_block: Option<Reason>,
+}
+
+/// Our taint that belongs to no agent of this node.
+#[derive(Clone, Debug)]
+pub struct Orphan {
+    pub target: TaintTarget,
+    pub taint: Taint,
+    pub wedging: bool,
+}
+
+/// What a dry run would have done to the node.
+#[derive(Debug, Default)]
+pub struct Pretence {
+    /// Stands in for our real taints.
+    pub taints: BTreeMap<TaintTarget, Vec<Taint>>,
+    pub evicted: BTreeSet<Uid>,
+}
+
+#[derive(Debug, Default)]
+pub struct Member {
+    pub name: Name,
+    pub uid: Uid,
+    pub in_scope: bool,
+    pub deleting: bool,
+    pub unreachable: bool,
+    /// The names of its domain scopes.
+    pub domains: Vec<Name>,
+    /// In the configuration's order.
+    pub agents: Vec<Standing>,
+    pub orphans: Vec<Orphan>,
+    pub pretence: Pretence,
+    pub(super) troubled: bool,
+    boot_id: Name,
+    started: Time,
+    returned_at: Option<Time>,
+}
+
+impl Member {
+    pub(super) fn new(node: &Node, pass: Pass<'_>) -> Self {
+        // A reboot that we did not watch shows only as a late change to Ready.
+        let ready = node.condition("Ready").filter(|ready| ready.status == Status::True);
+        let returned_at =
+            ready.and_then(|ready| ready.since).filter(|since| node.created < *since && *since <= pass.now);
+        Self {
+            name: node.name.clone(),
+            uid: node.uid.clone(),
+            agents: vec![Standing::default(); pass.config.agents.len()],
+            boot_id: node.boot_id.clone(),
+            started: returned_at.unwrap_or(node.created.min(pass.now)),
+            returned_at,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn reconfigure(&mut self, origins: &[Option<usize>], dry_run_changed: bool) {
+        let carried =
+            |origin: &Option<usize>| origin.and_then(|index| self.agents.get(index)).cloned().unwrap_or_default();
+        self.agents = origins.iter().map(carried).collect();
+        if dry_run_changed {
+            self.pretence = Pretence::default();
+            self.agents.iter_mut().for_each(|standing| standing.draining = false);
+        }
+    }
+
+    pub(super) fn assess(&mut self, node: &Node, pass: Pass<'_>) {
+        let Pass { config, fleet, now } = pass;
+        self.observe_node(node, config, now);
+        let taints = TARGETS.map(|target| (target, self.taints(target, pass)));
+        let ours = |(target, taints): &(TaintTarget, Option<Vec<Taint>>)| {
+            let ours = taints.iter().flatten().filter(|taint| mark::is_ours(taint, config));
+            ours.map(|taint| (*target, taint.clone())).collect::<Vec<_>>()
+        };
+        let mut unclaimed: Vec<_> = taints.iter().flat_map(ours).collect();
+        let on_node = taints[0].1.iter().flatten().filter(|taint| mark::is_ours(taint, config));
+        let ours_on_node: Vec<_> = on_node.collect();
+
+        for (standing, agent) in self.agents.iter_mut().zip(&config.agents) {
+            let probe = probe(&agent.handler);
+            let verdict = if self.in_scope && agent.node_selector.matches(&node.labels) {
+                probe.assess(node, fleet, standing.record.was_expected)
+            } else {
+                Verdict::NotExpected
+            };
+            let rule = agent.taint.as_ref().filter(|_| verdict != Verdict::NotExpected);
+            let position = rule.and_then(|rule| {
+                unclaimed.iter().position(|(target, taint)| *target == rule.target && mark::is_mark_of(taint, rule))
+            });
+            let own = position.map(|position| unclaimed.remove(position).1);
+            standing.marked = own.is_some();
+            let stamp = own.and_then(|taint| taint.time_added);
+            let (unreachable, started) = (self.unreachable, self.started);
+            standing.record.observe(
+                Sighting { verdict, unreachable, created: node.created, started, stamp },
+                agent,
+                now,
+            );
+            if let Some(hash) = probe.revision(node, fleet) {
+                standing.revision = Some(format!("{}/{hash}", agent.name).into());
+            }
+
+            (standing.obstacle, standing.wedging) = (None, false);
+            if let Some(rule) = rule.filter(|_| !standing.record.is_well()) {
+                let present =
+                    taints.iter().find(|(target, _)| *target == rule.target).and_then(|(_, list)| list.as_ref());
+                let mark = (rule.target == TaintTarget::Node).then(|| mark::mark(rule));
+                if let Some(lockout) = lockout::check(agent, mark.as_ref(), &ours_on_node, node, pass) {
+                    (standing.obstacle, standing.wedging) = (Some(lockout.refusal), lockout.lift);
+                } else if let Some(present) = present {
+                    let foreign = present.iter().find(|taint| mark::occupies(taint, rule) && !taint.has_our_value());
+                    standing.obstacle = foreign.map(|taint| Reason::ForeignTaint.because(taint));
+                } else {
+                    standing.obstacle = Some(Reason::NoCustomNodeResource.into());
+                }
+            }
+        }
+
+        let orphan = |(target, taint)| {
+            let wedging = target == TaintTarget::Node && lockout::locks_out_any_agent(&taint, node, pass);
+            Orphan { target, taint, wedging }
+        };
+        self.orphans = unclaimed.into_iter().map(orphan).collect();
+        self.survey_pods(pass);
+        // The next pass clears this, once it has announced whatever ended.
+        self.troubled |= self.has_trouble();
+    }
+
+    fn observe_node(&mut self, node: &Node, config: &Config, now: Time) {
+        if node.boot_id != self.boot_id && !node.boot_id.is_empty() {
+            // A first boot ID is the kubelet's first report, and no reboot.
+            if !self.boot_id.is_empty() {
+                self.started = now;
+            }
+            self.boot_id = node.boot_id.clone();
+        }
+        if self.unreachable && !node.is_unreachable() {
+            self.returned_at = Some(now);
+        }
+        self.unreachable = node.is_unreachable();
+        self.deleting = node.deleting;
+        self.in_scope = !node.is_exempt() && config.node_selector.matches(&node.labels);
+        let domain = |key: &Name| {
+            let value = node.labels.get(key)?;
+            Some(if config.failure_domains.len() == 1 { value.into() } else { format!("{key}={value}").into() })
+        };
+        self.domains = config.failure_domains.iter().filter_map(domain).collect();
+    }
+
+    fn survey_pods(&mut self, pass: Pass<'_>) {
+        let pods = pass.fleet.pods_on(&self.name);
+        let tainted = self.agents.iter().any(|standing| standing.marked);
+        self.pretence.evicted.retain(|uid| tainted && pods.iter().any(|pod| pod.uid == *uid));
+        for (index, agent) in pass.config.agents.iter().enumerate() {
+            let drains = self.agents[index].record.tainted_at.is_some() && agent.evict.is_some();
+            let selects =
+                |active| drains && pods.iter().any(|pod| pod.is_active() == active && self.selects(agent, pod, pass));
+            (self.agents[index].has_movable, self.agents[index].has_leaving) = (selects(true), selects(false));
+        }
+    }
+
+    /// Whether a drain for `agent` takes this pod of the node.
+    pub fn selects(&self, agent: &Agent, pod: &Pod, pass: Pass<'_>) -> bool {
+        !self.pretence.evicted.contains(&pod.uid)
+            && eligibility::for_health(pod, agent, pass.config, pass.fleet).is_ok()
+    }
+
+    /// The taints on one of the node's objects, as a dry run would have left them.
+    pub fn taints(&self, target: TaintTarget, pass: Pass<'_>) -> Option<Vec<Taint>> {
+        let (_, real) = mark::carrier(pass.fleet, &self.name, target)?;
+        let Some(pretended) = self.pretence.taints.get(&target) else { return Some(real.to_vec()) };
+        Some(real.iter().filter(|taint| !mark::is_ours(taint, pass.config)).chain(pretended).cloned().collect())
+    }
+
+    pub(super) fn advance(&mut self, blind: bool, pass: Pass<'_>, outbox: &mut Outbox) {
+        let subject = self.subject();
+        for (standing, agent) in self.agents.iter_mut().zip(&pass.config.agents) {
+            standing.record.advance(agent, blind, pass.now);
+            standing.announce(&subject, agent, outbox);
+            standing.blocked = None;
+            standing.draining &= standing.record.drain_due(agent).is_some();
+        }
+        self.troubled = self.has_trouble();
+    }
+
+    pub fn is_troubled(&self) -> bool {
+        self.troubled
+    }
+
+    fn has_trouble(&self) -> bool {
+        !self.orphans.is_empty() || self.agents.iter().any(|standing| standing.marked || !standing.record.is_well())
+    }
+
+    /// Whether the node and this agent are in a state for a new action, holds and caps aside.
+    pub fn fitness(&self, standing: &Standing, agent: &Agent, now: Time) -> Result<(), Refusal> {
+        // On its return a node's pods still read unready, until its kubelet has reported them.
+        let settling = agent.taint.as_ref().map_or(Duration::ZERO, |rule| rule.after).max(agent.recover_after);
+        let reason = match standing.record.health {
+            _ if self.deleting => Reason::NodeDeleting,
+            _ if self.unreachable => Reason::Unreachable,
+            Health::Unknown | Health::NotExpected => Reason::AgentUnknown,
+            Health::Starting(_) => Reason::Starting,
+            Health::Healthy => Reason::Recovering,
+            Health::Failing(_) if self.returned_at.is_some_and(|at| now < at + settling) => Reason::JustReturned,
+            Health::Failing(_) => return standing.obstacle.clone().map_or(Ok(()), Err),
+        };
+        Err(reason.into())
+    }
+
+    pub fn subject(&self) -> Subject {
+        Subject::Node { name: self.name.clone(), uid: self.uid.clone() }
+    }
+}
+
+impl Standing {
+    /// Says what changed: the failure, and what the last pass found in the way.
+    fn announce(&mut self, subject: &Subject, agent: &Agent, outbox: &mut Outbox) {
+        let mut remark = |warning, reason, message: &dyn Fn() -> String| {
+            outbox.remark(|| Notice { subject: subject.clone(), warning, reason, message: message() });
+        };
+        let name = &agent.name;
+        match &self.record.health {
+            Health::Failing(cause) if !self.announced_failure => {
+                remark(true, "AgentFailing", &|| format!("agent {name} is failing: {cause}"));
+                self.announced_failure = true;
+            }
+            health if self.announced_failure && !self.record.is_failure() => {
+                if *health == Health::Healthy {
+                    remark(false, "AgentRecovered", &|| format!("agent {name} has recovered"));
+                }
+                (self.announced_failure, self.announced_block) = (false, None);
+            }
+            _ => {}
+        }
+        // Waiting in line, and a flapping agent's good moments, are not news.
+        let routine = |reason| matches!(reason, Reason::RateLimited | Reason::Recovering | Reason::NotLeader);
+        if let Some((action, refusal)) = self.blocked.as_ref().filter(|(_, refusal)| !routine(refusal.reason))
+            && self.announced_block.replace(refusal.reason) != Some(refusal.reason)
+        {
+            remark(true, refusal.reason.into(), &|| format!("will not {action} for agent {name} now: {refusal}"));
+        }
+    }
+
+    pub fn cause(&self) -> Option<&Name> {
+        match &self.record.health {
+            Health::Failing(cause) | Health::Starting(cause) => Some(cause),
+            _ => None,
+        }
+    }
+}

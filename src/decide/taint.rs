@@ -1,0 +1,173 @@
+//! Puts taints on through the taint queue, and lifts them past it.
+
+mod writer;
+
+pub use self::writer::TaintWriter;
+use self::writer::{Edit, Item};
+pub use super::mark::mark;
+use super::{
+    cap::{Cap, CapUse},
+    gate::Gate,
+    health::Health,
+    io::{Outbox, TaintOp},
+    mark::TARGETS,
+    pass::Pass,
+    queue::Queue,
+    roster::{Member, Roster},
+};
+use crate::model::{Action, Name, Reason, Refusal, Taint, TaintTarget, Time};
+
+#[derive(Default)]
+pub struct Tainter {
+    pub queue: Queue,
+    pub writer: TaintWriter,
+    pub cap: CapUse,
+}
+
+impl Tainter {
+    pub fn sync(&mut self, roster: &mut Roster, gate: &Gate<'_>, pass: Pass<'_>, outbox: &mut Outbox) {
+        self.writer.settle(pass);
+        if gate.in_charge && !gate.throttled {
+            self.lift(roster, pass, outbox);
+        }
+        if gate.taint.eased {
+            self.queue.empty();
+        }
+        let settings = &pass.config.taint;
+        let rate = if gate.holds(Action::Taint).is_empty() { settings.nodes_per_second } else { 0.0 };
+        self.queue.pace(rate, settings.burst, pass.now);
+
+        let mut cap = self.spent_cap(roster, gate, pass);
+        for (_, name, agents) in self.due(roster, gate, pass) {
+            self.serve(&name, &agents, &mut cap, roster, pass, outbox);
+        }
+        self.cap = cap.usage();
+    }
+
+    fn lift(&mut self, roster: &mut Roster, pass: Pass<'_>, outbox: &mut Outbox) {
+        let lifts: Vec<_> = roster
+            .troubled()
+            .map(|member| (member.name.clone(), lifts(member, pass)))
+            .filter(|(_, items)| !items.is_empty())
+            .collect();
+        for (name, items) in lifts {
+            for edit in by_target(TaintOp::Remove, items) {
+                if self.writer.is_ready(&name, edit.target, TaintOp::Remove, pass.now) {
+                    self.writer.write(&name, edit, roster, pass, outbox);
+                }
+            }
+        }
+    }
+
+    /// Counts the nodes that we tainted, and those whose write may have landed unseen.
+    fn spent_cap<'g>(&self, roster: &Roster, gate: &Gate<'g>, pass: Pass<'_>) -> Cap<'g> {
+        let mut cap = Cap::new(pass.config.taint.max_nodes, usize::MAX, gate.taint, Reason::TaintCap);
+        for member in roster.troubled().filter(|member| !member.unreachable && !member.deleting) {
+            for (standing, agent) in member.agents.iter().zip(&pass.config.agents) {
+                if standing.record.tainted_at.is_some() && standing.record.is_counted() {
+                    cap.spend(&member.uid, &agent.name);
+                }
+            }
+        }
+        self.writer.unseen_additions().for_each(|(node, agent)| cap.spend(node, agent));
+        cap
+    }
+
+    /// The line, by due time. Those that cannot join it are told why.
+    fn due(&self, roster: &mut Roster, gate: &Gate<'_>, pass: Pass<'_>) -> Vec<(Time, Name, Vec<usize>)> {
+        let mut line = Vec::new();
+        for member in roster.troubled_mut() {
+            let (mut first_due, mut agents) = (pass.now, Vec::new());
+            for (index, agent) in pass.config.agents.iter().enumerate() {
+                let standing = &member.agents[index];
+                let Some(due) = standing.record.taint_due(agent).filter(|due| *due <= pass.now) else { continue };
+                let clear = member
+                    .fitness(standing, agent, pass.now)
+                    .and_then(|()| gate.taint_hold(member, standing, agent).cloned().map_or(Ok(()), Err))
+                    .and_then(|()| self.writer.check_backoff(&member.name, TaintOp::Add, pass.now))
+                    .and_then(|()| if gate.throttled { Err(Reason::Throttled.into()) } else { Ok(()) });
+                match clear {
+                    Ok(()) => {
+                        first_due = first_due.min(due);
+                        agents.push(index);
+                    }
+                    Err(refusal) => member.agents[index].blocked = Some((Action::Taint, refusal)),
+                }
+            }
+            if !agents.is_empty() {
+                line.push((first_due, member.name.clone(), agents));
+            }
+        }
+        line.sort_by_key(|(due, ..)| *due);
+        line
+    }
+
+    /// One token puts on every taint that is due on the node.
+    fn serve(
+        &mut self,
+        name: &Name,
+        agents: &[usize],
+        cap: &mut Cap<'_>,
+        roster: &mut Roster,
+        pass: Pass<'_>,
+        outbox: &mut Outbox,
+    ) {
+        let Some(member) = roster.get_mut(name) else { return };
+        let ready = TARGETS.iter().all(|target| self.writer.is_ready(name, *target, TaintOp::Add, pass.now));
+        let mut token = None;
+        let mut items = Vec::new();
+        for index in agents {
+            let (standing, agent) = (&mut member.agents[*index], &pass.config.agents[*index]);
+            let Some(rule) = &agent.taint else { continue };
+            let admitted = cap.check(&member.uid, agent).and_then(|()| {
+                let paid = ready && *token.get_or_insert_with(|| self.queue.take(pass.now));
+                if paid { Ok(()) } else { Err(Refusal::from(Reason::RateLimited)) }
+            });
+            if let Err(refusal) = admitted {
+                standing.blocked = Some((Action::Taint, refusal));
+                continue;
+            }
+            cap.spend(&member.uid, &agent.name);
+            let why = format!("agent {} is failing: {}", agent.name, standing.cause().map_or("", |cause| cause));
+            let taint = Taint { time_added: Some(pass.now.whole_seconds()), ..mark(rule) };
+            items.push((rule.target, Item { agent: agent.name.clone(), taint, why }));
+        }
+        for edit in by_target(TaintOp::Add, items) {
+            self.writer.write(name, edit, roster, pass, outbox);
+        }
+    }
+}
+
+fn by_target(op: TaintOp, items: Vec<(TaintTarget, Item)>) -> impl Iterator<Item = Edit> {
+    TARGETS.into_iter().filter_map(move |target| {
+        let items: Vec<_> = items.iter().filter(|(on, _)| *on == target).map(|(_, item)| item.clone()).collect();
+        (!items.is_empty()).then_some(Edit { target, op, items })
+    })
+}
+
+/// Our taints that should no longer be on the node.
+fn lifts(member: &Member, pass: Pass<'_>) -> Vec<(TaintTarget, Item)> {
+    let mut items = Vec::new();
+    let mut awaits_taint = false;
+    for (standing, agent) in member.agents.iter().zip(&pass.config.agents) {
+        let Some(rule) = &agent.taint else { continue };
+        if !standing.marked {
+            awaits_taint |= !standing.record.is_well();
+            continue;
+        }
+        let why = match &standing.obstacle {
+            Some(obstacle) if standing.wedging => obstacle.to_string(),
+            _ if standing.record.is_well() && standing.record.health == Health::Healthy => {
+                format!("agent {} is healthy", agent.name)
+            }
+            _ => continue,
+        };
+        items.push((rule.target, Item { agent: agent.name.clone(), taint: mark(rule), why }));
+    }
+    // An orphan stays while another taint is on its way, so that a rename opens no gap.
+    for orphan in member.orphans.iter().filter(|orphan| orphan.wedging || !awaits_taint) {
+        let why = "no agent of the configuration claims it on this node".to_owned();
+        items.push((orphan.target, Item { agent: Name::default(), taint: orphan.taint.clone(), why }));
+    }
+    items
+}

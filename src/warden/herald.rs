@@ -1,0 +1,101 @@
+//! Announces changes in the holds and in waiting pods, and bounds how much is said in all.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{
+    decide::{
+        candidate::Docket,
+        io::{Notice, Outbox, Subject},
+        pass::Pass,
+    },
+    model::{Name, Reason, Refusal, Time, Uid},
+};
+
+/// Remarks: this many at once, then one a second.
+const BURST: usize = 100;
+const SUMMARY_PERIOD: std::time::Duration = std::time::Duration::from_mins(1);
+
+#[derive(Default)]
+pub struct Herald {
+    holds: Vec<Reason>,
+    missing_daemon_sets: BTreeSet<Name>,
+    /// What each waiting pod was last said to wait for.
+    pods: BTreeMap<Uid, Option<Reason>>,
+    refilled_at: Time,
+    summarised_at: Time,
+}
+
+fn about_controller(warning: bool, reason: &'static str, message: String) -> Notice {
+    Notice { subject: Subject::Controller, warning, reason, message }
+}
+
+impl Herald {
+    pub fn refill(&mut self, now: Time, outbox: &mut Outbox) {
+        let seconds = now.whole_seconds().since(self.refilled_at).as_secs();
+        self.refilled_at = now.whole_seconds();
+        outbox.allowance = outbox.allowance.saturating_add(usize::try_from(seconds).unwrap_or(BURST)).min(BURST);
+        if outbox.withheld > 0 && now >= self.summarised_at + SUMMARY_PERIOD {
+            self.summarised_at = now;
+            let count = std::mem::take(&mut outbox.withheld);
+            let message = format!(
+                "{count} notices about single nodes and pods were left out; `fleetwarden status` has the totals"
+            );
+            outbox.notices.push(about_controller(false, "NoticesWithheld", message));
+        }
+    }
+
+    pub fn announce_holds(&mut self, holds: &[Refusal], outbox: &mut Outbox) {
+        let reasons: Vec<_> = holds.iter().map(|hold| hold.reason).collect();
+        for hold in holds.iter().filter(|hold| !self.holds.contains(&hold.reason)) {
+            let warning = hold.reason != Reason::Cooldown;
+            outbox.notices.push(about_controller(warning, hold.reason.into(), format!("everything is held: {hold}")));
+        }
+        for ended in self.holds.iter().filter(|reason| !reasons.contains(reason) && **reason != Reason::NotLeader) {
+            outbox.notices.push(about_controller(false, "HoldEnded", format!("the hold for {ended} has ended")));
+        }
+        self.holds = reasons;
+    }
+
+    pub fn announce_missing_daemon_sets(&mut self, pass: Pass<'_>, outbox: &mut Outbox) {
+        let missing = |agent: &crate::config::Agent| {
+            Some((agent.name.clone(), super::reporter::missing_daemon_set(agent, pass.fleet)?.clone()))
+        };
+        let missing: BTreeMap<_, _> = pass.config.agents.iter().filter_map(missing).collect();
+        for (agent, set) in missing.iter().filter(|(agent, _)| !self.missing_daemon_sets.contains(*agent)) {
+            let message =
+                format!("DaemonSet {set} does not exist, so nothing is done for agent {agent} and its taints stay");
+            outbox.notices.push(about_controller(true, Reason::AgentUnknown.into(), message));
+        }
+        self.missing_daemon_sets = missing.into_keys().collect();
+    }
+
+    pub fn announce_pods(&mut self, docket: &Docket, outbox: &mut Outbox) {
+        self.pods.retain(|uid, _| docket.states.contains_key(uid));
+        for (uid, (pod, state)) in docket.states.iter().filter(|(_, (_, state))| is_news(state.reason)) {
+            if self.pods.entry(uid.clone()).or_default().replace(state.reason) != Some(state.reason) {
+                let subject = Subject::Pod { name: pod.name.clone(), uid: uid.clone() };
+                let message = || format!("the pod should leave its node, but {state}");
+                outbox.remark(|| Notice { subject, warning: true, reason: state.reason.into(), message: message() });
+            }
+        }
+    }
+}
+
+/// Taking turns is how a drain works; anything else that keeps a pod back is worth an Event.
+fn is_news(reason: Reason) -> bool {
+    use Reason::*;
+    let routine = matches!(
+        reason,
+        InFlight
+            | Terminating
+            | DryRun
+            | Recording
+            | JobPaused
+            | MigratingLimit
+            | NodeLimit
+            | NamespaceLimit
+            | WorkloadLimit
+            | WorkloadInterval
+    );
+    !routine && !Reason::HOLDS.contains(&reason)
+}
