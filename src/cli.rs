@@ -2,6 +2,7 @@
 
 mod check;
 mod output;
+mod run;
 
 use std::{
     fs::File,
@@ -62,6 +63,8 @@ impl Globals {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the controller
+    Run(run::Args),
     /// Validate a configuration, or a ConfigMap manifest that holds one
     Check(check::Args),
 }
@@ -69,6 +72,7 @@ enum Command {
 impl Command {
     fn run(self, globals: &Globals) -> anyhow::Result<Outcome> {
         match self {
+            Self::Run(args) => run::run(args, globals),
             Self::Check(args) => check::run(args, globals),
         }
     }

@@ -5,6 +5,7 @@
 mod cli;
 mod cluster;
 mod config;
+mod daemon;
 mod decide;
 mod model;
 mod warden;

@@ -46,6 +46,15 @@ impl Failure {
     }
 }
 
+impl From<kube::Error> for Failure {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused { status, retry_after: None },
+            other => Self::transport(other),
+        }
+    }
+}
+
 pub async fn within<T>(limit: Duration, call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     let late = |_| Failure::unanswered(format_args!("no answer from the API server within {limit:?}"));
     tokio::time::timeout(limit, call).await.map_err(late)?

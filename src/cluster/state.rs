@@ -6,8 +6,6 @@ mod format;
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
-
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api, Client,
@@ -16,9 +14,10 @@ use kube::{
 use serde_json::{Value, json};
 
 pub use self::format::{KeptConfig, PAUSED_ANNOTATION, State};
+use super::api::{Failure, within};
 use crate::{
     decide::{io::REPLY_DEADLINE, state::Release},
-    model::{Reason, Refusal, Time},
+    model::{Reason, Time},
     warden::{SaveState, Saved},
 };
 
@@ -33,12 +32,8 @@ const ATTEMPTS: usize = 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StateError {
-    #[error("ConfigMap {NAME}: {}", .0.message)]
-    Refused(Box<kube::core::Status>),
     #[error("ConfigMap {NAME}: {0}")]
-    Transport(kube::Error),
-    #[error("ConfigMap {NAME}: no answer within {}", humantime::format_duration(REPLY_DEADLINE))]
-    TimedOut,
+    Api(Failure),
     #[error("ConfigMap {NAME} kept changing; try again")]
     Contended,
     #[error("ConfigMap {NAME} does not exist, so no controller has run in this namespace")]
@@ -51,30 +46,19 @@ pub enum StateError {
     TextTooLong,
 }
 
-impl From<kube::Error> for StateError {
-    fn from(error: kube::Error) -> Self {
-        match error {
-            kube::Error::Api(status) => Self::Refused(status),
-            other => Self::Transport(other),
-        }
+impl From<Failure> for StateError {
+    fn from(failure: Failure) -> Self {
+        Self::Api(failure)
     }
 }
 
 impl StateError {
     /// Someone changed, created or deleted the ConfigMap since it was read.
     fn is_overtaken(&self) -> bool {
-        let Self::Refused(status) = self else { return false };
+        let Self::Api(Failure::Refused { status, .. }) = self else { return false };
         // A missing namespace is a 404 too, and no retry mends that.
         let of_config_map = status.details.as_ref().is_none_or(|details| details.kind != "namespaces");
         status.code == 409 || (status.code == 404 && of_config_map)
-    }
-
-    fn refusal(&self) -> Refusal {
-        match self {
-            Self::Refused(status) if status.code == 403 => Reason::Forbidden.because(self),
-            Self::Refused(status) if status.code == 429 => Reason::Throttled.because(self),
-            _ => Reason::ApiError.because(self),
-        }
     }
 }
 
@@ -94,8 +78,8 @@ impl StateStore {
         Ok(answered(self.api.get_opt(NAME)).await?.as_ref().map(State::parse))
     }
 
-    /// Performs the core's save, re-read included, within `limit`.
-    pub async fn save(&self, save: &SaveState, config: &KeptConfig, limit: Duration) -> Saved {
+    /// Performs the core's save, re-read included, within [`REPLY_DEADLINE`].
+    pub async fn save(&self, save: &SaveState, config: &KeptConfig) -> Saved {
         let attempt = async {
             let written = match save.version {
                 Some(version) => self.patch(format::controller_patch(save, config), Some(version)).await,
@@ -107,8 +91,8 @@ impl StateStore {
                 Err(error) => Err(error),
             }
         };
-        let saved = tokio::time::timeout(limit, attempt).await.unwrap_or(Err(StateError::TimedOut));
-        saved.unwrap_or_else(|error| Saved::Failed(error.refusal()))
+        let saved = within(REPLY_DEADLINE, async { Ok(attempt.await) }).await.map_err(StateError::Api).flatten();
+        saved.unwrap_or_else(|error| Saved::Failed(Reason::ApiError.because(error)))
     }
 
     /// Sets the stop switch, creating the ConfigMap if need be. It works on a state of any format.
@@ -166,7 +150,7 @@ impl StateStore {
 }
 
 async fn answered<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, StateError> {
-    Ok(tokio::time::timeout(REPLY_DEADLINE, call).await.map_err(|_| StateError::TimedOut)??)
+    Ok(within(REPLY_DEADLINE, async { Ok(call.await?) }).await?)
 }
 
 fn with_release(mut releases: Vec<Release>, new: &Release, now: Time) -> Result<Vec<Release>, StateError> {

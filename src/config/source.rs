@@ -8,7 +8,7 @@ use super::{
 };
 
 pub const CONFIG_MAP_KEY: &str = "config.yaml";
-const MAX_BYTES: usize = 1 << 20;
+pub const MAX_BYTES: usize = 1 << 20;
 
 /// A configuration and its own text, which [`Config::parse`] reads to the same result.
 #[derive(Clone, Debug, PartialEq)]

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use super::{format::MAX_CONTROLLER_BYTES, *};
 use crate::{
     decide::state::{Controls, Ledger, SavedFlight, Scope, ScopeKind},

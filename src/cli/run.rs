@@ -1,0 +1,77 @@
+//! `run`: the controller.
+
+mod logging;
+
+use std::{env, fs, iter, net::SocketAddr, path::PathBuf};
+
+use anyhow::Result;
+use clap::{ArgAction, ArgGroup};
+
+use self::logging::LogFormat;
+use super::{BadInput, Globals, Outcome};
+use crate::{
+    cluster,
+    daemon::{self, ConfigSource, NoConfiguration},
+    model::Name,
+};
+
+/// Beside the driver's own thread. More would only add allocator arenas on a large machine.
+const WORKER_THREADS: usize = 2;
+
+#[derive(clap::Args)]
+#[command(group(ArgGroup::new("source").required(true)))]
+pub struct Args {
+    /// The configuration file; reloaded when it changes
+    #[arg(long, group = "source", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The ConfigMap whose key config.yaml is the configuration; reloaded when it changes
+    #[arg(long, group = "source", value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    config_map: Option<String>,
+    /// Where /healthz, /readyz and /metrics are served
+    #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:8080")]
+    listen: SocketAddr,
+    /// Act only while holding the Lease. Turn it off only if no second replica can run
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
+    leader_elect: bool,
+    /// The format of the log on standard error; RUST_LOG sets its level
+    #[arg(long, value_enum, value_name = "FORMAT", default_value_t)]
+    log_format: LogFormat,
+}
+
+pub fn run(args: Args, globals: &Globals) -> Result<Outcome> {
+    logging::start(args.log_format);
+    let options = daemon::Options {
+        config: args
+            .config
+            .map_or_else(|| ConfigSource::ConfigMap(args.config_map.unwrap_or_default()), ConfigSource::File),
+        listen: args.listen,
+        leader_elect: args.leader_elect,
+        identity: identity(),
+    };
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(WORKER_THREADS).enable_all().build()?;
+    let ended = runtime.block_on(async {
+        let cluster = cluster::connect(&globals.target()).await.map_err(|error| blame_file(&options.config, error))?;
+        daemon::run(cluster, options).await
+    });
+    // A read of the configuration file may hang on its file system, and must not hold up the exit.
+    runtime.shutdown_background();
+    match ended {
+        Err(error) if error.is::<NoConfiguration>() => Err(BadInput(error.to_string()).into()),
+        ended => ended.map(|()| Outcome::Fine),
+    }
+}
+
+/// With no cluster there is nothing to fall back on, so a bad file is the first thing to mend.
+fn blame_file(source: &ConfigSource, no_cluster: anyhow::Error) -> anyhow::Error {
+    match source {
+        ConfigSource::File(path) => super::read_config(path).err().unwrap_or(no_cluster),
+        ConfigSource::ConfigMap(_) => no_cluster,
+    }
+}
+
+/// The suffix tells a restarted container from its earlier self.
+fn identity() -> Name {
+    let host = env::var("POD_NAME").or_else(|_| fs::read_to_string("/proc/sys/kernel/hostname"));
+    let suffix: String = iter::repeat_with(fastrand::lowercase).take(6).collect();
+    format!("{}_{suffix}", host.as_deref().unwrap_or("fleetwarden").trim()).into()
+}

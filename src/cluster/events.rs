@@ -1,0 +1,169 @@
+//! Publishes notices as Events, through bounded queues and at a bounded rate.
+//!
+//! An Event is a courtesy: one that does not fit or fails is counted and dropped, never retried.
+
+use std::time::Duration;
+
+use k8s_openapi::{
+    api::core::v1::{Event, EventSource, ObjectReference},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
+use kube::{
+    Api, Client,
+    api::{ObjectMeta, PostParams},
+};
+use metrics::{Counter, counter, describe_counter};
+use tokio::{
+    sync::mpsc,
+    time::{MissedTickBehavior, interval},
+};
+use tracing::warn;
+
+use super::{api::within, state};
+use crate::{
+    decide::io::{Notice, REPLY_DEADLINE, Subject},
+    model::{Name, ObjectName, Uid},
+};
+
+const QUEUE: usize = 512;
+/// At most twenty a second.
+const SPACING: Duration = Duration::from_millis(50);
+const MAX_MESSAGE_BYTES: usize = 1024;
+
+pub struct EventSink {
+    /// The controller's own Events have a queue that no flood about nodes and pods can fill.
+    own: mpsc::Sender<Event>,
+    others: mpsc::Sender<Event>,
+    dropped: Counter,
+    author: Author,
+}
+
+struct Author {
+    identity: Name,
+    namespace: Name,
+    /// `kubectl describe` finds an object's Events by its UID.
+    state_uid: Option<Uid>,
+}
+
+impl EventSink {
+    /// The future sends, and ends once the sink is dropped and its queues are empty.
+    pub fn new(client: Client, namespace: Name, identity: Name) -> (Self, impl Future<Output = ()>) {
+        describe_counter!("fleetwarden_events_dropped_total", "Events that did not fit the queue or were refused.");
+        let dropped = counter!("fleetwarden_events_dropped_total");
+        let (own, own_queue) = mpsc::channel(QUEUE);
+        let (others, others_queue) = mpsc::channel(QUEUE);
+        let sending = send_all(client, own_queue, others_queue, dropped.clone());
+        (Self { own, others, dropped, author: Author { identity, namespace, state_uid: None } }, sending)
+    }
+
+    pub fn set_state_uid(&mut self, uid: Option<Uid>) {
+        self.author.state_uid = uid;
+    }
+
+    pub fn publish(&self, notice: Notice) {
+        let queue = if notice.subject == Subject::Controller { &self.own } else { &self.others };
+        if queue.try_send(self.author.event(notice)).is_err() {
+            self.dropped.increment(1);
+        }
+    }
+}
+
+impl Author {
+    fn event(&self, notice: Notice) -> Event {
+        let about = self.reference(&notice.subject);
+        let mut message = notice.message;
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+        let now = Some(Time(jiff::Timestamp::now()));
+        Event {
+            metadata: ObjectMeta {
+                generate_name: about.name.as_ref().map(|name| format!("{name}-")),
+                // The API server accepts Events about cluster-scoped objects only here.
+                namespace: Some(about.namespace.clone().unwrap_or_else(|| "default".to_owned())),
+                ..ObjectMeta::default()
+            },
+            involved_object: about,
+            type_: Some(if notice.warning { "Warning" } else { "Normal" }.to_owned()),
+            reason: Some(notice.reason.to_owned()),
+            message: Some(message),
+            count: Some(1),
+            first_timestamp: now.clone(),
+            last_timestamp: now,
+            source: Some(EventSource { component: Some("fleetwarden".to_owned()), host: None }),
+            reporting_component: Some("fleetwarden".to_owned()),
+            reporting_instance: Some(self.identity.to_string()),
+            ..Event::default()
+        }
+    }
+
+    fn reference(&self, subject: &Subject) -> ObjectReference {
+        let own = ObjectName::new(self.namespace.clone(), state::NAME);
+        let (api_version, kind, namespace, name, uid) = match subject {
+            Subject::Controller => ("v1", "ConfigMap", Some(&own.namespace), &own.name, self.state_uid.as_ref()),
+            Subject::Node { name, uid } => ("v1", "Node", None, name, Some(uid)),
+            Subject::Pod { name, uid } => ("v1", "Pod", Some(&name.namespace), &name.name, Some(uid)),
+            Subject::Budget { name, uid } => {
+                ("fleetwarden.io/v1alpha1", "PodUnavailableBudget", Some(&name.namespace), &name.name, Some(uid))
+            }
+            Subject::Job { name, uid } => {
+                ("fleetwarden.io/v1alpha1", "PodMigrationJob", Some(&name.namespace), &name.name, Some(uid))
+            }
+        };
+        ObjectReference {
+            api_version: Some(api_version.to_owned()),
+            kind: Some(kind.to_owned()),
+            namespace: namespace.map(ToString::to_string),
+            name: Some(name.to_string()),
+            uid: uid.map(ToString::to_string),
+            ..ObjectReference::default()
+        }
+    }
+}
+
+async fn send_all(client: Client, mut own: mpsc::Receiver<Event>, mut others: mpsc::Receiver<Event>, dropped: Counter) {
+    let mut pace = interval(SPACING);
+    pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut failing = false;
+    loop {
+        let event = tokio::select! {
+            biased;
+            Some(event) = own.recv() => event,
+            Some(event) = others.recv() => event,
+            else => return,
+        };
+        pace.tick().await;
+        let api = Api::<Event>::namespaced(client.clone(), event.metadata.namespace.as_deref().unwrap_or_default());
+        let create = async { Ok(api.create(&PostParams::default(), &event).await?) };
+        let failure = within(REPLY_DEADLINE, create).await.err();
+        if let Some(cause) = &failure {
+            dropped.increment(1);
+            if !failing {
+                warn!("cannot create Events: {cause}");
+            }
+        }
+        failing = failure.is_some();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn event(subject: Subject, message: String) -> Event {
+        let author = Author { identity: "me".into(), namespace: "ours".into(), state_uid: Some("state-uid".into()) };
+        author.event(Notice { subject, warning: true, reason: "Tainted", message })
+    }
+
+    #[test]
+    fn an_event_lies_where_kubectl_looks_for_it() {
+        let node = event(Subject::Node { name: "node-1".into(), uid: "u".into() }, String::new());
+        assert_eq!((node.metadata.namespace.as_deref(), node.involved_object.namespace), (Some("default"), None));
+        let own = event(Subject::Controller, String::new());
+        assert_eq!(own.metadata.namespace.as_deref(), Some("ours"));
+        assert_eq!(own.involved_object.uid.as_deref(), Some("state-uid"));
+    }
+
+    #[test]
+    fn a_long_message_is_cut_between_characters() {
+        assert_eq!(event(Subject::Controller, "€".repeat(1000)).message.unwrap(), "€".repeat(341));
+    }
+}

@@ -1,0 +1,224 @@
+//! Leader election: a compare-and-swap on a Lease, and a deadline on our own monotonic clock.
+//!
+//! No timestamp in the Lease is ever compared with a local one. A standby waits for the Lease to
+//! stay unchanged for [`DURATION`]; the leader stops [`TERM`] after it *sent* its last renewal.
+
+use std::time::Duration;
+
+use k8s_openapi::{
+    api::coordination::v1::{Lease, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+};
+use kube::{
+    Api, Client,
+    api::{ObjectMeta, PostParams},
+};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until},
+};
+use tracing::{info, warn};
+
+use super::api::{Failure, within};
+
+type Result<T> = std::result::Result<T, Failure>;
+
+pub const NAME: &str = "fleetwarden";
+
+const DURATION: Duration = Duration::from_secs(15);
+/// The rest of [`DURATION`] is for writes that the API server has received and not yet applied.
+const TERM: Duration = Duration::from_secs(10);
+const RENEW_EVERY: Duration = Duration::from_secs(2);
+const LOOK_EVERY: Duration = Duration::from_millis(1500);
+/// Short enough that one hung renewal leaves time for another within the term.
+const ATTEMPT_DEADLINE: Duration = Duration::from_secs(5);
+
+/// Until when this replica may write.
+pub type Claim = Option<Instant>;
+
+pub struct Election {
+    api: Api<Lease>,
+    identity: String,
+    /// The Lease as our last write left it. It spares a read before each renewal.
+    held: Option<Lease>,
+    rival: Option<Rival>,
+    has_written: bool,
+}
+
+/// Another replica's claim, as last read.
+#[derive(Debug, PartialEq)]
+struct Rival {
+    spec: LeaseSpec,
+    expires: Instant,
+}
+
+impl Election {
+    pub fn new(client: Client, namespace: &str, identity: &str) -> Self {
+        Self {
+            api: Api::namespaced(client, namespace),
+            identity: identity.to_owned(),
+            held: None,
+            rival: None,
+            has_written: false,
+        }
+    }
+
+    /// Acquires and renews until dropped, and publishes each outcome.
+    pub async fn campaign(&mut self, claim: &watch::Sender<Claim>) {
+        let mut failing = false;
+        loop {
+            let began = Instant::now();
+            let outcome = within(ATTEMPT_DEADLINE, self.attempt()).await;
+            match &outcome {
+                Ok(until) => drop(claim.send_replace(*until)),
+                Err(error) if !failing => warn!("cannot read or write Lease {NAME}: {error}"),
+                Err(_) => {}
+            }
+            failing = outcome.is_err();
+            sleep_until(self.next_attempt(began)).await;
+        }
+    }
+
+    /// Hands the Lease on at once. The caller has stopped writing.
+    pub async fn resign(&self, limit: Duration) -> Result<()> {
+        if self.has_written { within(limit, self.vacate()).await } else { Ok(()) }
+    }
+
+    /// Reads afresh, and again after a conflict: a renewal that was cut short may yet be applied.
+    async fn vacate(&self) -> Result<()> {
+        while let Some(mut lease) = self.api.get_opt(NAME).await? {
+            let Some(spec) = lease.spec.as_mut().filter(|spec| holder(spec) == Some(&self.identity)) else { break };
+            spec.holder_identity = None;
+            match self.api.replace(NAME, &PostParams::default(), &lease).await.map_err(Failure::from) {
+                Err(failure) if failure.code() == Some(409) => {}
+                written => return written.map(|_| info!("released the Lease")),
+            }
+        }
+        Ok(())
+    }
+
+    fn next_attempt(&self, began: Instant) -> Instant {
+        if self.held.is_some() {
+            return began + RENEW_EVERY;
+        }
+        let expiry = self.rival.as_ref().map(|rival| rival.expires).filter(|expires| *expires > began);
+        expiry.into_iter().fold(began + LOOK_EVERY, Instant::min)
+    }
+
+    /// An error leaves the last claim to run out.
+    async fn attempt(&mut self) -> Result<Claim> {
+        if let Some(held) = self.held.take()
+            && let Some(until) = self.write(Some(held)).await?
+        {
+            return Ok(Some(until));
+        }
+        let current = self.api.get_opt(NAME).await?;
+        let now = Instant::now();
+        let spec = current.as_ref().map(|lease| lease.spec.clone().unwrap_or_default());
+        self.rival = observe(self.rival.take(), spec, &self.identity, now);
+        if self.rival.as_ref().is_some_and(|rival| rival.expires > now) {
+            return Ok(None);
+        }
+        self.write(current).await
+    }
+
+    /// `None` if another writer came first.
+    async fn write(&mut self, current: Option<Lease>) -> Result<Claim> {
+        let (sent, params) = (Instant::now(), PostParams::default());
+        self.rival = self.rival.take().filter(|rival| rival.expires > sent);
+        self.has_written = true;
+        let exists = current.is_some();
+        let metadata = ObjectMeta { name: Some(NAME.to_owned()), ..ObjectMeta::default() };
+        let mut lease = current.unwrap_or(Lease { metadata, spec: None });
+        lease.spec = Some(claimed(lease.spec.unwrap_or_default(), &self.identity));
+        let written =
+            if exists { self.api.replace(NAME, &params, &lease).await } else { self.api.create(&params, &lease).await };
+        match written {
+            Ok(lease) => {
+                self.held = Some(lease);
+                Ok(Some(sent + TERM))
+            }
+            Err(kube::Error::Api(status)) if status.code == 409 || (exists && status.code == 404) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+fn holder(spec: &LeaseSpec) -> Option<&str> {
+    spec.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+/// Whose claim stands in our way, now that the Lease reads `spec`.
+fn observe(known: Option<Rival>, spec: Option<LeaseSpec>, identity: &str, now: Instant) -> Option<Rival> {
+    let Some(spec) = spec else {
+        // Deleting the Lease does not tell its holder to stop, and it may have renewed since we looked.
+        let gone = LeaseSpec::default();
+        return known
+            .map(|known| if known.spec == gone { known } else { Rival { spec: gone, expires: now + DURATION } });
+    };
+    let leader = holder(&spec).filter(|holder| *holder != identity)?;
+    match known {
+        Some(known) if known.spec == spec => return Some(known),
+        Some(known) if holder(&known.spec) == Some(leader) => {}
+        _ => info!(leader, "standing by"),
+    }
+    let asked = Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).try_into().unwrap_or(0));
+    Some(Rival { spec, expires: now + asked.max(DURATION) })
+}
+
+fn claimed(mut spec: LeaseSpec, identity: &str) -> LeaseSpec {
+    let now = MicroTime(jiff::Timestamp::now());
+    if holder(&spec) != Some(identity) {
+        spec.holder_identity = Some(identity.to_owned());
+        spec.acquire_time = Some(now.clone());
+        spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+    }
+    LeaseSpec { renew_time: Some(now), lease_duration_seconds: DURATION.as_secs().try_into().ok(), ..spec }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn renewed_at(second: i64) -> Option<LeaseSpec> {
+        let renew_time = Some(MicroTime(jiff::Timestamp::from_second(second).unwrap()));
+        Some(LeaseSpec { renew_time, ..claimed(LeaseSpec::default(), "other") })
+    }
+
+    #[test]
+    fn a_claim_runs_from_when_we_saw_it_change_whatever_its_timestamps_say() {
+        let (start, spec) = (Instant::now(), renewed_at(0));
+        let first = observe(None, spec.clone(), "us", start);
+        let unchanged = observe(first, spec, "us", start + SECOND);
+        assert_eq!(unchanged.as_ref().unwrap().expires, start + DURATION);
+        let renewed = observe(unchanged, renewed_at(4_000_000_000), "us", start + 2 * SECOND);
+        assert_eq!(renewed.unwrap().expires, start + 2 * SECOND + DURATION);
+    }
+
+    #[test]
+    fn a_deleted_lease_is_waited_out_once() {
+        let start = Instant::now();
+        let deleted = observe(observe(None, renewed_at(0), "us", start), None, "us", start + SECOND);
+        let still_deleted = observe(deleted, None, "us", start + 9 * SECOND);
+        assert_eq!(still_deleted.unwrap().expires, start + SECOND + DURATION);
+    }
+
+    #[test]
+    fn a_lease_that_is_new_released_or_ours_is_free() {
+        let now = Instant::now();
+        let known = || observe(None, renewed_at(0), "us", now);
+        assert_eq!(observe(None, None, "us", now), None);
+        assert_eq!(observe(known(), Some(LeaseSpec::default()), "us", now), None);
+        assert_eq!(observe(known(), Some(claimed(LeaseSpec::default(), "us")), "us", now), None);
+    }
+
+    #[test]
+    fn only_a_change_of_holder_counts_as_a_transition() {
+        let first = claimed(LeaseSpec::default(), "a");
+        let renewed = claimed(first.clone(), "a");
+        assert_eq!((renewed.lease_transitions, &renewed.acquire_time), (Some(0), &first.acquire_time));
+        assert_eq!(claimed(renewed, "b").lease_transitions, Some(1));
+    }
+}

@@ -1,0 +1,156 @@
+//! `fleetwarden run`: one driver that owns the warden, and the tasks around it.
+//!
+//! ```text
+//! watches, configuration, Lease ─▶ driver ─▶ writes, Events
+//!                                    ▲ │         │
+//!                  HTTP ─ questions ─┘ └◀ replies┘
+//! ```
+
+mod clock;
+mod config_file;
+mod config_source;
+mod configuration;
+mod driver;
+mod handle;
+mod http;
+mod metrics;
+mod single;
+mod writes;
+
+use std::{
+    net::SocketAddr,
+    pin::pin,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use futures::FutureExt;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    sync::{mpsc, oneshot, watch},
+    task::JoinSet,
+    time::{Instant, timeout},
+};
+use tracing::{info, warn};
+
+pub use self::{
+    config_source::{ConfigSource, NoConfiguration},
+    handle::Handle,
+};
+use self::{
+    driver::{Driver, Inbox, Observed, Outlets},
+    metrics::Metrics,
+    writes::Writes,
+};
+use crate::{
+    cluster::{
+        self, Cluster, Source,
+        events::EventSink,
+        lease::{Claim, Election},
+        state::{self, StateStore},
+    },
+    config::Config,
+    model::Name,
+};
+
+/// Objects that wait for the driver. A full queue slows the watches down.
+const WATCH_QUEUE: usize = 512;
+const RESIGN_DEADLINE: Duration = Duration::from_secs(2);
+const LAST_EVENTS_DEADLINE: Duration = Duration::from_secs(1);
+const FOREVER: Duration = Duration::from_hours(100 * 365 * 24);
+
+pub struct Options {
+    pub config: ConfigSource,
+    pub listen: SocketAddr,
+    pub leader_elect: bool,
+    pub identity: Name,
+}
+
+/// Runs until SIGTERM or SIGINT.
+pub async fn run(cluster: Cluster, options: Options) -> Result<()> {
+    let mut stop = pin!(stop_signal()?);
+    let identity = options.identity;
+    info!(version = %env!("CARGO_PKG_VERSION"), %identity, namespace = %cluster.namespace, "starting");
+    let metrics = Metrics::install()?;
+    let cluster = Cluster { client: metrics::counting(cluster.client), ..cluster };
+    let Cluster { client, namespace } = &cluster;
+    // None of these tasks ends by itself.
+    let mut tasks = JoinSet::new();
+    tasks.spawn(metrics.clone().upkeep());
+
+    let listening = TcpListener::bind(options.listen).await;
+    let listener = listening.with_context(|| format!("cannot listen on {}", options.listen))?;
+    info!(address = %listener.local_addr()?, "listening");
+    let routes = Arc::new(http::Routes { metrics: metrics.clone(), driver: OnceLock::new() });
+    tasks.spawn(http::serve(listener, routes.clone()));
+
+    let store = StateStore::new(client.clone(), namespace);
+    let stale_after = watch::Sender::new(Config::default().stale_after);
+    let mut readings = options.config.follow(&cluster, stale_after.subscribe(), &mut tasks);
+    let configuration = tokio::select! {
+        first = options.config.first(&mut readings, &store) => first?,
+        () = &mut stop => return Ok(()),
+    };
+    stale_after.send_replace(configuration.config.stale_after);
+
+    let (sender, observed) = mpsc::channel(WATCH_QUEUE);
+    tasks.spawn(cluster::watch::fleet(client.clone(), stale_after.subscribe(), sender.clone(), Observed::Fleet));
+    let state = Source::named(namespace, state::NAME);
+    let wrap = |event| Observed::State(Box::new(event));
+    tasks.spawn(cluster::watch::follow(client.clone(), state, stale_after.subscribe(), sender, wrap));
+
+    let claim = watch::Sender::<Claim>::new((!options.leader_elect).then(|| Instant::now() + FOREVER));
+    let mut election = options.leader_elect.then(|| Election::new(client.clone(), namespace, &identity));
+    let (synced, once_synced) = oneshot::channel();
+    let (events, sending_events) = EventSink::new(client.clone(), namespace.as_str().into(), identity.clone());
+    let sending_events = tokio::spawn(sending_events);
+    let (handle, questions) = Handle::new();
+    routes.driver.get_or_init(|| handle.clone());
+
+    let inbox = Inbox { observed, readings, questions, claim: claim.subscribe() };
+    let writes = Writes::new(client.clone(), store, claim.subscribe());
+    let driver =
+        Driver::new(identity, configuration, Outlets { writes, events, metrics, stale_after, synced: Some(synced) });
+    let campaign = async {
+        // A replica that cannot see the cluster must not keep the Lease from one that can.
+        if let (Some(election), Ok(())) = (&mut election, once_synced.await) {
+            election.campaign(&claim).await;
+        }
+        std::future::pending().await
+    };
+    let settled = tokio::select! {
+        settled = driver.run(inbox, stop) => settled?,
+        () = campaign => false,
+        // Without one of its tasks the controller would be blind or deaf in silence.
+        Some(Err(error)) = tasks.join_next() => return Err(error).context("a task of the controller failed"),
+    };
+
+    if let Some(election) = election {
+        resign(&election, settled).await;
+    }
+    timeout(LAST_EVENTS_DEADLINE, sending_events).await.ok();
+    info!("stopped");
+    Ok(())
+}
+
+/// A write with no answer may yet be applied, so the next leader has to wait the Lease out.
+async fn resign(election: &Election, writes_settled: bool) {
+    if !writes_settled {
+        warn!("a write is still unanswered, so the Lease is left to expire");
+    } else if let Err(error) = election.resign(RESIGN_DEADLINE).await {
+        warn!("cannot release the Lease, so it is left to expire: {error}");
+    }
+}
+
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let signalled = async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    Ok(signalled.map(|()| info!("stopping")))
+}

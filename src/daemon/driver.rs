@@ -1,0 +1,207 @@
+//! The one task that owns the warden. It never awaits the API.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::ConfigMap;
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    time::{Instant, sleep_until, timeout},
+};
+use tracing::{field::display, info, warn};
+
+use super::{
+    clock::Clock,
+    configuration::{Configuration, Reading},
+    handle::Question,
+    metrics::Metrics,
+    single::{Single, Update},
+    writes::Writes,
+};
+use crate::{
+    cluster::{
+        events::EventSink,
+        lease::Claim,
+        state::State,
+        watch::{Event, Seen},
+    },
+    decide::io::{Notice, Subject},
+    model::{Kind, Name},
+    warden::{Input, Warden},
+};
+
+/// How long a stop waits for the answers to writes that are under way.
+const SETTLE_DEADLINE: Duration = Duration::from_secs(5);
+
+pub enum Observed {
+    Fleet(Seen),
+    State(Box<Event<ConfigMap>>),
+}
+
+pub struct Inbox {
+    pub observed: mpsc::Receiver<Observed>,
+    pub readings: mpsc::Receiver<Reading>,
+    pub questions: mpsc::Receiver<Question>,
+    pub claim: watch::Receiver<Claim>,
+}
+
+pub struct Outlets {
+    pub writes: Writes,
+    pub events: EventSink,
+    pub metrics: Arc<Metrics>,
+    /// The watches renew at half of it.
+    pub stale_after: watch::Sender<Duration>,
+    /// Taken when every kind has been listed.
+    pub synced: Option<oneshot::Sender<()>>,
+}
+
+pub struct Driver {
+    warden: Warden,
+    clock: Clock,
+    configuration: Configuration,
+    state: Single<ConfigMap>,
+    /// As last announced.
+    leading: bool,
+    out: Outlets,
+}
+
+impl Driver {
+    pub fn new(identity: Name, configuration: Configuration, out: Outlets) -> Self {
+        let clock = Clock::start();
+        let warden = Warden::new(configuration.config.clone(), identity, clock.now());
+        let mut driver = Self { warden, clock, configuration, state: Single::new(), leading: false, out };
+        let config = &driver.configuration.config;
+        info!(agents = config.agents.len(), dry_run = config.dry_run, "configured");
+        driver.configuration.warnings().for_each(|notice| log(&notice));
+        driver.apply_configuration();
+        driver
+    }
+
+    /// Runs until `stop`, and says whether every write has been answered by then.
+    pub async fn run(mut self, mut inbox: Inbox, stop: impl Future<Output = ()>) -> Result<bool> {
+        let mut stop = pin!(stop);
+        inbox.claim.mark_changed();
+        loop {
+            tokio::select! {
+                () = &mut stop => break,
+                () = sleep_until(self.clock.instant_of(self.warden.next_sync())) => {
+                    self.catch_up(&mut inbox.observed);
+                    self.sync();
+                }
+                Some(observed) = inbox.observed.recv() => {
+                    self.observe(observed);
+                    self.catch_up(&mut inbox.observed);
+                }
+                Some(reply) = self.out.writes.finished() => self.handle(reply?),
+                Some(reading) = inbox.readings.recv() => self.reconfigure(reading),
+                Some(question) = inbox.questions.recv() => question(&self.warden, self.clock.now()),
+                Ok(()) = inbox.claim.changed() => self.claim(*inbox.claim.borrow_and_update()),
+            }
+        }
+        drop(inbox);
+        let settled = async { while self.out.writes.finished().await.is_some() {} };
+        Ok(timeout(SETTLE_DEADLINE, settled).await.is_ok())
+    }
+
+    fn handle(&mut self, input: Input) {
+        self.warden.handle(input, self.clock.now());
+    }
+
+    /// Takes what waits now and no more, so that a long list cannot keep the rest waiting.
+    fn catch_up(&mut self, observed: &mut mpsc::Receiver<Observed>) {
+        let waiting = observed.len();
+        std::iter::from_fn(|| observed.try_recv().ok()).take(waiting).for_each(|each| self.observe(each));
+        if let Some(synced) = self.out.synced.take_if(|_| self.warden.is_synced()) {
+            let fleet = self.warden.fleet();
+            info!(nodes = fleet.nodes().count(), pods = fleet.pods().count(), "synced");
+            synced.send(()).ok();
+        }
+    }
+
+    fn observe(&mut self, observed: Observed) {
+        let input = match observed {
+            Observed::Fleet(Seen::Change(change)) => Input::Watched(change),
+            Observed::Fleet(Seen::Heard(kind)) => Input::Heard(kind),
+            Observed::State(event) => match self.state.apply(*event) {
+                None => return,
+                Some(Update::Heard) => Input::Heard(Kind::State),
+                Some(Update::Is(map)) => {
+                    self.out
+                        .events
+                        .set_state_uid(map.as_ref().and_then(|map| map.metadata.uid.as_deref()).map(Into::into));
+                    Input::State(map.as_ref().map(State::parse_stored))
+                }
+            },
+        };
+        self.handle(input);
+    }
+
+    fn sync(&mut self) {
+        self.note_leadership();
+        let began = Instant::now();
+        let effects = self.warden.sync(self.clock.now());
+        self.out.metrics.record_sync(began.elapsed());
+        if let Some(save) = effects.save {
+            self.out.writes.save(save, self.configuration.kept.clone());
+        }
+        effects.requests.into_iter().for_each(|request| self.out.writes.perform(request));
+        effects.notices.into_iter().for_each(|notice| self.announce(notice));
+        effects.tallies.into_iter().for_each(|tally| self.out.metrics.tallies().add(tally));
+    }
+
+    fn claim(&mut self, claim: Claim) {
+        self.note_leadership();
+        self.handle(Input::Leading(claim.map(|until| self.clock.time_of(until))));
+        self.note_leadership();
+    }
+
+    fn note_leadership(&mut self) {
+        let leading = self.warden.is_leader(self.clock.now());
+        match (std::mem::replace(&mut self.leading, leading), leading) {
+            (false, true) => {
+                info!("leading");
+                self.configuration.warnings().for_each(|notice| self.out.events.publish(notice));
+            }
+            (true, false) => warn!("no longer leading: the Lease was not renewed in time"),
+            _ => {}
+        }
+    }
+
+    fn reconfigure(&mut self, reading: Reading) {
+        let notices = self.configuration.update(reading);
+        if !notices.is_empty() {
+            self.apply_configuration();
+        }
+        // Every replica sees the edit, and one Event is enough.
+        notices.into_iter().for_each(|notice| if self.leading { self.announce(notice) } else { log(&notice) });
+    }
+
+    fn apply_configuration(&mut self) {
+        let config = self.configuration.config.clone();
+        self.out.metrics.tallies().configure(&config);
+        self.out.stale_after.send_replace(config.stale_after);
+        self.handle(self.configuration.refusal.clone().map_or(Input::Configured(config), Input::ConfigRejected));
+    }
+
+    fn announce(&self, notice: Notice) {
+        log(&notice);
+        self.out.events.publish(notice);
+    }
+}
+
+fn log(notice: &Notice) {
+    let Notice { subject, warning, reason, message } = notice;
+    let (mut node, mut pod, mut job, mut budget) = (None, None, None, None);
+    match subject {
+        Subject::Controller => {}
+        Subject::Node { name, .. } => node = Some(display(name)),
+        Subject::Pod { name, .. } => pod = Some(display(name)),
+        Subject::Job { name, .. } => job = Some(display(name)),
+        Subject::Budget { name, .. } => budget = Some(display(name)),
+    }
+    if *warning {
+        warn!(%reason, node, pod, job, budget, "{message}");
+    } else {
+        info!(%reason, node, pod, job, budget, "{message}");
+    }
+}

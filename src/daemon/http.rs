@@ -1,0 +1,85 @@
+//! `/healthz`, `/readyz` and `/metrics`. Nothing here changes state.
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use axum::{
+    Router,
+    extract::State,
+    http::{StatusCode, header::CONTENT_TYPE},
+    response::IntoResponse,
+    routing::get,
+};
+use hyper::server::conn::http1;
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
+use tokio::{net::TcpListener, task::JoinSet, time::timeout};
+
+use super::{
+    Handle,
+    metrics::{Metrics, Snapshot},
+};
+use crate::{model::Time, warden::Warden};
+
+const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
+const MAX_CONNECTIONS: usize = 256;
+
+type Unavailable = (StatusCode, &'static str);
+
+pub struct Routes {
+    pub metrics: Arc<Metrics>,
+    /// Empty until there is a configuration to start the driver with.
+    pub driver: OnceLock<Handle>,
+}
+
+impl Routes {
+    /// `None` before the driver has started.
+    async fn ask<T: Send + 'static>(&self, question: fn(&Warden, Time) -> T) -> Result<Option<T>, Unavailable> {
+        let Some(driver) = self.driver.get() else { return Ok(None) };
+        let answer = timeout(ANSWER_DEADLINE, driver.ask(question)).await.ok().flatten();
+        answer.map(Some).ok_or((StatusCode::SERVICE_UNAVAILABLE, "the controller does not answer\n"))
+    }
+}
+
+pub async fn serve(mut listener: TcpListener, routes: Arc<Routes>) {
+    let router = Router::new()
+        .route("/healthz", get(healthz))
+        .route("/readyz", get(readyz))
+        .route("/metrics", get(metrics))
+        .with_state(routes);
+    let mut connections = JoinSet::new();
+    loop {
+        let (stream, _) = axum::serve::Listener::accept(&mut listener).await;
+        while connections.try_join_next().is_some() {}
+        if connections.len() >= MAX_CONNECTIONS {
+            // Probes and scrapes are brief, so these are idle, and must not lock out the next probe.
+            connections.shutdown().await;
+        }
+        let service = TowerToHyperService::new(router.clone());
+        // The timer switches on the deadline for a request's header.
+        connections
+            .spawn(http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service));
+    }
+}
+
+/// Fails only if a restart would help, which it does not while the API server is away.
+async fn healthz(State(routes): State<Arc<Routes>>) -> Result<&'static str, Unavailable> {
+    routes.ask(|_, _| ()).await.map(|_| "ok\n")
+}
+
+async fn readyz(State(routes): State<Arc<Routes>>) -> Result<&'static str, Unavailable> {
+    match routes.ask(|warden, _| warden.is_synced()).await? {
+        Some(true) => Ok("ok\n"),
+        Some(false) => Err((StatusCode::SERVICE_UNAVAILABLE, "the cluster has not been listed yet\n")),
+        None => Err((StatusCode::SERVICE_UNAVAILABLE, "the configuration has not been read yet\n")),
+    }
+}
+
+async fn metrics(State(routes): State<Arc<Routes>>) -> Result<impl IntoResponse, Unavailable> {
+    let snapshot = routes.ask(Snapshot::of).await?;
+    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], routes.metrics.render(snapshot.as_ref())))
+}

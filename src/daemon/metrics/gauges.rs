@@ -1,0 +1,182 @@
+//! The gauges, all read from one moment of the warden.
+
+use std::time::Duration;
+
+use metrics::{Label, describe_gauge, gauge};
+use strum::IntoEnumIterator;
+
+use crate::{
+    model::{Action, Kind, Reason, Time},
+    warden::{AgentReport, Disruption, QueueReport, Report, ScopeReport, Warden},
+};
+
+pub struct Snapshot {
+    now: Time,
+    leading: bool,
+    report: Report,
+    watch_ages: Vec<(Kind, Duration)>,
+}
+
+impl Snapshot {
+    pub fn of(warden: &Warden, now: Time) -> Self {
+        Self { now, leading: warden.is_leader(now), report: warden.report(now), watch_ages: warden.watch_ages(now) }
+    }
+
+    pub(super) fn record(&self) {
+        let report = &self.report;
+        flag("leader", "1 on the replica that leads.", &[], self.leading);
+        flag("config_valid", "0 while the latest configuration is refused.", &[], report.config_error.is_none());
+        for (kind, age) in &self.watch_ages {
+            let labels = [("kind", kind.into())];
+            set("watch_age_seconds", "Time since a watch was last known to be current.", &labels, age.as_secs_f64());
+            flag("watch_stale", "1 while a watch is silent for too long.", &labels, report.stale.contains(kind));
+        }
+        // A standby's decisions are not acted on, and would double every sum.
+        if self.leading {
+            record_totals(report);
+            Action::ALL.into_iter().for_each(|action| record_queue(action, report.queue(action)));
+            report.scopes.iter().for_each(record_scope);
+            report.agents.iter().for_each(|agent| record_agent(agent, self.now));
+        }
+    }
+}
+
+fn record_totals(report: &Report) {
+    flag("dry_run", "1 while nothing is written to nodes or pods.", &[], report.dry_run);
+    count("nodes", "Nodes in scope.", &[], report.nodes);
+    count("draining_nodes", "Nodes whose drain is under way.", &[], report.draining_nodes);
+    count("pods_in_flight", "Pods admitted for removal and not yet gone.", &[], report.pods_in_flight);
+    for blocked in &report.blocked {
+        let labels = [("action", blocked.action.into()), ("agent", &*blocked.agent), ("reason", blocked.reason.into())];
+        count("blocked_nodes", "Nodes that are due, and not acted on.", &labels, blocked.nodes);
+    }
+    for blocked in &report.blocked_pods {
+        count(
+            "blocked_pods",
+            "Pods that wait to move, or are stuck.",
+            &[("reason", blocked.reason.into())],
+            blocked.pods,
+        );
+    }
+}
+
+fn record_queue(action: Action, queue: &QueueReport) {
+    let labels = [("action", action.into())];
+    set("queue_rate", "Nodes per second in force now.", &labels, queue.rate);
+    count("queue_depth", "Nodes that are due.", &labels, queue.depth);
+    set("disruption_threshold", "The failing share above which a scope is disrupted.", &labels, queue.threshold);
+    count("cap_used", "Nodes tainted now, or drained within the hour.", &labels, queue.cap_used);
+    if let Some(limit) = queue.cap_limit {
+        count("cap_limit", "The cap in nodes; absent if unlimited.", &labels, limit);
+    }
+    for reason in Reason::HOLDS {
+        let held = queue.holds.iter().any(|hold| hold.reason == reason);
+        flag("hold", "1 while this holds the whole queue.", &[labels[0], ("reason", reason.into())], held);
+    }
+}
+
+fn record_scope(scope: &ScopeReport) {
+    let labels = [("action", scope.action.into()), ("scope", scope.scope.kind.into()), ("name", &*scope.scope.name)];
+    let ratio = scope.failing as f64 / scope.total.max(1) as f64;
+    set("disruption_ratio", "The share of a scope's nodes that are failing.", &labels, ratio);
+    for state in Disruption::iter() {
+        let labels = [&labels[..], &[("state", state.into())]].concat();
+        flag("disruption_state", "1 for a scope's current state.", &labels, scope.state == state);
+    }
+}
+
+fn record_agent(agent: &AgentReport, now: Time) {
+    let labels = [("agent", &*agent.name)];
+    let statuses = [
+        ("healthy", agent.healthy),
+        ("failing", agent.failing),
+        ("starting", agent.starting),
+        ("unknown", agent.unknown),
+    ];
+    for (status, nodes) in statuses {
+        count("agent_nodes", "Nodes by the agent's status on them.", &[labels[0], ("status", status)], nodes);
+    }
+    count("tainted_nodes", "Nodes that carry the agent's taint.", &labels, agent.tainted);
+    flag("agent_unknown", "1 while the agent's DaemonSet does not exist.", &labels, agent.daemon_set_missing);
+    let age = agent.oldest_taint.map_or(0.0, |since| now.since(since).as_secs_f64());
+    set("oldest_taint_age_seconds", "The age of the agent's oldest taint; 0 with none.", &labels, age);
+}
+
+type Labels<'a> = [(&'static str, &'a str)];
+
+fn set(name: &str, help: &'static str, labels: &Labels, value: f64) {
+    let name = format!("fleetwarden_{name}");
+    let label = |(key, value): &(&'static str, &str)| Label::new(*key, value.to_string());
+    describe_gauge!(name.clone(), help);
+    gauge!(name, labels.iter().map(label).collect::<Vec<_>>()).set(value);
+}
+
+fn count(name: &str, help: &'static str, labels: &Labels, value: usize) {
+    set(name, help, labels, value as f64);
+}
+
+fn flag(name: &str, help: &'static str, labels: &Labels, value: bool) {
+    set(name, help, labels, f64::from(value));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        daemon::metrics::rendered,
+        decide::state::{Scope, ScopeKind},
+    };
+
+    fn scrape(leading: bool) -> String {
+        let zone = ScopeReport {
+            action: Action::Evict,
+            scope: Scope { kind: ScopeKind::Domain, name: "a".into() },
+            state: Disruption::Partial,
+            failing: 3,
+            total: 4,
+            held: true,
+            cooling_until: None,
+            released_until: None,
+        };
+        let report = Report {
+            stale: vec![Kind::Pod],
+            evict: QueueReport { holds: vec![Reason::Paused.into()], cap_limit: Some(2), ..Default::default() },
+            scopes: vec![zone],
+            agents: vec![AgentReport {
+                name: "cni".into(),
+                oldest_taint: Some(Time::from_secs(40)),
+                ..Default::default()
+            }],
+            ..Default::default()
+        };
+        let watch_ages = vec![(Kind::Pod, Duration::from_secs(70))];
+        rendered(|| Snapshot { now: Time::from_secs(100), leading, report, watch_ages }.record())
+    }
+
+    #[test]
+    fn the_leader_exports_its_decisions() {
+        let text = scrape(true);
+        for series in [
+            r#"disruption_ratio{action="evict",scope="domain",name="a"} 0.75"#,
+            r#"disruption_state{action="evict",scope="domain",name="a",state="PartialDisruption"} 1"#,
+            r#"disruption_state{action="evict",scope="domain",name="a",state="Normal"} 0"#,
+            r#"hold{action="evict",reason="Paused"} 1"#,
+            r#"hold{action="taint",reason="Paused"} 0"#,
+            r#"cap_limit{action="evict"} 2"#,
+            r#"oldest_taint_age_seconds{agent="cni"} 60"#,
+        ] {
+            assert!(text.contains(&format!("\nfleetwarden_{series}\n")), "{series} in {text}");
+        }
+        assert!(!text.contains(r#"cap_limit{action="taint"}"#));
+    }
+
+    #[test]
+    fn a_standby_exports_only_its_own_health() {
+        let text = scrape(false);
+        let mut series: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("fleetwarden_")).collect();
+        series.sort_unstable();
+        let expected =
+            ["config_valid 1", "leader 0", r#"watch_age_seconds{kind="Pod"} 70"#, r#"watch_stale{kind="Pod"} 1"#];
+        assert_eq!(series, expected);
+    }
+}

@@ -1,0 +1,69 @@
+//! Counts every request to the API server, whoever makes it.
+
+use http::{Method, Request, StatusCode};
+use kube::{Client, client::Body};
+use metrics::{Counter, counter, describe_counter};
+use strum::IntoEnumIterator;
+
+use crate::decide::io::TallyResult;
+
+const NAME: &str = "fleetwarden_api_requests_total";
+const VERBS: [&str; 6] = ["get", "watch", "create", "update", "patch", "delete"];
+
+pub fn counting(client: Client) -> Client {
+    describe_counter!(NAME, "Requests to the API server; a list counts as a get.");
+    for result in TallyResult::iter().filter(|result| *result != TallyResult::DryRun) {
+        VERBS.into_iter().for_each(|verb| series(verb, result).increment(0));
+    }
+    let namespace = client.default_namespace().to_owned();
+    let send = move |request: Request<Body>| {
+        let client = client.clone();
+        async move {
+            let mut counted = Counted { verb: verb_of(&request), result: TallyResult::Unknown };
+            let response = client.send(request).await?;
+            counted.answered(response.status());
+            Ok::<_, kube::Error>(response)
+        }
+    };
+    Client::new(tower::service_fn(send), namespace)
+}
+
+/// Counts when dropped, which covers a request that is abandoned at its deadline.
+struct Counted {
+    verb: &'static str,
+    result: TallyResult,
+}
+
+impl Counted {
+    fn answered(&mut self, status: StatusCode) {
+        self.result = match status.as_u16() {
+            ..400 => TallyResult::Success,
+            404 | 410 => TallyResult::Gone,
+            409 => TallyResult::Conflict,
+            429 => TallyResult::Throttled,
+            400..500 => TallyResult::Refused,
+            500.. => TallyResult::Error,
+        };
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        series(self.verb, self.result).increment(1);
+    }
+}
+
+fn series(verb: &'static str, result: TallyResult) -> Counter {
+    counter!(NAME, "verb" => verb, "result" => <&str>::from(result))
+}
+
+fn verb_of(request: &Request<Body>) -> &'static str {
+    match *request.method() {
+        Method::POST => "create",
+        Method::PUT => "update",
+        Method::PATCH => "patch",
+        Method::DELETE => "delete",
+        _ if request.uri().query().is_some_and(|query| query.contains("watch=true")) => "watch",
+        _ => "get",
+    }
+}

@@ -1,0 +1,94 @@
+//! The counters of taints and evictions.
+//!
+//! Each series starts at 0, or `increase()` would miss its first step, and goes with its agent.
+
+use std::mem;
+
+use metrics::{counter, describe_counter};
+use strum::IntoEnumIterator;
+
+use crate::{
+    config::Config,
+    decide::io::{TaintOp, Tally, TallyResult},
+    model::Name,
+};
+
+#[derive(Default)]
+pub struct Tallies(Vec<(Tally, u64)>);
+
+impl Tallies {
+    pub fn configure(&mut self, config: &Config) {
+        let before = Self(mem::take(&mut self.0));
+        let agents = config.agents.iter().map(|agent| agent.name.clone()).chain([Name::default()]);
+        for tally in agents.flat_map(series_of) {
+            let count = before.position(&tally).map_or(0, |index| before.0[index].1);
+            self.0.push((tally, count));
+        }
+    }
+
+    /// The late result of an agent that has left the configuration counts for no agent.
+    pub fn add(&mut self, mut tally: Tally) {
+        let index = self.position(&tally).or_else(|| {
+            let (Tally::Taint { agent, .. } | Tally::Eviction { agent, .. }) = &mut tally;
+            *agent = Name::default();
+            self.position(&tally)
+        });
+        if let Some(index) = index {
+            self.0[index].1 += 1;
+        }
+    }
+
+    fn position(&self, wanted: &Tally) -> Option<usize> {
+        self.0.iter().position(|(tally, _)| tally == wanted)
+    }
+
+    pub(super) fn record(&self) {
+        describe_counter!("fleetwarden_taints_total", "Attempts to add or remove a taint.");
+        describe_counter!("fleetwarden_evictions_total", "Attempts to evict or delete a pod.");
+        for (tally, count) in &self.0 {
+            let series = match tally.clone() {
+                Tally::Taint { agent, op, result } => counter!(
+                    "fleetwarden_taints_total", "agent" => agent, "op" => op.to_string(), "result" => result.to_string()
+                ),
+                Tally::Eviction { agent, result } => {
+                    counter!("fleetwarden_evictions_total", "agent" => agent, "result" => result.to_string())
+                }
+            };
+            series.absolute(*count);
+        }
+    }
+}
+
+fn series_of(agent: Name) -> impl Iterator<Item = Tally> {
+    TallyResult::iter().flat_map(move |result| {
+        let taint = |op| Tally::Taint { agent: agent.clone(), op, result };
+        [taint(TaintOp::Add), taint(TaintOp::Remove), Tally::Eviction { agent: agent.clone(), result }]
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::daemon::metrics::rendered;
+
+    fn config(second: &str) -> Config {
+        Config::parse(&format!("agents: [{{name: cni, daemonSet: a/b}}, {{name: {second}, daemonSet: a/c}}]")).unwrap()
+    }
+
+    #[test]
+    fn counters_start_at_zero_survive_an_edit_and_leave_with_their_agent() {
+        let evicted = |agent: &str| Tally::Eviction { agent: agent.into(), result: TallyResult::Success };
+        let mut tallies = Tallies::default();
+        tallies.configure(&config("old"));
+        tallies.add(evicted("cni"));
+        tallies.configure(&config("new"));
+        tallies.add(evicted("old"));
+
+        let text = rendered(|| tallies.record());
+        for (agent, count) in [("cni", 1), ("new", 0), ("", 1)] {
+            let line = format!("fleetwarden_evictions_total{{agent=\"{agent}\",result=\"success\"}} {count}\n");
+            assert!(text.contains(&line), "{line} in {text}");
+        }
+        assert!(!text.contains("\"old\""));
+    }
+}

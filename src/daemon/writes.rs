@@ -1,0 +1,135 @@
+//! The core's requests and saves, run beside the driver, and only while this replica leads.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use kube::Client;
+use tokio::{
+    sync::watch,
+    task::JoinSet,
+    time::{Instant, sleep_until},
+};
+
+use crate::{
+    cluster::{
+        self,
+        lease::Claim,
+        state::{KeptConfig, StateStore},
+    },
+    decide::io::{Outcome, Reply, Request},
+    model::Reason,
+    warden::{Input, SaveState, Saved},
+};
+
+pub struct Writes {
+    client: Client,
+    store: StateStore,
+    claim: watch::Receiver<Claim>,
+    running: JoinSet<Input>,
+}
+
+#[derive(Debug, PartialEq)]
+enum Lapsed {
+    BeforeSending,
+    InFlight,
+}
+
+impl Writes {
+    pub fn new(client: Client, store: StateStore, claim: watch::Receiver<Claim>) -> Self {
+        Self { client, store, claim, running: JoinSet::new() }
+    }
+
+    pub fn perform(&mut self, request: Request) {
+        let (client, claim) = (self.client.clone(), self.claim.clone());
+        self.running.spawn(async move {
+            let reply = while_leading(claim, cluster::perform(&client, request.clone())).await;
+            Input::Reply(reply.unwrap_or_else(|lapsed| cut_short(request, &lapsed)))
+        });
+    }
+
+    pub fn save(&mut self, save: SaveState, config: Arc<KeptConfig>) {
+        let (store, claim) = (self.store.clone(), self.claim.clone());
+        self.running.spawn(async move {
+            let saved = while_leading(claim, store.save(&save, &config)).await;
+            Input::Saved(saved.unwrap_or(Saved::Failed(Reason::NotLeader.into())))
+        });
+    }
+
+    /// The next to finish; `None` if none is running. The core would wait for ever for a lost reply.
+    pub async fn finished(&mut self) -> Option<Result<Input>> {
+        Some(self.running.join_next().await?.context("a request to the API server was lost"))
+    }
+}
+
+/// Starts `write` only under a live claim, and drops it the moment that the claim ends.
+async fn while_leading<T>(mut claim: watch::Receiver<Claim>, write: impl Future<Output = T>) -> Result<T, Lapsed> {
+    let mut write = std::pin::pin!(write);
+    let mut lapsed = Lapsed::BeforeSending;
+    loop {
+        let until = claim.borrow_and_update().filter(|until| *until > Instant::now());
+        let Some(until) = until else { return Err(lapsed) };
+        tokio::select! {
+            biased;
+            () = sleep_until(until) => {}
+            Ok(()) = claim.changed() => {}
+            result = &mut write => return Ok(result),
+        }
+        lapsed = Lapsed::InFlight;
+    }
+}
+
+fn cut_short(request: Request, lapsed: &Lapsed) -> Reply {
+    let outcome = match lapsed {
+        Lapsed::BeforeSending => Outcome::Refused { refusal: Reason::NotLeader.into(), retry_after: None },
+        Lapsed::InFlight => Outcome::Unknown("leadership ended before the answer came".into()),
+    };
+    match request {
+        Request::SetTaints(request) => Reply::SetTaints(request, outcome),
+        Request::Recheck(request) => Reply::Recheck(request, Err(outcome)),
+        Request::Kill(request) => Reply::Kill(request, outcome),
+        Request::ReadScale(request) => Reply::ReadScale(request, Err(outcome)),
+        Request::WriteBudget(request) => Reply::WriteBudget(request, outcome),
+        Request::ReadReserved(request) => Reply::ReadReserved(request, Err(outcome)),
+        Request::WriteJob(request) => Reply::WriteJob(request, outcome),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{future::pending, time::Duration};
+
+    use super::*;
+
+    const HOUR: Duration = Duration::from_hours(1);
+
+    #[tokio::test]
+    async fn a_write_is_not_begun_without_a_live_claim() {
+        for claim in [None, Some(Instant::now())] {
+            let (_lease, claim) = watch::channel(claim);
+            assert_eq!(while_leading(claim, async { "written" }).await, Err(Lapsed::BeforeSending));
+        }
+    }
+
+    #[tokio::test]
+    async fn a_write_is_dropped_when_the_claim_is_lost_or_runs_out() {
+        for later in [None, Some(Instant::now() + Duration::from_millis(20))] {
+            let (lease, claim) = watch::channel(Some(Instant::now() + HOUR));
+            let hanging = async {
+                lease.send_replace(later);
+                pending::<()>().await;
+            };
+            assert_eq!(while_leading(claim, hanging).await, Err(Lapsed::InFlight));
+        }
+    }
+
+    #[tokio::test]
+    async fn a_write_outlives_a_renewal() {
+        let (lease, claim) = watch::channel(Some(Instant::now() + HOUR));
+        let slow = async {
+            lease.send_replace(Some(Instant::now() + 2 * HOUR));
+            tokio::task::yield_now().await;
+            "written"
+        };
+        assert_eq!(while_leading(claim, slow).await, Ok("written"));
+    }
+}
