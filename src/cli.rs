@@ -1,8 +1,20 @@
 //! The command line: the global flags, one file a command, and the exit status.
 
+mod advice;
+mod aftermath;
 mod check;
+mod cleanup;
+mod completions;
+mod crds;
+mod describe;
+mod drain;
+mod explain;
 mod output;
+mod pause;
+mod release;
+mod resume;
 mod run;
+mod status;
 
 use std::{
     fs::File,
@@ -67,6 +79,24 @@ enum Command {
     Run(run::Args),
     /// Validate a configuration, or a ConfigMap manifest that holds one
     Check(check::Args),
+    /// Show what the controller is doing, and what holds it
+    Status(status::Args),
+    /// Say why a node is being tainted or drained, or why not
+    Explain(explain::Args),
+    /// Stop all new taints and evictions
+    Pause(pause::Args),
+    /// End a pause
+    Resume(resume::Args),
+    /// Override one brake for a while; rates and caps still apply
+    Release(release::Args),
+    /// Cordon a node, and move its pods within the controller's limits
+    Drain(drain::Args),
+    /// Pause, then remove every taint of ours and the webhook's registration
+    Cleanup(cleanup::Args),
+    /// Print the CustomResourceDefinitions
+    Crds,
+    /// Print a shell's completion script
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -74,6 +104,15 @@ impl Command {
         match self {
             Self::Run(args) => run::run(args, globals),
             Self::Check(args) => check::run(args, globals),
+            Self::Status(args) => status::run(args, globals),
+            Self::Explain(args) => explain::run(args, globals),
+            Self::Pause(args) => pause::run(args, globals),
+            Self::Resume(args) => resume::run(args, globals),
+            Self::Release(args) => release::run(args, globals),
+            Self::Drain(args) => drain::run(args, globals),
+            Self::Cleanup(args) => cleanup::run(args, globals),
+            Self::Crds => crds::run(),
+            Self::Completions(args) => completions::run(args),
         }
     }
 }

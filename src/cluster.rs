@@ -5,12 +5,16 @@
 
 mod api;
 pub mod budget;
+mod call;
 mod connect;
 pub mod decode;
+pub mod drain;
 pub mod events;
 pub mod job;
 pub mod lease;
 mod list;
+pub mod marks;
+pub mod overview;
 mod perform;
 pub mod snapshot;
 mod source;

@@ -15,6 +15,7 @@ use std::{collections::BTreeMap, time::Duration};
 pub use error::ConfigError;
 pub use limit::{Limit, Share};
 pub use source::{CONFIG_MAP_KEY, Loaded, MAX_BYTES, read, read_text};
+pub use values::parse_duration;
 
 use crate::model::{Method, Name, ObjectName, QosLevel, Selector, Status, TaintEffect, TaintTarget};
 

@@ -37,6 +37,11 @@ impl Output {
             Format::Json => print_json(value),
         }
     }
+
+    /// Prints news on the way to a result. JSON output is one document, and has none.
+    pub fn progress(self, page: &Page) -> anyhow::Result<()> {
+        if self.format == Format::Text { page.print() } else { Ok(()) }
+    }
 }
 
 /// Prints our own text, in place of `print!`, which panics on a closed pipe. Colour is dropped unless
@@ -91,6 +96,12 @@ pub struct Cell {
 impl<T: Display> From<T> for Cell {
     fn from(text: T) -> Self {
         styled(text, Style::new())
+    }
+}
+
+impl Cell {
+    pub fn text(&self) -> &str {
+        &self.text
     }
 }
 

@@ -30,7 +30,7 @@ impl Failure {
     }
 
     /// The outer layers of a client's error say only "client error"; the cause is at the bottom.
-    fn transport(error: kube::Error) -> Self {
+    pub fn transport(error: kube::Error) -> Self {
         Self::unanswered(format_args!("no answer from the API server: {}", anyhow::Error::new(error).root_cause()))
     }
 

@@ -1,0 +1,129 @@
+//! What to do about a reason, as commands that can be pasted.
+
+use std::fmt::Display;
+
+use super::{
+    Globals,
+    output::{Page, bold},
+};
+use crate::{cluster::overview::Overview, decide::state::Scope, model::Reason};
+
+/// Suggestions in order of weight, each once.
+pub struct Advice {
+    /// The user's own `--kubeconfig` and `--context`: a pasted command must reach the same cluster.
+    cluster_flags: String,
+    namespace_flag: String,
+    namespace: String,
+    steps: Vec<(String, String)>,
+}
+
+impl Advice {
+    pub fn new(globals: &Globals, overview: &Overview) -> Self {
+        let flag =
+            |name, value: Option<String>| value.map_or_else(String::new, |value| format!(" {name} {}", word(value)));
+        let kubeconfig = globals.kubeconfig.as_ref().map(|path| path.display().to_string());
+        Self {
+            cluster_flags: flag("--kubeconfig", kubeconfig) + &flag("--context", globals.context.clone()),
+            namespace_flag: flag("-n", globals.namespace.clone()),
+            namespace: word(&overview.namespace),
+            steps: Vec::new(),
+        }
+    }
+
+    fn add(&mut self, purpose: impl Display, how: String) {
+        if self.steps.iter().all(|(_, known)| *known != how) {
+            self.steps.push((purpose.to_string(), how));
+        }
+    }
+
+    pub fn fleetwarden(&mut self, purpose: impl Display, arguments: impl Display) {
+        self.add(purpose, format!("fleetwarden{}{} {arguments}", self.cluster_flags, self.namespace_flag));
+    }
+
+    pub fn kubectl(&mut self, purpose: impl Display, arguments: impl Display) {
+        self.add(purpose, format!("kubectl{} {arguments}", self.cluster_flags));
+    }
+
+    pub fn find_controller(&mut self) {
+        self.kubectl("To find the controller", "get pods -A -l app.kubernetes.io/name=fleetwarden");
+    }
+
+    pub fn read_log(&mut self) {
+        let arguments = format!("-n {} logs -l app.kubernetes.io/name=fleetwarden --tail 50", self.namespace);
+        self.kubectl("To read the controller's log", arguments);
+    }
+
+    pub fn release(&mut self, scope: &Scope) {
+        let purpose = format!("Only if the nodes themselves are at fault, to override the brake on {scope}");
+        self.fleetwarden(purpose, format!("release {} --for 30m --reason 'WHY'", word(scope)));
+    }
+
+    /// For a reason that needs no name to be acted on.
+    pub fn on(&mut self, reason: Reason) {
+        match reason {
+            Reason::Paused => self.fleetwarden("To end the pause", "resume"),
+            Reason::NotLeader
+            | Reason::StaleWatch
+            | Reason::StateUnwritable
+            | Reason::TaintWriteFailed
+            | Reason::Forbidden
+            | Reason::ApiError => self.read_log(),
+            Reason::AgentUnknown => self.kubectl("To find the agent's DaemonSet", "get daemonsets -A"),
+            Reason::WouldLockOut => self.fleetwarden("To get the toleration that is missing", "check FILE --cluster"),
+            _ => {}
+        }
+    }
+
+    /// For what a pod waits for.
+    pub fn on_pod(&mut self, reason: Reason, namespace: &str, pod: &str) {
+        let (purpose, arguments) = match reason {
+            Reason::DisruptionBudget | Reason::BudgetNotObserved | Reason::OverlappingBudgets => {
+                ("To see the budgets in the way", "get poddisruptionbudgets".to_owned())
+            }
+            Reason::UnavailableBudget => ("To see the budgets in the way", "get podunavailablebudgets".to_owned()),
+            Reason::WorkloadUnavailable => ("To see which replicas are not Ready", "get pods -o wide".to_owned()),
+            Reason::Stuck => ("To see what keeps the pod", format!("describe pod {}", word(pod))),
+            other => return self.on(other),
+        };
+        self.kubectl(purpose, format!("-n {} {arguments}", word(namespace)));
+    }
+
+    pub fn append_to(&self, page: &mut Page) {
+        const MOST: usize = 5;
+        if !self.steps.is_empty() {
+            page.gap();
+        }
+        for (purpose, how) in self.steps.iter().take(MOST) {
+            page.line(format!("{purpose}:")).line(bold(format!("  {how}")));
+        }
+    }
+}
+
+/// Text as one word of a shell command.
+pub fn word(text: impl Display) -> String {
+    let text = text.to_string();
+    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./=:@".contains(c));
+    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_suggested_command_reaches_the_same_cluster_and_is_given_once() {
+        let globals = Globals { kubeconfig: None, context: Some("eu's prod".into()), namespace: Some("ops".into()) };
+        let mut advice = Advice::new(&globals, &Overview::default());
+        advice.on(Reason::Paused);
+        advice.on(Reason::Paused);
+        advice.on_pod(Reason::DisruptionBudget, "shop", "web-1");
+        let mut page = Page::default();
+        advice.append_to(&mut page);
+        let expected = r"To end the pause:
+  fleetwarden --context 'eu'\''s prod' -n ops resume
+To see the budgets in the way:
+  kubectl --context 'eu'\''s prod' -n shop get poddisruptionbudgets
+";
+        assert_eq!(page.to_string(), expected);
+    }
+}

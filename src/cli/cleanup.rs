@@ -1,0 +1,179 @@
+//! `fleetwarden cleanup`.
+
+use std::{fmt::Display, time::Duration};
+
+use anyhow::Context;
+use futures::{StreamExt, stream};
+use serde::Serialize;
+
+use super::{
+    Globals, Outcome,
+    advice::Advice,
+    output::{Output, Page, bad, count, good, span, warn},
+    pause,
+};
+use crate::{
+    cluster::{
+        Cluster,
+        marks::{self, Marks},
+        overview::{Overview, Stop, await_stop, store},
+    },
+    config::parse_duration,
+    model::{Reason, TaintTarget},
+};
+
+const WRITES_AT_ONCE: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// List what would be removed, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// How long to wait for the leader to acknowledge the pause, or for its Lease to lapse
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = parse_duration)]
+    timeout: Duration,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Cleanup {
+    dry_run: bool,
+    paused: bool,
+    removed: Vec<Removal>,
+    warnings: Vec<String>,
+    /// Each may have left a mark behind.
+    failures: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Removal {
+    kind: String,
+    name: String,
+    /// Absent when the whole object goes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    taint: Option<String>,
+}
+
+pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
+    let mut cleanup = Cleanup { dry_run: args.dry_run, ..Cleanup::default() };
+    let overview = globals.on_cluster(async |cluster| {
+        let overview = Overview::read(cluster).await?;
+        if !args.dry_run {
+            cleanup.stop_controller(cluster, &overview, &args).await?;
+        }
+        let config = overview.config().unwrap_or_default();
+        for target in [TaintTarget::Node, TaintTarget::CustomNodeResource] {
+            cleanup.remove_taints(&Marks { client: &cluster.client, config: &config }, target).await;
+        }
+        cleanup.remove_webhook(cluster).await;
+        Ok(overview)
+    })?;
+    args.output.print(&cleanup, |cleanup| cleanup.render(Advice::new(globals, &overview)))?;
+    Ok(if cleanup.failures.is_empty() { Outcome::Fine } else { Outcome::Problems })
+}
+
+impl Cleanup {
+    async fn stop_controller(&mut self, cluster: &Cluster, overview: &Overview, args: &Args) -> anyhow::Result<()> {
+        let namespace = &cluster.namespace;
+        // Somebody's own pause keeps its reason.
+        if overview.paused().is_none()
+            && let Err(error) = store(cluster).pause(&pause::note(overview.now, Some("cleanup"))).await
+        {
+            if overview.leader().is_some() || !marks::is_namespace_gone(cluster).await {
+                return Err(error).context("nothing was removed, because the controller cannot be paused");
+            }
+            self.warnings.push(format!(
+                "namespace {namespace} is gone, so nothing was paused; a controller elsewhere would taint again"
+            ));
+            return Ok(());
+        }
+        self.paused = true;
+        args.output.progress(Page::default().line("Paused. Waiting until the controller has stopped writing."))?;
+        match await_stop(cluster, args.timeout).await? {
+            Stop::Unacknowledged { leader } => self.failures.push(format!(
+                "leader {leader} did not acknowledge the pause within {}, and may still add a taint",
+                span(args.timeout)
+            )),
+            Stop::NoLeader if overview.report().is_none() => self.warnings.push(format!(
+                "no controller has reported in namespace {namespace}; one elsewhere is not paused, and would taint again"
+            )),
+            Stop::NoLeader | Stop::Acknowledged { .. } => {}
+        }
+        Ok(())
+    }
+
+    async fn remove_taints(&mut self, marks: &Marks<'_>, target: TaintTarget) {
+        let found = match marks.find(target).await {
+            Ok(found) => found,
+            Err(error) => return self.failures.push(format!("{error:#}")),
+        };
+        let dry_run = self.dry_run;
+        let remove = async |marked| (marked, if dry_run { Ok(()) } else { marks.remove(marked).await });
+        let mut results = stream::iter(&found).map(remove).buffered(WRITES_AT_ONCE);
+        while let Some((marked, result)) = results.next().await {
+            match result {
+                Ok(()) => marked.ours.iter().for_each(|taint| self.note(target, &marked.name, Some(taint.to_string()))),
+                Err(failure) => self.failures.push(format!("{target} {} is still tainted: {failure}", marked.name)),
+            }
+        }
+    }
+
+    /// An installation without budgets has neither object, and grants no right to them.
+    async fn remove_webhook(&mut self, cluster: &Cluster) {
+        const KIND: &str = "ValidatingWebhookConfiguration";
+        let removed = match marks::has_webhook(cluster).await {
+            Ok(true) if !self.dry_run => marks::delete_webhook(cluster).await,
+            Err(failure) if failure.code() == Some(403) => {
+                return self.warnings.push(format!("not allowed to look for {KIND} {}", marks::WEBHOOK));
+            }
+            found => found,
+        };
+        match removed {
+            Ok(true) => self.note(KIND, marks::WEBHOOK, None),
+            Ok(false) => {}
+            Err(failure) => return self.failures.push(format!("{KIND} {} may remain: {failure}", marks::WEBHOOK)),
+        }
+        if !self.dry_run {
+            match marks::delete_webhook_secret(cluster).await {
+                Ok(true) => self.note("Secret", marks::WEBHOOK_SECRET, None),
+                Ok(false) => {}
+                Err(failure) => self.warnings.push(format!("Secret {} may remain: {failure}", marks::WEBHOOK_SECRET)),
+            }
+        }
+    }
+
+    fn note(&mut self, kind: impl Display, name: &str, taint: Option<String>) {
+        self.removed.push(Removal { kind: kind.to_string(), name: name.to_owned(), taint });
+    }
+
+    fn render(&self, mut advice: Advice) -> Page {
+        let mut page = Page::default();
+        let row = |removal: &Removal| {
+            [&removal.kind, &removal.name, removal.taint.as_deref().unwrap_or("the whole object")].map(Into::into)
+        };
+        page.table(
+            ["KIND", "NAME", if self.dry_run { "WOULD REMOVE" } else { "REMOVED" }],
+            self.removed.iter().map(row),
+        );
+        page.gap();
+        self.warnings.iter().for_each(|warning| _ = page.line(warn(format!("warning: {warning}"))));
+        self.failures.iter().for_each(|failure| _ = page.line(bad(format!("failed: {failure}"))));
+        let taints = count(self.removed.iter().filter(|removal| removal.taint.is_some()).count(), "taint");
+        if self.dry_run {
+            page.line(format!("Dry run: {taints} would be removed. Nothing was changed."));
+        } else if self.failures.is_empty() {
+            page.line(good(format!("Removed {taints}; none of ours is left. Cordons are not touched.")));
+        } else {
+            page.line(bad(format!("Removed {taints}, but the cleanup is NOT complete.")));
+            advice.fleetwarden("To try again", "cleanup");
+        }
+        if self.paused {
+            page.line("The pause stays, also for a controller that is installed later.");
+            advice.on(Reason::Paused);
+        }
+        advice.append_to(&mut page);
+        page
+    }
+}

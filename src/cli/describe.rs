@@ -1,0 +1,190 @@
+//! The parts of a leader's report that several commands put into words.
+
+use std::fmt::Display;
+
+use serde::Serialize;
+
+use super::{
+    advice::Advice,
+    output::{Cell, Page, bad, good, percent, span, warn, when},
+};
+use crate::{
+    cluster::overview::Overview,
+    decide::state::Release,
+    model::{Action, Reason, Refusal, Time},
+    warden::{AgentOnNode, AgentStatus, Disruption, QueueReport, Report, ScopeReport, Step},
+};
+
+/// The controller's own condition, which heads `status` and `explain`.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Controller {
+    pub now: Time,
+    pub namespace: String,
+    pub leader: Option<String>,
+    /// Whether there is a leader, and its report is recent.
+    pub live: bool,
+    pub report_age_seconds: Option<u64>,
+    pub report_error: Option<String>,
+    pub dry_run: bool,
+    pub config_error: Option<String>,
+    pub paused: Option<String>,
+    pub pause_acknowledged: bool,
+    pub releases: Vec<Release>,
+}
+
+impl Controller {
+    pub fn of(overview: &Overview) -> Self {
+        let report = overview.report();
+        Self {
+            now: overview.now,
+            namespace: overview.namespace.clone(),
+            leader: overview.leader().map(str::to_owned),
+            live: overview.live_report().is_some(),
+            report_age_seconds: report.map(|report| overview.now.since(report.at).as_secs()),
+            report_error: overview.state.as_ref().and_then(|state| state.report.as_ref().err().cloned()),
+            dry_run: report.is_some_and(|report| report.dry_run),
+            config_error: report.and_then(|report| report.config_error.clone()),
+            paused: overview.paused().map(str::to_owned),
+            pause_acknowledged: overview.is_pause_acknowledged(),
+            releases: overview.releases().cloned().collect(),
+        }
+    }
+
+    /// Labelled rows, for [`Page::columns`].
+    pub fn facts(&self) -> Vec<[Cell; 2]> {
+        let report = self.report_age_seconds.map_or("no report".into(), |seconds| {
+            format!("report {} old", span(std::time::Duration::from_secs(seconds)))
+        });
+        let leader = match &self.leader {
+            Some(leader) if self.live => format!("{leader}, {report}").into(),
+            Some(leader) => bad(format!("{leader}, but it is not reporting: {report}")),
+            None => bad(format!("none in namespace {}; {report}", self.namespace)),
+        };
+        let mut facts = vec![["Leader:".into(), leader]];
+        facts.extend(self.report_error.iter().map(|error| ["Report:".into(), bad(error)]));
+        if self.dry_run {
+            facts.push(["Dry run:".into(), warn("taints and drains shown here are not really made")]);
+        }
+        for error in self.config_error.iter().map(|error| one_line(error)) {
+            facts.push(["Config:".into(), bad(format!("refused, so the last good one is in force: {error}"))]);
+        }
+        if let Some(note) = &self.paused {
+            let heard = if self.pause_acknowledged { "acknowledged" } else { "not acknowledged" };
+            facts.push(["Paused:".into(), warn(format!("{note} ({heard})"))]);
+        }
+        for Release { scope, until, reason } in &self.releases {
+            facts.push(["Released:".into(), warn(format!("{scope}, ends {}: {reason}", when(*until, self.now)))]);
+        }
+        facts
+    }
+
+    pub fn advise(&self, advice: &mut Advice) {
+        match self.leader {
+            None => advice.find_controller(),
+            Some(_) if !self.live => advice.read_log(),
+            Some(_) => {}
+        }
+        if self.paused.is_some() {
+            advice.on(Reason::Paused);
+        }
+    }
+}
+
+fn one_line(text: &str) -> String {
+    joined(text.lines().map(str::trim), "; ")
+}
+
+pub fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+/// The name to search the docs and metrics for, then its sentence.
+pub fn refusal(refusal: &Refusal) -> String {
+    format!("{}: {refusal}", refusal.reason)
+}
+
+pub fn queues(page: &mut Page, report: &Report) {
+    let row = |action| {
+        let queue = report.queue(action);
+        let state = if !queue.holds.is_empty() {
+            bad("held")
+        } else if is_capped(queue) {
+            warn("capped")
+        } else {
+            good("open")
+        };
+        let rate = if queue.rate == queue.configured_rate {
+            queue.rate.to_string()
+        } else {
+            format!("{} (of {})", queue.rate, queue.configured_rate)
+        };
+        let limit = queue.cap_limit.map_or(", no limit".into(), |limit| format!(" of {limit}"));
+        let what = if action == Action::Taint { "tainted" } else { "drained this hour" };
+        [action.into(), state, rate.into(), queue.depth.into(), format!("{what}: {}{limit}", queue.cap_used).into()]
+    };
+    page.table(["QUEUE", "STATE", "NODES/S", "DUE", "CAP"], Action::ALL.map(row));
+    holds(page, report);
+}
+
+pub fn is_capped(queue: &QueueReport) -> bool {
+    queue.cap_limit.is_some_and(|limit| queue.cap_used >= limit)
+}
+
+/// What holds whole queues.
+pub fn holds(page: &mut Page, report: &Report) {
+    let (taint, evict) = (&report.taint.holds, &report.evict.holds);
+    let of_taint = taint.iter().map(|hold| (if evict.contains(hold) { "both" } else { "taint" }, hold));
+    let of_evict = evict.iter().filter(|hold| !taint.contains(hold)).map(|hold| ("evict", hold));
+    let row = |(queue, hold): (&str, &Refusal)| [warn(hold.reason), queue.into(), hold.into()];
+    page.table(["HOLD", "QUEUE", "WHY"], of_taint.chain(of_evict).map(row));
+}
+
+pub fn brakes<'a>(page: &mut Page, report: &Report, scopes: impl IntoIterator<Item = &'a ScopeReport>, now: Time) {
+    let row = |scope: &ScopeReport| {
+        let share = percent(scope.failing as f64 / scope.total.max(1) as f64);
+        let effect = match (scope.released_until, scope.cooling_until) {
+            (Some(until), _) => warn(format!("released, ends {}", when(until, now))),
+            (_, Some(until)) if scope.held && scope.state == Disruption::Normal => {
+                warn(format!("holds; cooldown ends {}", when(until, now)))
+            }
+            _ if scope.held => bad("holds"),
+            _ => "-".into(),
+        };
+        [
+            (&scope.scope).into(),
+            scope.action.into(),
+            format!("{} of {} ({share})", scope.failing, scope.total).into(),
+            percent(report.queue(scope.action).threshold).into(),
+            if scope.state == Disruption::Normal { good(scope.state) } else { bad(scope.state) },
+            effect,
+        ]
+    };
+    page.table(["BRAKE", "QUEUE", "FAILING", "THRESHOLD", "STATE", "EFFECT"], scopes.into_iter().map(row));
+}
+
+pub fn agent_status(agent: &AgentOnNode) -> Cell {
+    match agent.status {
+        AgentStatus::Healthy => good(agent.status),
+        AgentStatus::Failing => bad(agent.status),
+        _ => warn(agent.status),
+    }
+}
+
+pub fn age(time: Option<Time>, now: Time) -> Cell {
+    time.map_or("-".into(), |time| span(now.since(time)).into())
+}
+
+/// The next action and its time, without what is in its way.
+pub fn next_step(agent: &AgentOnNode, now: Time) -> String {
+    let Some(next) = &agent.next else { return "-".into() };
+    match next.step {
+        Step::Draining | Step::Drained => next.step.to_string(),
+        step if next.at > now => format!("{step} {}", when(next.at, now)),
+        step => format!("{step}, due {}", when(next.at, now)),
+    }
+}
+
+pub fn blocker(agent: &AgentOnNode) -> Option<&Refusal> {
+    agent.next.as_ref()?.blocked.as_ref()
+}

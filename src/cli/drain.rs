@@ -1,0 +1,243 @@
+//! `fleetwarden drain`: asks the controller to move a node's pods, and waits.
+
+mod progress;
+mod stop;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use futures::{StreamExt, stream};
+use tokio::time::{Instant, sleep};
+
+use self::{
+    progress::{Drain, Ending, Fate, Row},
+    stop::Stop,
+};
+use super::{
+    Globals, Outcome,
+    advice::Advice,
+    describe,
+    explain::{find_node, would_wait},
+    output::{Output, Page, count, span, warn},
+};
+use crate::{
+    cluster::{
+        Cluster,
+        drain::{Jobs, cordon},
+        overview::Overview,
+        snapshot,
+    },
+    config::{Config, parse_duration},
+    decide::eligibility,
+    model::{Fleet, JobRequest, Method, Pod},
+};
+
+const POLL_EVERY: Duration = Duration::from_millis(500);
+/// The state ConfigMap is large, so the controller's condition is read less often than the jobs.
+const OVERVIEW_EVERY: Duration = Duration::from_secs(5);
+const WRITES_AT_ONCE: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The node to drain
+    node: String,
+    /// When to give up; no pod is evicted after that
+    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = parse_timeout)]
+    timeout: Duration,
+    /// Replaces each pod's own grace period
+    #[arg(long, value_name = "DURATION", value_parser = parse_grace)]
+    grace_period: Option<u32>,
+    /// Also move pods with a hostPath volume or a disk-backed emptyDir, whose data stays behind
+    #[arg(long)]
+    include_local_storage: bool,
+    /// Also evict pods that no controller would recreate
+    #[arg(long)]
+    include_bare_pods: bool,
+    /// Show what would happen to each pod, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+/// To kubectl, zero means no limit. Here every job has a ttl, so zero is refused.
+fn parse_timeout(text: &str) -> Result<Duration> {
+    let timeout = parse_duration(text)?;
+    ensure!((Duration::from_secs(1)..=Duration::from_hours(7 * 24)).contains(&timeout), "it must be from 1s to 7d");
+    Ok(timeout)
+}
+
+/// `500ms` cut to zero would be a forced deletion.
+fn parse_grace(text: &str) -> Result<u32> {
+    let grace = parse_duration(text)?;
+    ensure!(grace.subsec_nanos() == 0, "it must be whole seconds");
+    grace.as_secs().try_into().context("it is too long")
+}
+
+pub fn run(args: Args, globals: &Globals) -> Result<Outcome> {
+    let (drain, overview) = globals.on_cluster(async |cluster| {
+        let (overview, objects) =
+            tokio::try_join!(Overview::read(cluster), snapshot::node(&cluster.client, &args.node))?;
+        let fleet = Fleet::from_iter(objects);
+        find_node(&fleet, &args.node)?;
+        let run = Run { cluster, args: &args, config: overview.config().unwrap_or_default() };
+        let jobs = Jobs::open(&cluster.client).await.and_then(|jobs| check_controller(&overview).map(|()| jobs));
+        let drain = if args.dry_run {
+            let mut drain = run.plan(&fleet);
+            drain.warnings.extend(jobs.err().map(|error| format!("a real drain would be refused: {error:#}")));
+            drain.warnings.extend(obstacle(&overview).filter(|_| overview.leader().is_some()));
+            drain
+        } else {
+            run.drain(&fleet, &jobs.context("nothing was changed")?, &overview).await?
+        };
+        Ok((drain, overview))
+    })?;
+    args.output.print(&drain, |drain| drain.render(Advice::new(globals, &overview)))?;
+    Ok(if drain.is_success() { Outcome::Fine } else { Outcome::Problems })
+}
+
+fn check_controller(overview: &Overview) -> Result<()> {
+    let namespace = &overview.namespace;
+    match overview.leader().map(|_| overview.report()) {
+        None => bail!("no leader is running in namespace {namespace} to move the pods; pass -n, or use kubectl drain"),
+        Some(Some(report)) if report.dry_run => {
+            bail!("the controller is in dry run and evicts nothing; set dryRun: false, or use kubectl drain")
+        }
+        Some(_) => Ok(()),
+    }
+}
+
+/// What keeps every job waiting.
+fn obstacle(overview: &Overview) -> Option<String> {
+    match overview.leader() {
+        None => Some("no leader is running, so every pod waits".into()),
+        Some(_) => Some(format!("every pod waits: {}", describe::refusal(overview.report()?.evict.holds.first()?))),
+    }
+}
+
+struct Run<'a> {
+    cluster: &'a Cluster,
+    args: &'a Args,
+    config: Config,
+}
+
+impl Run<'_> {
+    /// The part of a job's spec that is the same for every pod.
+    fn request(&self) -> JobRequest {
+        let Args { grace_period: grace_seconds, include_local_storage, include_bare_pods, .. } = *self.args;
+        JobRequest { grace_seconds, include_local_storage, include_bare_pods, ..JobRequest::default() }
+    }
+
+    fn plan(&self, fleet: &Fleet) -> Drain {
+        let row = |pod: &Arc<Pod>| match eligibility::for_request(pod, &self.request(), &self.config, fleet) {
+            Err(refusal) => Row::staying(pod, &refusal),
+            Ok(()) if !self.args.dry_run => Row::new(pod, Fate::Waiting, None),
+            Ok(()) => match would_wait(pod, Method::Evict, fleet) {
+                Some(refusal) => Row::new(pod, Fate::WouldWait, Some(&refusal)),
+                None => Row::new(pod, Fate::WouldMove, None),
+            },
+        };
+        let mut pods: Vec<Row> = fleet.pods_on(&self.args.node).iter().map(row).collect();
+        pods.sort_by(|a, b| a.name.cmp(&b.name));
+        let ending = if self.args.dry_run { Ending::DryRun } else { Ending::Finished };
+        Drain { node: self.args.node.clone(), ending, pods, warnings: Vec::new(), unwithdrawn: None }
+    }
+
+    async fn read_node(&self) -> Result<Fleet> {
+        Ok(Fleet::from_iter(snapshot::node(&self.cluster.client, &self.args.node).await?))
+    }
+
+    /// From the first job's creation nothing returns early: whatever happens, the jobs are withdrawn.
+    async fn drain(&self, before: &Fleet, jobs: &Jobs, overview: &Overview) -> Result<Drain> {
+        let deadline = Instant::now() + self.args.timeout;
+        cordon(&self.cluster.client, find_node(before, &self.args.node)?).await?;
+        let mut drain = self.plan(&self.read_node().await.context("the node is cordoned, but no pod was moved")?);
+        let mut stop = Stop::listen(deadline)?;
+        let (moving, limit) = (count(drain.open().count(), "pod"), span(self.args.timeout));
+        self.tell(Page::default().line(format!("Cordoned {}. Moving {moving}, for at most {limit}.", drain.node)));
+
+        let work = async {
+            self.create_jobs(&mut drain, jobs, deadline).await;
+            self.follow(&mut drain, jobs, overview).await;
+        };
+        let ending = tokio::select! {
+            () = work => Ending::Finished,
+            ending = stop.requested() => ending,
+        };
+        drain.ending = ending;
+        self.withdraw(&mut drain, jobs).await;
+        match self.read_node().await {
+            Ok(after) => drain.settle(self.plan(&after).pods),
+            Err(error) => drain.warnings.push(format!("cannot check what is left on the node: {error:#}")),
+        }
+        Ok(drain)
+    }
+
+    /// One at a time, so that an interruption cuts short at most one.
+    async fn create_jobs(&self, drain: &mut Drain, jobs: &Jobs, deadline: Instant) {
+        for row in drain.pods.iter_mut().filter(|row| row.is_open()) {
+            row.may_have_job = true;
+            if let Err(failure) = jobs.create(&row.pod, &self.request(), deadline.duration_since(Instant::now())).await
+            {
+                row.fail("JobNotCreated", format!("its PodMigrationJob cannot be created: {failure}"));
+            }
+        }
+    }
+
+    async fn follow(&self, drain: &mut Drain, jobs: &Jobs, first: &Overview) {
+        let (began, mut looked) = (Instant::now(), Instant::now());
+        let (mut held, mut told) = (obstacle(first), None);
+        while drain.open().next().is_some() {
+            let mut page = Page::default();
+            let trouble = match jobs.statuses().await {
+                Ok(statuses) => {
+                    drain.update(&statuses, began.elapsed(), &mut page);
+                    held.clone()
+                }
+                Err(failure) => Some(format!("cannot read the jobs, and will try again: {failure}")),
+            };
+            if let Some(news) = trouble.as_ref().filter(|_| trouble != told) {
+                page.line(warn(format!("warning: {news}")));
+            }
+            told = trouble;
+            self.tell(&page);
+            if looked.elapsed() >= OVERVIEW_EVERY {
+                held = Overview::read(self.cluster).await.ok().as_ref().and_then(obstacle);
+                looked = Instant::now();
+            }
+            sleep(POLL_EVERY).await;
+        }
+    }
+
+    async fn withdraw(&self, drain: &mut Drain, jobs: &Jobs) {
+        let unfinished = drain.pods.iter().filter(|row| row.may_have_job);
+        let results = stream::iter(unfinished).map(|row| jobs.withdraw(&row.pod)).buffer_unordered(WRITES_AT_ONCE);
+        // With the API server away, each further try would only keep the user waiting.
+        let failure = std::pin::pin!(results.filter_map(async |result| result.err())).next().await;
+        if let Some(failure) = failure {
+            drain.warnings.push(format!("jobs are left, and may evict until --timeout has passed: {failure}"));
+            drain.unwithdrawn = Some(jobs.selector());
+        }
+    }
+
+    /// A terminal that has gone away must not keep the jobs from being withdrawn.
+    fn tell(&self, page: &Page) {
+        self.args.output.progress(page).ok();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timeout_of_zero_is_refused_and_not_taken_for_no_limit() {
+        assert_eq!(parse_timeout("0s").unwrap_err().to_string(), "it must be from 1s to 7d");
+    }
+
+    #[test]
+    fn a_grace_period_is_never_cut_to_zero() {
+        assert_eq!(parse_grace("2m").unwrap(), 120);
+        assert_eq!(parse_grace("500ms").unwrap_err().to_string(), "it must be whole seconds");
+    }
+}

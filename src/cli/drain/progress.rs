@@ -1,0 +1,275 @@
+//! What has become of each pod of a drain.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use serde::Serialize;
+
+use crate::{
+    cli::{
+        advice::{Advice, word},
+        output::{Cell, Page, bad, count, good, span, warn},
+    },
+    cluster::job::PodMigrationJobStatus,
+    model::{JobPhase, ObjectName, Pod, Reason, Refusal},
+};
+
+#[derive(Debug, Serialize)]
+pub struct Drain {
+    pub node: String,
+    pub ending: Ending,
+    pub pods: Vec<Row>,
+    pub warnings: Vec<String>,
+    /// The label selector of jobs that could not be deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unwithdrawn: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Ending {
+    Finished,
+    TimedOut,
+    Interrupted,
+    DryRun,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Fate {
+    /// It belongs to the node, or has finished.
+    Skipped,
+    /// It is in the way of an empty node, and may not be moved.
+    Stays,
+    Waiting,
+    Leaving,
+    Moved,
+    Failed,
+    #[strum(serialize = "would move")]
+    WouldMove,
+    #[strum(serialize = "would wait")]
+    WouldWait,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Row {
+    #[serde(rename = "pod")]
+    pub name: ObjectName,
+    result: Fate,
+    reason: String,
+    message: String,
+    #[serde(skip)]
+    pub pod: Arc<Pod>,
+    /// A job may exist for it that has not finished.
+    #[serde(skip)]
+    pub may_have_job: bool,
+}
+
+impl Row {
+    pub fn new(pod: &Arc<Pod>, result: Fate, why: Option<&Refusal>) -> Self {
+        let (reason, message) = why.map(|why| (why.reason.to_string(), why.to_string())).unwrap_or_default();
+        Self { name: pod.name.clone(), result, reason, message, pod: pod.clone(), may_have_job: false }
+    }
+
+    pub fn staying(pod: &Arc<Pod>, why: &Refusal) -> Self {
+        let is_expected = matches!(why.reason, Reason::DaemonSetPod | Reason::MirrorPod | Reason::Finished);
+        Self::new(pod, if is_expected { Fate::Skipped } else { Fate::Stays }, Some(why))
+    }
+
+    pub fn is_open(&self) -> bool {
+        matches!(self.result, Fate::Waiting | Fate::Leaving)
+    }
+
+    fn is_failure(&self) -> bool {
+        self.is_open() || matches!(self.result, Fate::Stays | Fate::Failed)
+    }
+
+    pub fn fail(&mut self, reason: &str, message: String) {
+        (self.result, self.reason, self.message) = (Fate::Failed, reason.to_owned(), message);
+    }
+
+    fn follow(&mut self, status: Option<&PodMigrationJobStatus>) {
+        let Some(status) = status else {
+            return self.fail("JobDeleted", "somebody deleted its PodMigrationJob".into());
+        };
+        self.may_have_job = !status.phase.is_finished();
+        self.result = match status.phase {
+            JobPhase::Pending => Fate::Waiting,
+            JobPhase::Running => Fate::Leaving,
+            JobPhase::Succeeded => return *self = Self::new(&self.pod, Fate::Moved, None),
+            JobPhase::Failed => Fate::Failed,
+        };
+        (self.reason, self.message) = (status.reason.clone(), status.message.clone());
+    }
+
+    fn cells(&self) -> [Cell; 3] {
+        let result = match self.result {
+            Fate::Moved | Fate::WouldMove => good(self.result),
+            Fate::Stays | Fate::Failed => bad(self.result),
+            Fate::Waiting | Fate::WouldWait => warn(self.result),
+            Fate::Skipped | Fate::Leaving => self.result.into(),
+        };
+        let why = if self.reason.is_empty() { String::new() } else { format!("{}: {}", self.reason, self.message) };
+        [(&self.name).into(), result, why.into()]
+    }
+}
+
+impl Drain {
+    pub fn open(&self) -> impl Iterator<Item = &Row> {
+        self.pods.iter().filter(|row| row.is_open())
+    }
+
+    pub fn is_success(&self) -> bool {
+        self.warnings.is_empty() && !self.pods.iter().any(Row::is_failure)
+    }
+
+    /// Takes in the jobs' statuses, and adds a line to `news` for each pod whose lot has changed.
+    pub fn update(&mut self, statuses: &HashMap<String, PodMigrationJobStatus>, elapsed: Duration, news: &mut Page) {
+        let moving = self.pods.iter().filter(|row| !matches!(row.result, Fate::Skipped | Fate::Stays));
+        let width = moving.map(|row| row.name.to_string().len()).max().unwrap_or(0);
+        for row in self.pods.iter_mut().filter(|row| row.is_open()) {
+            let before = (row.result, row.reason.clone());
+            row.follow(statuses.get(&*row.pod.uid));
+            if before != (row.result, row.reason.clone()) {
+                let [name, result, why] = row.cells();
+                let lead = format!("{:>6}  {:width$}  ", span(elapsed), name.text());
+                let why = if why.text().is_empty() { why } else { format!("  {}", why.text()).into() };
+                news.spans([lead.into(), result, why]);
+            }
+        }
+    }
+
+    /// The node has the last word: a pod that is gone has moved, whatever its job said, and one that
+    /// came since, past the cordon, keeps the node from being empty.
+    pub fn settle(&mut self, present: Vec<Row>) {
+        for row in self.pods.iter_mut().filter(|row| row.is_failure()) {
+            match present.iter().find(|other| other.pod.uid == row.pod.uid) {
+                None => *row = Row::new(&row.pod, Fate::Moved, None),
+                Some(other) if other.pod.deletion.is_some() && row.result == Fate::Waiting => {
+                    *row = Row::new(&row.pod, Fate::Leaving, Some(&Reason::Terminating.into()));
+                }
+                Some(_) => {}
+            }
+        }
+        for mut row in present {
+            if self.pods.iter().all(|known| known.pod.uid != row.pod.uid) {
+                if row.is_open() {
+                    row.fail("Arrived", "it came during the drain, and may tolerate the cordon".into());
+                }
+                self.pods.push(row);
+            }
+        }
+    }
+
+    pub fn render(&self, mut advice: Advice) -> Page {
+        let mut page = Page::default();
+        let is_dry = self.ending == Ending::DryRun;
+        if !is_dry {
+            page.line("");
+        }
+        // Failures go last, where the eye is when the command ends.
+        let mut rows: Vec<&Row> = self.pods.iter().collect();
+        rows.sort_by_key(|row| (row.is_failure(), row.result != Fate::Skipped));
+        page.table(["POD", "RESULT", "WHY"], rows.iter().map(|row| row.cells())).gap();
+        for warning in &self.warnings {
+            page.line(warn(format!("warning: {warning}")));
+        }
+        page.line(self.verdict());
+        if matches!(self.ending, Ending::TimedOut | Ending::Interrupted) && self.unwithdrawn.is_none() {
+            page.line("Its jobs are withdrawn, so no further pod is evicted. The node stays cordoned.");
+        }
+        if let Some(selector) = &self.unwithdrawn {
+            advice.kubectl("To withdraw the jobs", format!("delete podmigrationjobs -A -l {selector}"));
+        }
+        self.advise(&mut advice);
+        if !is_dry {
+            advice.kubectl("To put the node back in service", format!("uncordon {}", word(&self.node)));
+        }
+        advice.append_to(&mut page);
+        page
+    }
+
+    fn verdict(&self) -> Cell {
+        let number = |wanted: &[Fate]| self.pods.iter().filter(|row| wanted.contains(&row.result)).count();
+        let moved = count(number(&[Fate::Moved, Fate::WouldMove, Fate::WouldWait]), "pod");
+        let (node, left) = (&self.node, self.pods.iter().filter(|row| row.is_failure()).count());
+        let how = match self.ending {
+            Ending::DryRun => {
+                return format!("Dry run: {moved} would move and {left} would stay. Nothing was changed.").into();
+            }
+            _ if left == 0 => return good(format!("{node} is drained: {moved} moved.")),
+            Ending::Finished => "",
+            Ending::TimedOut => "Timed out. ",
+            Ending::Interrupted => "Interrupted. ",
+        };
+        bad(format!("{how}{node} is NOT drained: {moved} moved, {left} left."))
+    }
+
+    fn advise(&self, advice: &mut Advice) {
+        for row in &self.pods {
+            let mut again = |purpose, flag| advice.fleetwarden(purpose, format!("drain {} {flag}", word(&self.node)));
+            match serde_json::from_value(row.reason.as_str().into()) {
+                Ok(Reason::LocalStorage) => again("To move pods and leave their local data", "--include-local-storage"),
+                Ok(Reason::BarePod) => again("To evict pods that will not come back", "--include-bare-pods"),
+                Ok(reason) => advice.on_pod(reason, &row.name.namespace, &row.name.name),
+                Err(_) => {}
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pod(name: &str) -> Arc<Pod> {
+        Arc::new(Pod { name: ObjectName::new("shop", name), uid: name.into(), ..Pod::default() })
+    }
+
+    fn waiting(name: &str) -> Row {
+        Row { may_have_job: true, ..Row::new(&pod(name), Fate::Waiting, None) }
+    }
+
+    fn drain(pods: Vec<Row>) -> Drain {
+        Drain { node: "n1".into(), ending: Ending::Finished, pods, warnings: Vec::new(), unwithdrawn: None }
+    }
+
+    fn status(pod: &str, phase: JobPhase, reason: &str) -> (String, PodMigrationJobStatus) {
+        (
+            pod.into(),
+            PodMigrationJobStatus { phase, reason: reason.into(), message: "why".into(), ..Default::default() },
+        )
+    }
+
+    #[test]
+    fn each_change_is_told_once_and_only_unfinished_jobs_are_left_to_withdraw() {
+        let mut drain = drain(vec![waiting("a"), waiting("long"), waiting("c")]);
+        let statuses =
+            [status("a", JobPhase::Succeeded, "PodGone"), status("long", JobPhase::Pending, "NodeLimit")].into();
+        let mut news = Page::default();
+        drain.update(&statuses, Duration::from_secs(3), &mut news);
+        drain.update(&statuses, Duration::from_secs(4), &mut news);
+        let expected = "    3s  shop/a     moved
+    3s  shop/long  waiting  NodeLimit: why
+    3s  shop/c     failed  JobDeleted: somebody deleted its PodMigrationJob
+";
+        assert_eq!(news.to_string(), expected);
+        assert_eq!([drain.pods[0].may_have_job, drain.pods[1].may_have_job], [false, true]);
+    }
+
+    #[test]
+    fn pods_that_belong_to_the_node_are_no_failure_and_others_that_stay_are() {
+        let succeeds = |reason: Reason| drain(vec![Row::staying(&pod("a"), &reason.into())]).is_success();
+        assert_eq!([Reason::DaemonSetPod, Reason::MirrorPod, Reason::Finished].map(succeeds), [true; 3]);
+        assert_eq!([Reason::BarePod, Reason::LocalStorage, Reason::DoNotEvict].map(succeeds), [false; 3]);
+    }
+
+    #[test]
+    fn a_pod_that_is_gone_has_moved_and_one_that_arrived_is_a_failure() {
+        let mut drain = drain(vec![waiting("old")]);
+        drain.settle(vec![waiting("new")]);
+        let results: Vec<_> = drain.pods.iter().map(|row| (row.result, row.reason.as_str())).collect();
+        assert_eq!(results, [(Fate::Moved, ""), (Fate::Failed, "Arrived")]);
+        assert_eq!(drain.verdict().text(), "n1 is NOT drained: 1 pod moved, 1 left.");
+    }
+}

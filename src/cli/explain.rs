@@ -1,0 +1,216 @@
+//! `fleetwarden explain`: why a node is being acted on, or why not.
+
+mod pods;
+mod render;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use serde::Serialize;
+
+use self::pods::PodVerdict;
+pub use self::pods::would_wait;
+use super::{
+    Globals, Outcome,
+    advice::Advice,
+    describe::{Controller, is_capped},
+    output::Output,
+};
+use crate::{
+    cluster::{overview::Overview, snapshot},
+    config::{Agent, Config, Handler},
+    decide::{
+        health::probe,
+        mark::{self, TARGETS},
+        state::{Scope, ScopeKind},
+    },
+    model::{Action, Fleet, Name, Node, Object, Reason, Refusal},
+    warden::{AgentOnNode, NodeReport, QueueReport, Report, ScopeReport, Step, Warden},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The node to explain
+    node: String,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Explanation {
+    node: Name,
+    #[serde(flatten)]
+    controller: Controller,
+    source: Source,
+    out_of_scope: Option<String>,
+    exempt: bool,
+    cordoned: bool,
+    unreachable: bool,
+    /// Ours, as they are on the node now.
+    taints: Vec<String>,
+    agents: Vec<AgentOnNode>,
+    /// The configured agents that are not expected on this node.
+    not_expected: Vec<NotExpected>,
+    orphans: Vec<String>,
+    /// From a live leader's report, like `scopes`.
+    taint_queue: Option<QueueReport>,
+    evict_queue: Option<QueueReport>,
+    /// The brakes that count this node.
+    scopes: Vec<ScopeReport>,
+    pods: Vec<PodVerdict>,
+}
+
+/// Where the agents' states come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+enum Source {
+    Report,
+    /// Worked out here, from the node as it is now and the stored configuration.
+    Survey,
+    /// No configuration is stored, so there is nothing to judge by.
+    None,
+}
+
+#[derive(Debug, Serialize)]
+struct NotExpected {
+    agent: Name,
+    why: String,
+}
+
+pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
+    let (overview, objects) = globals.on_cluster(async |cluster| {
+        tokio::try_join!(Overview::read(cluster), snapshot::node(&cluster.client, &args.node))
+    })?;
+    let explanation = explain(&args.node, objects, &overview)?;
+    args.output.print(&explanation, |explanation| explanation.render(&overview, Advice::new(globals, &overview)))?;
+    Ok(if explanation.source == Source::None { Outcome::Problems } else { Outcome::Fine })
+}
+
+pub fn find_node<'a>(fleet: &'a Fleet, name: &str) -> anyhow::Result<&'a Node> {
+    fleet.node(name).with_context(|| format!("there is no node named {name:?}"))
+}
+
+fn explain(name: &str, objects: Vec<Object>, overview: &Overview) -> anyhow::Result<Explanation> {
+    let stored = overview.config();
+    let has_config = stored.is_some();
+    let config = Arc::new(stored.unwrap_or_default());
+    let survey = Warden::survey(config.clone(), objects, overview.now);
+    let fleet = survey.fleet();
+    let node = find_node(fleet, name)?;
+    let report = overview.live_report();
+    let reported = report.and_then(|report| report.details.iter().find(|detail| detail.uid == node.uid));
+    let (source, mut detail) = match reported {
+        Some(detail) => (Source::Report, detail.clone()),
+        None if has_config => (Source::Survey, survey.explain(name, overview.now).unwrap_or_default()),
+        None => (Source::None, NodeReport::default()),
+    };
+    let out_of_scope = out_of_scope(node, &config);
+    let all_scopes = report.iter().flat_map(|report| &report.scopes).filter(|_| out_of_scope.is_none());
+    let scopes: Vec<_> = all_scopes.filter(|it| counts(&it.scope, node, &detail, &config, fleet)).cloned().collect();
+    if source == Source::Survey {
+        detail.pods.clear();
+        detail.agents.iter_mut().for_each(|agent| use_real_holds(agent, &scopes, overview));
+    }
+    let carried = TARGETS.into_iter().filter_map(|target| mark::carrier(fleet, name, target)).flat_map(|(_, all)| all);
+    Ok(Explanation {
+        node: node.name.clone(),
+        controller: Controller::of(overview),
+        source,
+        exempt: node.is_exempt(),
+        cordoned: node.unschedulable,
+        unreachable: node.is_unreachable(),
+        taints: carried.filter(|taint| mark::is_ours(taint, &config)).map(ToString::to_string).collect(),
+        not_expected: if out_of_scope.is_none() { not_expected(node, &detail, &config) } else { Vec::new() },
+        out_of_scope,
+        taint_queue: report.map(|report| report.taint.clone()),
+        evict_queue: report.map(|report| report.evict.clone()),
+        scopes,
+        pods: pods::verdicts(name, &detail, &config, fleet),
+        agents: detail.agents,
+        orphans: detail.orphans,
+    })
+}
+
+fn out_of_scope(node: &Node, config: &Config) -> Option<String> {
+    if node.is_exempt() {
+        Some("it has the label fleetwarden.io/exempt=true".into())
+    } else if !config.node_selector.matches(&node.labels) {
+        Some(format!("it does not match the configuration's nodeSelector, {}", config.node_selector))
+    } else {
+        node.deleting.then(|| "it is being deleted".into())
+    }
+}
+
+fn not_expected(node: &Node, detail: &NodeReport, config: &Config) -> Vec<NotExpected> {
+    let absent = config.agents.iter().filter(|agent| detail.agents.iter().all(|here| here.agent != agent.name));
+    let why = |agent: &Agent| match &agent.handler {
+        _ if !agent.node_selector.matches(&node.labels) => {
+            format!("the node does not match its nodeSelector, {}", agent.node_selector)
+        }
+        Handler::DaemonSet(set) => format!("DaemonSet {set} does not run on this node"),
+        Handler::Condition { kind, .. } => format!("the node does not report condition {kind}"),
+        Handler::Resource(resource) => format!("the node's capacity does not list {resource}"),
+        Handler::Pods { .. } => "the leader's report does not list it yet".into(),
+    };
+    absent.map(|agent| NotExpected { agent: agent.name.clone(), why: why(agent) }).collect()
+}
+
+/// Whether the node is one of the scope's.
+fn counts(scope: &Scope, node: &Node, detail: &NodeReport, config: &Config, fleet: &Fleet) -> bool {
+    let mut agents = config.agents.iter().filter(|agent| detail.agents.iter().any(|here| here.agent == agent.name));
+    match scope.kind {
+        ScopeKind::Fleet => true,
+        ScopeKind::Agent => agents.any(|agent| agent.name == scope.name),
+        ScopeKind::Domain => config.failure_domains.iter().any(|key| {
+            node.labels.get(key).is_some_and(|value| *scope.name == *value || *scope.name == format!("{key}={value}"))
+        }),
+        ScopeKind::Revision => agents.any(|agent| {
+            let hash = probe(&agent.handler).revision(node, fleet);
+            hash.is_some_and(|hash| *scope.name == format!("{}/{hash}", agent.name))
+        }),
+    }
+}
+
+/// A survey sees a fleet of one, so what it says of brakes, caps and turns is replaced by the leader's word.
+fn use_real_holds(agent: &mut AgentOnNode, scopes: &[ScopeReport], overview: &Overview) {
+    use Reason::{AgentDisrupted, DomainDisrupted, HourlyCap, RateLimited, RevisionDisrupted, TaintCap};
+    let Some(next) = &mut agent.next else { return };
+    let of_fleet = [AgentDisrupted, DomainDisrupted, RevisionDisrupted, RateLimited, TaintCap, HourlyCap];
+    next.blocked.take_if(|refusal| Reason::HOLDS.contains(&refusal.reason) || of_fleet.contains(&refusal.reason));
+    let action = match next.step {
+        Step::Taint => Action::Taint,
+        Step::Drain | Step::Draining => Action::Evict,
+        Step::Drained | Step::Untaint => return,
+    };
+    if next.blocked.is_none() {
+        next.blocked = overview.live_report().and_then(|report| real_hold(action, &agent.agent, scopes, report));
+    }
+}
+
+fn real_hold(action: Action, agent: &str, scopes: &[ScopeReport], report: &Report) -> Option<Refusal> {
+    let queue = report.queue(action);
+    // A node held for any failing agent is not drained, but each agent's taint has its own brake.
+    let applies = |it: &&ScopeReport| match it.scope.kind {
+        ScopeKind::Agent => it.action == action && (*it.scope.name == *agent || action == Action::Evict),
+        _ => it.action == action,
+    };
+    let brake = || {
+        let ScopeReport { scope, failing, total, .. } = scopes.iter().filter(applies).find(|it| it.held)?;
+        let reason = match scope.kind {
+            ScopeKind::Fleet => Reason::FleetDisrupted,
+            ScopeKind::Agent => Reason::AgentDisrupted,
+            ScopeKind::Domain => Reason::DomainDisrupted,
+            ScopeKind::Revision => Reason::RevisionDisrupted,
+        };
+        Some(reason.because(format_args!("{scope}: {failing} of {total} nodes failing")))
+    };
+    let cap = || {
+        let reason = if action == Action::Taint { Reason::TaintCap } else { Reason::HourlyCap };
+        let limit = queue.cap_limit.filter(|_| is_capped(queue))?;
+        Some(reason.because(format_args!("{} of {limit} used in the fleet", queue.cap_used)))
+    };
+    queue.holds.first().cloned().or_else(brake).or_else(cap)
+}

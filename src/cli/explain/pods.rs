@@ -1,0 +1,83 @@
+//! What a drain does, or would do, to each pod of a node.
+
+use serde::Serialize;
+
+use crate::{
+    config::{Agent, Config},
+    decide::{budget, eligibility, eviction_api},
+    model::{Fleet, Method, ObjectName, Pod, Reason, Refusal},
+    warden::{AgentStatus, NodeReport},
+};
+
+#[derive(Debug, Serialize)]
+pub struct PodVerdict {
+    pub pod: ObjectName,
+    pub verdict: Verdict,
+    #[serde(flatten)]
+    pub why: Option<Refusal>,
+}
+
+/// In the order that they are shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Verdict {
+    Waits,
+    Leaving,
+    #[strum(serialize = "would wait")]
+    WouldWait,
+    #[strum(serialize = "would move")]
+    WouldMove,
+    #[strum(serialize = "would be deleted")]
+    WouldBeDeleted,
+    Stays,
+}
+
+pub fn verdicts(node: &str, detail: &NodeReport, config: &Config, fleet: &Fleet) -> Vec<PodVerdict> {
+    // While some agents are unwell, only their rules matter; on a healthy node, any might.
+    let is_troubled = detail.agents.iter().any(|here| here.status != AgentStatus::Healthy);
+    let matters = |agent: &&Agent| {
+        detail
+            .agents
+            .iter()
+            .any(|here| here.agent == agent.name && (here.status != AgentStatus::Healthy || !is_troubled))
+    };
+    let agents: Vec<_> = config.agents.iter().filter(matters).collect();
+    let judge = |pod: &Pod| {
+        let reported = detail.pods.iter().find(|reported| reported.pod == pod.name).map(|reported| &reported.state);
+        let (verdict, why) = match reported {
+            Some(state) if matches!(state.reason, Reason::InFlight | Reason::Terminating | Reason::Stuck) => {
+                (Verdict::Leaving, Some(state.clone()))
+            }
+            _ if pod.deletion.is_some() => (Verdict::Leaving, Some(Reason::Terminating.into())),
+            Some(state) if state.reason == Reason::DryRun => (Verdict::WouldMove, Some(state.clone())),
+            Some(state) => (Verdict::Waits, Some(state.clone())),
+            None => foresee(pod, &agents, config, fleet),
+        };
+        PodVerdict { pod: pod.name.clone(), verdict, why }
+    };
+    let mut verdicts: Vec<_> = fleet.pods_on(node).iter().map(|pod| judge(pod)).collect();
+    verdicts.sort_by(|a, b| (a.verdict, &a.pod).cmp(&(b.verdict, &b.pod)));
+    verdicts
+}
+
+fn foresee(pod: &Pod, agents: &[&Agent], config: &Config, fleet: &Fleet) -> (Verdict, Option<Refusal>) {
+    let answers = || agents.iter().map(|agent| (agent, eligibility::for_health(pod, agent, config, fleet)));
+    let taking = answers().filter(|(_, answer)| answer.is_ok());
+    let Some(method) = taking.filter_map(|(agent, _)| agent.evict.as_ref()).map(|rule| rule.method).min() else {
+        let refusals = answers().filter_map(|(_, answer)| answer.err());
+        let most_telling = refusals.min_by_key(|refusal| refusal.reason == Reason::NotSelected);
+        return (Verdict::Stays, most_telling);
+    };
+    match would_wait(pod, method, fleet) {
+        Some(refusal) => (Verdict::WouldWait, Some(refusal)),
+        None if method == Method::Delete => (Verdict::WouldBeDeleted, None),
+        None => (Verdict::WouldMove, None),
+    }
+}
+
+/// The budget that would refuse the pod's removal, were it the only one asked for now.
+pub fn would_wait(pod: &Pod, method: Method, fleet: &Fleet) -> Option<Refusal> {
+    let by_api = if method == Method::Evict { eviction_api::verdict(pod, fleet, |_| 0) } else { Ok(()) };
+    by_api.and_then(|()| budget::verdict(pod, method, fleet, |_| 0)).err()
+}

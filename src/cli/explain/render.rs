@@ -1,0 +1,171 @@
+//! An explanation as text: the answer first, then its grounds, then what to do.
+
+use super::{
+    Explanation, Source,
+    pods::{PodVerdict, Verdict},
+};
+use crate::{
+    cli::{
+        advice::{Advice, word},
+        describe::{self, age, blocker, joined, next_step},
+        output::{Cell, Page, bad, count, good, warn},
+    },
+    cluster::overview::Overview,
+    model::{Reason, Time},
+    warden::{AgentOnNode, AgentStatus, Step},
+};
+
+impl Explanation {
+    pub fn render(&self, overview: &Overview, mut advice: Advice) -> Page {
+        let now = self.controller.now;
+        let mut page = Page::default();
+        self.answer(&mut page, overview);
+        page.gap().columns(self.controller.facts().into_iter().chain(self.facts(overview)));
+
+        let expected = self.agents.iter().map(|agent| agent_row(agent, now));
+        let absent =
+            self.not_expected.iter().map(|it| [&it.agent, "not expected", "-", "-", "-", &it.why].map(Into::into));
+        page.table(["AGENT", "STATUS", "FOR", "TAINTED", "NEXT", "CAUSE"], expected.chain(absent));
+
+        if let Some(report) = overview.live_report() {
+            let is_concerned = self.agents.iter().any(|agent| agent.status != AgentStatus::Healthy)
+                || self.pods.iter().any(|pod| pod.verdict == Verdict::Waits);
+            if is_concerned {
+                describe::queues(&mut page, report);
+            } else {
+                describe::holds(&mut page, report);
+            }
+            describe::brakes(&mut page, report, self.scopes.iter().filter(|scope| is_concerned || scope.held), now);
+        }
+        if !self.agents.is_empty() || self.pods.iter().any(|pod| pod.verdict != Verdict::Stays) {
+            page.table(["POD", "IN A DRAIN", "WHY"], self.pods.iter().map(pod_row));
+        }
+        self.advise(&mut advice);
+        advice.append_to(&mut page);
+        page
+    }
+
+    fn answer(&self, page: &mut Page, overview: &Overview) {
+        let (node, now) = (&self.node, self.controller.now);
+        let notable = |agent: &&AgentOnNode| agent.status != AgentStatus::Healthy || agent.next.is_some();
+        let notable: Vec<_> = self.agents.iter().filter(notable).collect();
+        if let Some(why) = &self.out_of_scope {
+            page.line(warn(format!("{node} is out of scope: {why}.")));
+        } else if self.source == Source::None {
+            let namespace = &self.controller.namespace;
+            page.line(bad(format!(
+                "{node} cannot be judged: no controller has stored a configuration in namespace {namespace}."
+            )));
+        } else if self.agents.is_empty() {
+            page.line(warn(format!("{node} is not watched: no agent is expected on it.")));
+        } else if notable.is_empty() && self.unreachable {
+            page.line(warn(format!("{node} is left alone: {}.", Reason::Unreachable.meaning())));
+        } else if notable.is_empty() {
+            page.line(good(format!("{node} is healthy.")));
+        }
+        let config = overview.config().unwrap_or_default();
+        for agent in notable {
+            let state = format!("{node}: agent {} is {}.", agent.agent, agent.status);
+            let rules = config.agents.iter().find(|rules| rules.name == agent.agent);
+            let plan = match (agent.next.as_ref().map(|next| next.step), rules) {
+                (Some(Step::Draining), _) => format!("Draining: {}.", self.drain_progress()),
+                (Some(Step::Drained), _) => "Drained: no pod that may move is left.".into(),
+                (Some(_), _) => format!("Next: {}.", next_step(agent, now)),
+                (None, Some(rules)) if rules.taint.is_none() => "It is only observed: it has no taint section.".into(),
+                (None, Some(rules)) if rules.evict.is_none() && agent.tainted_at.is_some() => {
+                    "The node is tainted, and is not drained: the agent has no evict section.".into()
+                }
+                (None, _) => "No action is planned.".into(),
+            };
+            let style = if agent.status == AgentStatus::Failing { bad } else { warn };
+            page.line(style(format!("{state} {plan}")));
+            if let Some(refusal) = blocker(agent) {
+                page.line(warn(format!("  In the way: {}", describe::refusal(refusal))));
+            }
+        }
+        if self.controller.leader.is_none() && self.source != Source::None {
+            page.line(bad("No leader is running, so no taint is added or lifted and no pod is moved."));
+        }
+    }
+
+    fn drain_progress(&self) -> String {
+        let number = |verdict| self.pods.iter().filter(|pod| pod.verdict == verdict).count();
+        format!("{} leaving, {} waiting", count(number(Verdict::Leaving), "pod"), number(Verdict::Waits))
+    }
+
+    fn facts(&self, overview: &Overview) -> Vec<[Cell; 2]> {
+        let source = match (self.source, overview.live_report()) {
+            (Source::None, _) => None,
+            (Source::Report, _) => Some("the leader's report"),
+            (Source::Survey, None) => Some("worked out here from the stored configuration, as there is no live report"),
+            (Source::Survey, Some(report)) if report.omitted_nodes > 0 => Some(
+                "worked out here, as the leader's report has no room for every node; holds and caps are the leader's",
+            ),
+            (Source::Survey, Some(_)) => Some("worked out here, as the leader's report lists no trouble on this node"),
+        };
+        let mut facts: Vec<[Cell; 2]> = source.into_iter().map(|source| ["Source:".into(), source.into()]).collect();
+        facts.push([
+            "Our taints:".into(),
+            if self.taints.is_empty() { "none".into() } else { warn(joined(&self.taints, ", ")) },
+        ]);
+        if !self.orphans.is_empty() {
+            facts
+                .push(["Orphaned:".into(), warn(format!("{} (no agent claims it here)", joined(&self.orphans, ", ")))]);
+        }
+        if self.cordoned {
+            facts.push(["Cordoned:".into(), warn("yes; the controller never cordons or uncordons")]);
+        }
+        if self.unreachable {
+            facts.push(["Ready:".into(), bad("Unknown")]);
+        }
+        facts
+    }
+
+    fn advise(&self, advice: &mut Advice) {
+        let node = word(&self.node);
+        self.controller.advise(advice);
+        if self.controller.leader.is_none() && !self.taints.is_empty() {
+            advice.fleetwarden("To remove our taints from EVERY node, with no controller", "cleanup");
+        }
+        for refusal in self.agents.iter().filter_map(blocker) {
+            advice.on(refusal.reason);
+        }
+        for PodVerdict { pod, why, .. } in self.pods.iter().filter(|pod| pod.verdict <= Verdict::Leaving) {
+            why.iter().for_each(|why| advice.on_pod(why.reason, &pod.namespace, &pod.name));
+        }
+        if self.exempt {
+            advice.kubectl("To bring the node back into scope", format!("label node {node} fleetwarden.io/exempt-"));
+        }
+        if !self.agents.iter().any(|agent| agent.status == AgentStatus::Failing) {
+            return;
+        }
+        advice.kubectl("To look at the node", format!("describe node {node}"));
+        let blockers: Vec<_> = self.agents.iter().filter_map(blocker).map(|refusal| refusal.reason).collect();
+        if let Some(held) = self.scopes.iter().find(|scope| scope.held).filter(|_| !blockers.is_empty()) {
+            advice.release(&held.scope);
+        } else if blockers.iter().any(|reason| matches!(reason, Reason::HourlyCap | Reason::TaintCap)) {
+            advice.fleetwarden("To cordon and drain it now, past the cap", format!("drain {node}"));
+        } else {
+            advice.kubectl("To untaint it and leave it alone", format!("label node {node} fleetwarden.io/exempt=true"));
+        }
+    }
+}
+
+fn agent_row(agent: &AgentOnNode, now: Time) -> [Cell; 6] {
+    [
+        (&agent.agent).into(),
+        describe::agent_status(agent),
+        age(agent.since, now),
+        age(agent.tainted_at, now),
+        next_step(agent, now).into(),
+        agent.cause.as_deref().unwrap_or("-").into(),
+    ]
+}
+
+fn pod_row(pod: &PodVerdict) -> [Cell; 3] {
+    let verdict = match pod.verdict {
+        Verdict::Waits | Verdict::WouldWait | Verdict::WouldBeDeleted => warn(pod.verdict),
+        other => other.into(),
+    };
+    [(&pod.pod).into(), verdict, pod.why.as_ref().map(describe::refusal).unwrap_or_default().into()]
+}

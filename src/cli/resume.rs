@@ -1,0 +1,44 @@
+//! `fleetwarden resume`.
+
+use anyhow::ensure;
+use serde_json::json;
+
+use super::{
+    Globals, Outcome,
+    aftermath::Aftermath,
+    output::{Output, Page, good},
+};
+use crate::{
+    cluster::{
+        overview::{Overview, store},
+        state::StateError,
+    },
+    model::Reason,
+    warden::Report,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
+    let is_resumed = |report: &Report| report.evict.holds.iter().all(|hold| hold.reason != Reason::Paused);
+    let (before, after) = globals.on_cluster(async |cluster| {
+        let before = Overview::read(cluster).await?;
+        ensure!(before.state.is_some(), StateError::Absent);
+        store(cluster).resume().await?;
+        Ok((before, Aftermath::await_report(cluster, is_resumed).await?))
+    })?;
+    args.output.print(&json!({"wasPaused": before.paused(), "after": after.summary()}), |_| {
+        let mut page = Page::default();
+        match before.paused() {
+            Some(note) => page.line(good("Resumed.")).line(format!("The pause was: {note}")),
+            None => page.line("It was not paused."),
+        };
+        after.append_to(&mut page, globals);
+        page
+    })?;
+    Ok(Outcome::Fine)
+}

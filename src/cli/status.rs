@@ -1,0 +1,211 @@
+//! `fleetwarden status`: is it acting, and if not, why not?
+
+#[cfg(test)]
+mod tests;
+
+use serde::Serialize;
+
+use super::{
+    Globals, Outcome,
+    advice::{Advice, word},
+    describe::{self, Controller, age, joined},
+    output::{Cell, Output, Page, bad, count, good, warn},
+};
+use crate::{
+    cluster::overview::Overview,
+    model::{Action, Reason, Time},
+    warden::{AgentReport, AgentStatus, NodeReport, Report, ScopeReport},
+};
+
+/// Rows of a long table that are shown without `--all`, so that the top stays on the screen.
+const ROWS: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// List every brake and node in the leader's report
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+struct Status<'a> {
+    summary: String,
+    #[serde(flatten)]
+    controller: Controller,
+    report: Option<&'a Report>,
+}
+
+pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
+    let overview = globals.on_cluster(Overview::read)?;
+    let controller = Controller::of(&overview);
+    let status = Status { summary: headline(&overview).text().to_owned(), controller, report: overview.report() };
+    args.output.print(&status, |_| render(&overview, args.all, Advice::new(globals, &overview)))?;
+    Ok(if status.controller.live { Outcome::Fine } else { Outcome::Problems })
+}
+
+fn headline(overview: &Overview) -> Cell {
+    let Some(report) = overview.live_report() else {
+        return bad(match overview.leader() {
+            Some(_) => "UNKNOWN: the leader has no recent report.",
+            None if overview.report().is_some() => "NO LEADER: nothing is being tainted, untainted or drained.",
+            None => "NO LEADER: no controller has reported in this namespace.",
+        });
+    };
+    let troubled = report.agents.iter().filter(|agent| agent.failing > 0);
+    let failing = joined(troubled.map(|agent| format!("{} on {}", agent.name, count(agent.failing, "node"))), ", ");
+    let failing = if failing.is_empty() { "No agent is failing.".to_owned() } else { format!("Failing: {failing}.") };
+    let held = Action::ALL.into_iter().filter_map(|action| Some((action, report.queue(action).holds.first()?)));
+    let held: Vec<_> = held.collect();
+    let waiting = report.blocked.iter().find(|blocked| blocked.reason != Reason::RateLimited);
+    let stuck = report.blocked_pods.iter().find(|blocked| is_obstacle(blocked.reason));
+
+    if overview.paused().is_some() {
+        warn(format!("PAUSED: no new taint or eviction. {failing}"))
+    } else if let Some((_, hold)) = held.first() {
+        let same = held.iter().filter(|(_, other)| other.reason == hold.reason);
+        let what =
+            joined(same.map(|(action, _)| if *action == Action::Taint { "taints" } else { "evictions" }), " or ");
+        let text = format!("HELD: no {what}: {}. {failing}", hold.reason.meaning());
+        if matches!(hold.reason, Reason::Cooldown | Reason::RateZero) { warn(text) } else { bad(text) }
+    } else if let Some(scope) = report.scopes.iter().find(|scope| scope.held) {
+        bad(format!("PARTLY HELD: the brake is on for {}. {failing}", scope.scope))
+    } else if let Some(blocked) = waiting {
+        warn(format!("WAITING: {}: {}. {failing}", count(blocked.nodes, "node"), blocked.reason.meaning()))
+    } else if let Some(blocked) = stuck {
+        warn(format!("WAITING: {}: {}. {failing}", count(blocked.pods, "pod"), blocked.reason.meaning()))
+    } else if let Some(agent) = report.agents.iter().find(|agent| agent.daemon_set_missing) {
+        bad(format!("BLIND: the DaemonSet of agent {} does not exist. {failing}", agent.name))
+    } else if report.draining_nodes + report.pods_in_flight > 0 || report.agents.iter().any(|agent| agent.failing > 0) {
+        warn(format!("ACTIVE: nothing is held. {failing}"))
+    } else {
+        good(format!("OK: no agent is failing on {}.", count(report.nodes, "node")))
+    }
+}
+
+/// Whether a pod waits for more than its turn.
+fn is_obstacle(reason: Reason) -> bool {
+    use Reason::{MigratingLimit, NamespaceLimit, NodeLimit, WorkloadInterval, WorkloadLimit};
+    !matches!(reason, MigratingLimit | NodeLimit | NamespaceLimit | WorkloadLimit | WorkloadInterval)
+}
+
+fn render(overview: &Overview, all: bool, mut advice: Advice) -> Page {
+    let controller = Controller::of(overview);
+    let mut facts = controller.facts();
+    controller.advise(&mut advice);
+    let mut page = Page::default();
+    page.line(headline(overview)).gap();
+    match overview.report() {
+        None => drop(page.columns(facts)),
+        Some(report) => {
+            let (nodes, draining, flying) = (report.nodes, report.draining_nodes, count(report.pods_in_flight, "pod"));
+            facts.push(["Nodes:".into(), format!("{nodes} in scope, {draining} draining, {flying} in flight").into()]);
+            page.columns(facts);
+            if controller.live {
+                advise(report, &mut advice);
+            } else {
+                page.gap().line(warn("What follows is the last report, and may no longer be true."));
+            }
+            tables(&mut page, report, all, overview.now);
+        }
+    }
+    advice.append_to(&mut page);
+    page
+}
+
+fn tables(page: &mut Page, report: &Report, all: bool, now: Time) {
+    let most = if all { usize::MAX } else { ROWS };
+    describe::queues(page, report);
+
+    let matters = |scope: &&ScopeReport| all || scope.held || scope.failing > 0 || scope.released_until.is_some();
+    let scopes: Vec<_> = report.scopes.iter().filter(matters).collect();
+    describe::brakes(page, report, scopes.iter().copied().take(most), now);
+    left_out(page, scopes.len().saturating_sub(most), "brake", "--all lists them");
+
+    let header = ["AGENT", "HEALTHY", "FAILING", "STARTING", "UNKNOWN", "TAINTED", "OLDEST TAINT"];
+    page.table(header, report.agents.iter().map(|agent| agent_row(agent, now)));
+
+    let nodes = report.blocked.iter().map(|blocked| {
+        (format!("{} to {} for {}", count(blocked.nodes, "node"), verb(blocked.action), blocked.agent), blocked.reason)
+    });
+    let pods = report.blocked_pods.iter().map(|blocked| (count(blocked.pods, "pod"), blocked.reason));
+    let row = |(what, reason): (String, Reason)| [what.into(), warn(reason), reason.meaning().into()];
+    page.table(["WAITING", "REASON", "WHY"], nodes.chain(pods).map(row));
+
+    let rows = report.details.iter().take(most).flat_map(|node| node_rows(node, now));
+    page.table(["NODE", "AGENT", "STATUS", "FOR", "TAINTED", "NEXT", "WAITS FOR"], rows);
+    left_out(page, report.details.len().saturating_sub(most), "node", "--all lists them");
+    left_out(page, report.omitted_nodes, "node", "the report has no room for them, but explain works on any node");
+}
+
+fn verb(action: Action) -> &'static str {
+    if action == Action::Taint { "taint" } else { "drain" }
+}
+
+fn left_out(page: &mut Page, number: usize, noun: &str, remedy: &str) {
+    if number > 0 {
+        page.line(format!("and {}; {remedy}", count(number, &format!("more {noun}"))));
+    }
+}
+
+fn agent_row(agent: &AgentReport, now: Time) -> [Cell; 7] {
+    let alarming = |number: usize| if number > 0 { bad(number) } else { number.into() };
+    [
+        (&agent.name).into(),
+        agent.healthy.into(),
+        alarming(agent.failing),
+        agent.starting.into(),
+        if agent.daemon_set_missing { bad(format!("{} (no DaemonSet)", agent.unknown)) } else { agent.unknown.into() },
+        agent.tainted.into(),
+        age(agent.oldest_taint, now),
+    ]
+}
+
+fn node_rows(node: &NodeReport, now: Time) -> Vec<[Cell; 7]> {
+    let obstacle = node
+        .pods
+        .iter()
+        .map(|pod| pod.state.reason)
+        .find(|reason| is_obstacle(*reason) && !matches!(reason, Reason::InFlight | Reason::Terminating));
+    let waits_for = |reason: Option<Reason>| reason.map_or("-".into(), warn);
+    let notable = node.agents.iter().filter(|agent| agent.status != AgentStatus::Healthy || agent.next.is_some());
+    let mut rows: Vec<[Cell; 7]> = notable
+        .map(|agent| {
+            [
+                (&node.name).into(),
+                (&agent.agent).into(),
+                describe::agent_status(agent),
+                age(agent.since, now),
+                age(agent.tainted_at, now),
+                describe::next_step(agent, now).into(),
+                waits_for(describe::blocker(agent).map(|refusal| refusal.reason).or(obstacle)),
+            ]
+        })
+        .collect();
+    let no_agent = |next: String, reason| {
+        [(&node.name).into(), "-".into(), "-".into(), "-".into(), "-".into(), next.into(), waits_for(reason)]
+    };
+    if rows.is_empty() && !node.pods.is_empty() {
+        rows.push(no_agent(format!("move {} on request", count(node.pods.len(), "pod")), obstacle));
+    }
+    rows.extend(node.orphans.iter().map(|taint| no_agent(format!("remove orphaned {taint}"), None)));
+    rows
+}
+
+fn advise(report: &Report, advice: &mut Advice) {
+    if let Some(node) = report.details.first() {
+        advice.fleetwarden("To see one node's causes and pods", format!("explain {}", word(&node.name)));
+    }
+    let holds = Action::ALL.into_iter().flat_map(|action| &report.queue(action).holds).map(|hold| hold.reason);
+    holds.chain(report.blocked.iter().map(|blocked| blocked.reason)).for_each(|reason| advice.on(reason));
+    if report.agents.iter().any(|agent| agent.daemon_set_missing) {
+        advice.on(Reason::AgentUnknown);
+    }
+    if let Some(held) = report.scopes.iter().find(|scope| scope.held && scope.failing > 0) {
+        advice.release(&held.scope);
+    }
+    if report.draining_nodes > 0 && !report.dry_run && report.evict.holds.is_empty() {
+        advice.fleetwarden("To stop all taints and evictions", "pause --reason 'WHY'");
+    }
+}

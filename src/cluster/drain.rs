@@ -1,0 +1,90 @@
+//! The calls behind `fleetwarden drain`: the cordon, and the PodMigrationJobs of one run.
+
+use std::{collections::HashMap, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams},
+};
+use serde_json::json;
+
+use super::{
+    api::Failure,
+    call::{ask, existed, persist},
+    job::{PodMigrationJob, PodMigrationJobSpec, PodMigrationJobStatus, PodRef},
+};
+use crate::model::{JobRequest, Node, Pod};
+
+const RUN_LABEL: &str = "fleetwarden.io/drain";
+
+/// The UID spares a later node of the same name.
+pub async fn cordon(client: &Client, node: &Node) -> Result<()> {
+    let api = Api::<k8s_openapi::api::core::v1::Node>::all(client.clone());
+    let patch = Patch::Merge(json!({"metadata": {"uid": node.uid}, "spec": {"unschedulable": true}}));
+    let cordoned = persist(async || ask(api.patch_metadata(&node.name, &PatchParams::default(), &patch)).await).await;
+    cordoned.map(drop).with_context(|| format!("cannot cordon {}", node.name))
+}
+
+/// The jobs of one run. They share a label, so that two runs never withdraw each other's.
+pub struct Jobs {
+    client: Client,
+    run: String,
+}
+
+impl Jobs {
+    /// Fails if the resource is not installed, or not ours to list.
+    pub async fn open(client: &Client) -> Result<Self> {
+        let jobs = Self { client: client.clone(), run: format!("{:08x}", fastrand::u32(..)) };
+        match jobs.statuses().await {
+            Err(failure) if failure.is_not_found() => bail!(
+                "the PodMigrationJob resource is not installed; install it with: fleetwarden crds | kubectl apply --server-side -f -"
+            ),
+            listed => listed.context("cannot list PodMigrationJobs").map(|_| jobs),
+        }
+    }
+
+    pub fn selector(&self) -> String {
+        format!("{RUN_LABEL}={}", self.run)
+    }
+
+    /// The name is fixed, so a repeat after a lost reply makes no second job.
+    pub async fn create(&self, pod: &Pod, request: &JobRequest, ttl: Duration) -> Result<(), Failure> {
+        let spec = PodMigrationJobSpec {
+            pod_ref: PodRef { name: pod.name.name.to_string(), uid: Some(pod.uid.to_string()) },
+            grace_period_seconds: request.grace_seconds.map(|seconds| seconds.try_into().unwrap_or(i32::MAX)),
+            ttl: Some(format!("{}s", ttl.as_millis().div_ceil(1000).max(1))),
+            paused: false,
+            include_local_storage: request.include_local_storage,
+            include_bare_pods: request.include_bare_pods,
+        };
+        let mut job = PodMigrationJob::new(&self.name(pod), spec);
+        job.labels_mut().insert(RUN_LABEL.to_owned(), self.run.clone());
+        let api = self.beside(pod);
+        persist(async || match ask(api.create(&PostParams::default(), &job)).await {
+            Err(failure) if failure.code() == Some(409) => Ok(()),
+            created => created.map(drop),
+        })
+        .await
+    }
+
+    /// Each job's status, by its pod's UID.
+    pub async fn statuses(&self) -> Result<HashMap<String, PodMigrationJobStatus>, Failure> {
+        let api = Api::<PodMigrationJob>::all(self.client.clone());
+        let jobs = ask(api.list(&ListParams::default().labels(&self.selector()))).await?;
+        Ok(jobs.into_iter().filter_map(|job| Some((job.spec.pod_ref.uid?, job.status.unwrap_or_default()))).collect())
+    }
+
+    pub async fn withdraw(&self, pod: &Pod) -> Result<(), Failure> {
+        let (api, name) = (self.beside(pod), self.name(pod));
+        existed(persist(async || ask(api.delete(&name, &DeleteParams::default())).await).await).map(drop)
+    }
+
+    fn name(&self, pod: &Pod) -> String {
+        format!("drain-{}-{}", self.run, pod.uid)
+    }
+
+    fn beside(&self, pod: &Pod) -> Api<PodMigrationJob> {
+        Api::namespaced(self.client.clone(), &pod.name.namespace)
+    }
+}
