@@ -8,7 +8,7 @@ use kube::Client;
 
 use super::{
     api, list,
-    source::{CUSTOM_NODES, DAEMON_SETS, DISRUPTION_BUDGETS, FLEET, NODES, PODS, Source},
+    source::{CUSTOM_NODES, DAEMON_SETS, DISRUPTION_BUDGETS, FLEET, NODES, PODS, Source, UNAVAILABLE_BUDGETS},
 };
 use crate::model::{Kind, Object};
 
@@ -25,7 +25,7 @@ pub async fn kinds(client: &Client, kinds: &[Kind]) -> Result<Vec<Object>> {
     read(client, wanted.map(|served| served.everywhere()).collect()).await
 }
 
-/// A node, its CustomNodeResource and pods, their namespaces' PodDisruptionBudgets, and every DaemonSet.
+/// A node, its CustomNodeResource and pods, their namespaces' budgets of both kinds, and every DaemonSet.
 pub async fn node(client: &Client, name: &str) -> Result<Vec<Object>> {
     let nodes = NODES.everywhere();
     let node = async { api::within(NODE_DEADLINE, nodes.get(client, name)).await.context("cannot read the node") };
@@ -41,7 +41,8 @@ pub async fn node(client: &Client, name: &str) -> Result<Vec<Object>> {
             namespaces.insert(&pod.name.namespace);
         }
     }
-    let budgets = namespaces.into_iter().map(|namespace| DISRUPTION_BUDGETS.within(namespace)).collect();
+    let kinds = [DISRUPTION_BUDGETS, UNAVAILABLE_BUDGETS];
+    let budgets = namespaces.into_iter().flat_map(|namespace| kinds.map(|kind| kind.within(namespace))).collect();
     objects.extend(read(client, budgets).await?);
     objects.extend(node);
     Ok(objects)

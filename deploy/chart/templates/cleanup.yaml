@@ -74,6 +74,5 @@ spec:
           args:
             - cleanup
             - --namespace={{ .Release.Namespace }}
-            - --wait-for-stop
           {{- include "fleetwarden.container" . | nindent 10 }}
 {{- end }}
