@@ -3,9 +3,12 @@
 mod check;
 mod control_plane;
 mod draining;
+mod faults;
 mod fleet;
+mod ha;
 mod migration_jobs;
 mod outage;
+mod small_fleet;
 mod taints;
 
 /// For [`testbed::Fleetwarden::new`].
