@@ -15,6 +15,7 @@ mod handle;
 mod http;
 mod metrics;
 mod single;
+pub mod webhook;
 mod writes;
 
 use std::{
@@ -66,6 +67,7 @@ pub struct Options {
     pub listen: SocketAddr,
     pub leader_elect: bool,
     pub identity: Name,
+    pub webhook: webhook::Options,
 }
 
 /// Runs until SIGTERM or SIGINT.
@@ -99,7 +101,7 @@ pub async fn run(cluster: Cluster, options: Options) -> Result<()> {
     tasks.spawn(cluster::watch::fleet(client.clone(), stale_after.subscribe(), sender.clone(), Observed::Fleet));
     let state = Source::named(namespace, state::NAME);
     let wrap = |event| Observed::State(Box::new(event));
-    tasks.spawn(cluster::watch::follow(client.clone(), state, stale_after.subscribe(), sender, wrap));
+    tasks.spawn(cluster::watch::follow(client.clone(), state, stale_after.subscribe(), sender.clone(), wrap));
 
     let claim = watch::Sender::<Claim>::new((!options.leader_elect).then(|| Instant::now() + FOREVER));
     let mut election = options.leader_elect.then(|| Election::new(client.clone(), namespace, &identity));
@@ -109,10 +111,17 @@ pub async fn run(cluster: Cluster, options: Options) -> Result<()> {
     let (handle, questions) = Handle::new();
     routes.driver.get_or_init(|| handle.clone());
 
+    let guarded = watch::Sender::default();
+    let links = webhook::Links { handle, guarded: guarded.subscribe(), observed: sender };
+    webhook::start(options.webhook, &cluster, links, &mut tasks).await?;
+
     let inbox = Inbox { observed, readings, questions, claim: claim.subscribe() };
     let writes = Writes::new(client.clone(), store, claim.subscribe());
-    let driver =
-        Driver::new(identity, configuration, Outlets { writes, events, metrics, stale_after, synced: Some(synced) });
+    let driver = Driver::new(
+        identity,
+        configuration,
+        Outlets { writes, events, metrics, stale_after, guarded, synced: Some(synced) },
+    );
     let campaign = async {
         // A replica that cannot see the cluster must not keep the Lease from one that can.
         if let (Some(election), Ok(())) = (&mut election, once_synced.await) {

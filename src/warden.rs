@@ -21,6 +21,7 @@ use crate::{
     decide::{
         arbiter::Arbiter,
         brake::Brake,
+        budget::{self, Budgets, Enforcement},
         candidate::Docket,
         drain::Drainer,
         gate::Gate,
@@ -48,6 +49,8 @@ pub enum Input {
     State(Option<StoredState>),
     Saved(Saved),
     Reply(Reply),
+    /// Where the budget webhook is registered.
+    Enforcement(Enforcement),
 }
 
 #[derive(Debug, Default)]
@@ -73,6 +76,7 @@ pub struct Warden {
     jobs: Jobs,
     arbiter: Arbiter,
     killer: Killer,
+    budgets: Budgets,
     herald: Herald,
     outbox: Outbox,
     next_sync: Time,
@@ -100,6 +104,7 @@ impl Warden {
             jobs: Jobs::default(),
             arbiter: Arbiter::default(),
             killer: Killer::default(),
+            budgets: Budgets::default(),
             herald: Herald::default(),
             outbox: Outbox::default(),
             next_sync: now,
@@ -131,6 +136,9 @@ impl Warden {
         } else {
             self.queue_holds = Action::ALL.map(|action| (action, self.general_holds.clone())).into();
         }
+        // Budgets are their owners' to set, so no pause, brake or dry run stops the count.
+        let counts = self.is_leader(now) && self.sees_budgets(now);
+        self.budgets.sync(counts, &self.fleet, &mut self.arbiter.scales, now, &mut self.outbox);
         let tokens = self.tainter.queue.wake().into_iter().chain(self.drainer.queue.wake());
         self.next_sync = tokens.fold(now + self.config.sync_period, Time::min);
 
@@ -234,8 +242,13 @@ impl Warden {
                 awaited || recorded.is_none() || self.pause_acknowledged() != self.store.acknowledged_pause()
             }
             Input::Reply(reply) => {
+                let is_for_budgets = matches!(reply, Reply::WriteBudget(..) | Reply::ReadReserved(..));
                 self.answer(reply, now);
-                true
+                !is_for_budgets
+            }
+            Input::Enforcement(enforcement) => {
+                self.budgets.set_enforcement(enforcement, &self.fleet, now);
+                false
             }
         };
         if pressing {
@@ -249,6 +262,7 @@ impl Warden {
         if let Change::Listed(kind) = change {
             self.holds.listed(kind, &self.config, now);
         }
+        self.budgets.observe(&change, &self.fleet, now);
         match self.fleet.apply(change) {
             Touched::Node(name) if self.watching_since.is_some() => {
                 self.roster.assess(&name, Pass { config: &self.config, fleet: &self.fleet, now });
@@ -289,9 +303,13 @@ impl Warden {
             Reply::Kill(request, outcome) => {
                 self.killer.answer_kill(&request, &outcome, &mut self.arbiter, pass, outbox)
             }
-            Reply::ReadScale(request, result) => self.arbiter.scales.answer(&request, result, now),
+            Reply::ReadScale(request, result) => {
+                self.arbiter.scales.answer(&request, result, now);
+                self.budgets.scale_read(&request.namespace, pass.fleet, now);
+            }
             Reply::WriteJob(request, outcome) => self.jobs.answer(&request, &outcome, now, outbox),
-            Reply::WriteBudget(..) | Reply::ReadReserved(..) => {}
+            Reply::WriteBudget(request, outcome) => self.budgets.written(request, &outcome, now, outbox),
+            Reply::ReadReserved(request, result) => self.budgets.found(&request, result, now),
         }
     }
 
@@ -302,7 +320,7 @@ impl Warden {
 
     /// May be in the past.
     pub fn next_sync(&self) -> Time {
-        self.next_sync
+        self.budgets.next_sync().map_or(self.next_sync, |recount| recount.min(self.next_sync))
     }
 
     pub fn fleet(&self) -> &Fleet {
@@ -315,6 +333,11 @@ impl Warden {
 
     pub fn is_synced(&self) -> bool {
         self.holds.is_synced()
+    }
+
+    /// Whether everything that budgets are counted from is listed and current.
+    pub fn sees_budgets(&self, now: Time) -> bool {
+        !self.holds.stale(&self.config, now).iter().any(|kind| budget::INPUTS.contains(kind))
     }
 
     pub fn is_leader(&self, now: Time) -> bool {

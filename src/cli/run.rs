@@ -36,6 +36,8 @@ pub struct Args {
     /// The format of the log on standard error; RUST_LOG sets its level
     #[arg(long, value_enum, value_name = "FORMAT", default_value_t)]
     log_format: LogFormat,
+    #[command(flatten)]
+    webhook: daemon::webhook::Options,
 }
 
 pub fn run(args: Args, globals: &Globals) -> Result<Outcome> {
@@ -47,6 +49,7 @@ pub fn run(args: Args, globals: &Globals) -> Result<Outcome> {
         listen: args.listen,
         leader_elect: args.leader_elect,
         identity: identity(),
+        webhook: args.webhook,
     };
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(WORKER_THREADS).enable_all().build()?;
     let ended = runtime.block_on(async {

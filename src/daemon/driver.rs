@@ -16,6 +16,7 @@ use super::{
     handle::Question,
     metrics::Metrics,
     single::{Single, Update},
+    webhook::{self, Guarded},
     writes::Writes,
 };
 use crate::{
@@ -25,7 +26,10 @@ use crate::{
         state::State,
         watch::{Event, Seen},
     },
-    decide::io::{Notice, Subject},
+    decide::{
+        budget::Enforcement,
+        io::{Notice, Subject},
+    },
     model::{Kind, Name},
     warden::{Input, Warden},
 };
@@ -36,6 +40,7 @@ const SETTLE_DEADLINE: Duration = Duration::from_secs(5);
 pub enum Observed {
     Fleet(Seen),
     State(Box<Event<ConfigMap>>),
+    Enforcement(Enforcement),
 }
 
 pub struct Inbox {
@@ -51,6 +56,7 @@ pub struct Outlets {
     pub metrics: Arc<Metrics>,
     /// The watches renew at half of it.
     pub stale_after: watch::Sender<Duration>,
+    pub guarded: watch::Sender<Guarded>,
     /// Taken when every kind has been listed.
     pub synced: Option<oneshot::Sender<()>>,
 }
@@ -122,6 +128,7 @@ impl Driver {
         let input = match observed {
             Observed::Fleet(Seen::Change(change)) => Input::Watched(change),
             Observed::Fleet(Seen::Heard(kind)) => Input::Heard(kind),
+            Observed::Enforcement(enforcement) => Input::Enforcement(enforcement),
             Observed::State(event) => match self.state.apply(*event) {
                 None => return,
                 Some(Update::Heard) => Input::Heard(Kind::State),
@@ -141,6 +148,7 @@ impl Driver {
         let began = Instant::now();
         let effects = self.warden.sync(self.clock.now());
         self.out.metrics.record_sync(began.elapsed());
+        webhook::publish(&self.out.guarded, &self.warden, self.clock.now());
         if let Some(save) = effects.save {
             self.out.writes.save(save, self.configuration.kept.clone());
         }

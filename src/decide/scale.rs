@@ -50,6 +50,12 @@ impl Scales {
         answer.map_or_else(|| Err(unknown(&"reading its scale")), |answer| answer.map_err(|refusal| unknown(&refusal)))
     }
 
+    /// Whether [`Self::size`] is refused only because its read has not been answered yet.
+    pub fn is_awaited(&self, owner: &Owner, now: Time) -> bool {
+        let is_unanswered = |entry: &Entry| entry.answer.as_ref().is_none_or(|(at, _)| now >= *at + TRUST_FOR);
+        self.entries.get(&owner.uid).is_some_and(is_unanswered)
+    }
+
     pub fn answer(&mut self, request: &ReadScale, result: Result<Option<usize>, Outcome>, now: Time) {
         if let Some(entry) = self.entries.get_mut(&request.owner.uid).filter(|entry| entry.asking) {
             self.unanswered -= 1;

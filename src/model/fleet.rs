@@ -209,6 +209,10 @@ impl Fleet {
         self.disruption_budgets.within(&pod.name.namespace).filter(|budget| budget.covers(pod))
     }
 
+    pub fn unavailable_budget(&self, name: &ObjectName) -> Option<&UnavailableBudget> {
+        self.unavailable_budgets.get(name)
+    }
+
     pub fn unavailable_budgets(&self) -> impl Iterator<Item = &UnavailableBudget> {
         self.unavailable_budgets.values()
     }

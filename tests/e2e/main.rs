@@ -1,5 +1,6 @@
 //! The real binary against a real control plane. One test binary, so that it is linked once.
 
+mod budget;
 mod check;
 mod control_plane;
 mod draining;

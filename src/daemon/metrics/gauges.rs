@@ -6,6 +6,7 @@ use metrics::{Label, describe_gauge, gauge};
 use strum::IntoEnumIterator;
 
 use crate::{
+    decide::budget::State,
     model::{Action, Kind, Reason, Time},
     warden::{AgentReport, Disruption, QueueReport, Report, ScopeReport, Warden},
 };
@@ -15,11 +16,19 @@ pub struct Snapshot {
     leading: bool,
     report: Report,
     watch_ages: Vec<(Kind, Duration)>,
+    budgets: Vec<State>,
 }
 
 impl Snapshot {
     pub fn of(warden: &Warden, now: Time) -> Self {
-        Self { now, leading: warden.is_leader(now), report: warden.report(now), watch_ages: warden.watch_ages(now) }
+        let budgets = warden.fleet().unavailable_budgets().map(State::of).collect();
+        Self {
+            now,
+            budgets,
+            leading: warden.is_leader(now),
+            report: warden.report(now),
+            watch_ages: warden.watch_ages(now),
+        }
     }
 
     pub(super) fn record(&self) {
@@ -37,6 +46,10 @@ impl Snapshot {
             Action::ALL.into_iter().for_each(|action| record_queue(action, report.queue(action)));
             report.scopes.iter().for_each(record_scope);
             report.agents.iter().for_each(|agent| record_agent(agent, self.now));
+            for state in State::iter() {
+                let budgets = self.budgets.iter().filter(|each| **each == state).count();
+                count("budgets", "PodUnavailableBudgets by state.", &[("state", state.into())], budgets);
+            }
         }
     }
 }
@@ -150,7 +163,10 @@ mod tests {
             ..Default::default()
         };
         let watch_ages = vec![(Kind::Pod, Duration::from_secs(70))];
-        rendered(|| Snapshot { now: Time::from_secs(100), leading, report, watch_ages }.record())
+        rendered(|| {
+            Snapshot { now: Time::from_secs(100), leading, report, watch_ages, budgets: vec![State::Exhausted] }
+                .record()
+        })
     }
 
     #[test]
@@ -163,6 +179,7 @@ mod tests {
             r#"hold{action="evict",reason="Paused"} 1"#,
             r#"hold{action="taint",reason="Paused"} 0"#,
             r#"cap_limit{action="evict"} 2"#,
+            r#"budgets{state="exhausted"} 1"#,
             r#"oldest_taint_age_seconds{agent="cni"} 60"#,
         ] {
             assert!(text.contains(&format!("\nfleetwarden_{series}\n")), "{series} in {text}");

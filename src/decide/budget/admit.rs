@@ -1,5 +1,6 @@
 //! Whether a budget lets one pod be disrupted, and what that costs.
 
+use super::count::Standing;
 use crate::model::{BudgetStatus, Fleet, Name, Pod, PodOperation, Reservation, Time, UnavailableBudget};
 
 pub const NO_PROTECT: &str = "fleetwarden.io/no-protect";
@@ -18,9 +19,6 @@ pub enum Denial {
     #[error("{budget} already holds {MAX_RESERVATIONS} reservations")]
     Full { budget: Name },
 }
-
-/// The reason of the condition on a budget whose expected count is not known.
-pub const UNKNOWN_WORKLOAD: &str = "UnknownWorkload";
 
 /// A pod that serves nobody, or has opted out, costs no budget anything.
 pub fn is_free(pod: &Pod) -> bool {
@@ -47,15 +45,17 @@ pub fn check(budget: &UnavailableBudget, pod: &Pod, unconfirmed: i32) -> Result<
         return Err(Denial::NotCounted { budget: name });
     }
     if status.unavailable_allowed <= unconfirmed {
-        return Err(match status.conditions.iter().find(|condition| condition.reason == UNKNOWN_WORKLOAD) {
-            Some(condition) => Denial::Uncountable { budget: name, why: condition.message.clone() },
-            None => Denial::Spent {
-                budget: name,
-                available: status.current_available.saturating_sub(unconfirmed).max(0),
-                desired: status.desired_available,
-                total: status.total_replicas,
+        return Err(
+            match status.conditions.iter().find(|condition| Standing::UnknownWorkload.is_reason_of(condition)) {
+                Some(condition) => Denial::Uncountable { budget: name, why: condition.message.clone() },
+                None => Denial::Spent {
+                    budget: name,
+                    available: status.current_available.saturating_sub(unconfirmed).max(0),
+                    desired: status.desired_available,
+                    total: status.total_replicas,
+                },
             },
-        });
+        );
     }
     if status.disrupted_pods.len() + status.unavailable_pods.len() >= MAX_RESERVATIONS {
         return Err(Denial::Full { budget: name });

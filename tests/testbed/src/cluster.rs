@@ -17,7 +17,8 @@ use crate::{
 
 /// Where fleetwarden keeps its own objects. It exists from the start.
 pub const NAMESPACE: &str = "fleetwarden";
-const SYSTEM_USER: &str = "testbed-system";
+/// The name that admission rules know Kubernetes' controllers by.
+const SYSTEM_USER: &str = "system:kube-controller-manager";
 
 /// The node lifecycle controller is left out: with no kubelets, it would find every node dead.
 const WORKLOAD_CONTROLLERS: &str = "deployment,replicaset,replicationcontroller,daemonset,statefulset,job,\

@@ -1,0 +1,123 @@
+//! The ValidatingWebhookConfiguration. The API server does the filtering, so what must never be
+//! blocked passes even when no replica is alive.
+
+use std::collections::BTreeSet;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use crate::{decide::budget::admit::NO_PROTECT, model::Name};
+
+pub const NAME: &str = "fleetwarden";
+pub const PATH: &str = "/validate";
+pub const TIMEOUT_SECONDS: u64 = 10;
+
+/// Kubernetes' controllers delete pods to scale, roll out, collect garbage and empty namespaces.
+const CONTROLLER_ACCOUNTS: [&str; 12] = [
+    "replicaset-controller",
+    "replication-controller",
+    "statefulset-controller",
+    "daemon-set-controller",
+    "job-controller",
+    "generic-garbage-collector",
+    "namespace-controller",
+    "pod-garbage-collector",
+    "node-controller",
+    "taint-eviction-controller",
+    "device-taint-eviction-controller",
+    "kube-scheduler",
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Address {
+    Url(String),
+    Service { namespace: String, name: String },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum, serde::Serialize)]
+#[value(rename_all = "verbatim")]
+pub enum FailurePolicy {
+    #[default]
+    Ignore,
+    Fail,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Registration {
+    pub address: Address,
+    pub failure_policy: FailurePolicy,
+    /// PEM. Without one, the field is left to whoever injects it.
+    pub authority: Option<String>,
+    pub namespaces: BTreeSet<Name>,
+}
+
+impl Registration {
+    /// With no namespace to guard it has no webhook, but still exists: see the registrar.
+    pub fn manifest(&self) -> Value {
+        let webhooks = if self.namespaces.is_empty() { vec![] } else { vec![self.webhook()] };
+        json!({
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": "ValidatingWebhookConfiguration",
+            "metadata": {"name": NAME},
+            "webhooks": webhooks,
+        })
+    }
+
+    fn webhook(&self) -> Value {
+        let mut client = match &self.address {
+            Address::Url(url) => json!({"url": url}),
+            Address::Service { namespace, name } => {
+                json!({"service": {"namespace": namespace, "name": name, "port": 443, "path": PATH}})
+            }
+        };
+        if let Some(authority) = &self.authority {
+            client["caBundle"] = BASE64_STANDARD.encode(authority).into();
+        }
+        let rule = |operation: &str, resources: &[&str]| json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": resources});
+        json!({
+            "name": "budgets.fleetwarden.io",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "NoneOnDryRun",
+            "timeoutSeconds": TIMEOUT_SECONDS,
+            "failurePolicy": self.failure_policy,
+            "clientConfig": client,
+            "rules": [
+                rule("CREATE", &["pods/eviction"]),
+                rule("DELETE", &["pods"]),
+                rule("UPDATE", &["pods", "pods/resize"]),
+            ],
+            "namespaceSelector": {"matchExpressions": [
+                {"key": "kubernetes.io/metadata.name", "operator": "In", "values": self.namespaces},
+            ]},
+            "matchConditions": match_conditions(),
+        })
+    }
+}
+
+fn match_conditions() -> Value {
+    let accounts = CONTROLLER_ACCOUNTS.iter().map(|account| format!("system:serviceaccount:kube-system:{account}"));
+    let users: Value =
+        accounts.chain(["system:kube-controller-manager".into(), "system:kube-scheduler".into()]).collect();
+    let not_from_kubernetes = format!(
+        "request.operation != 'DELETE' || \
+         !(request.userInfo.username in {users} || request.userInfo.username.startsWith('system:node:'))"
+    );
+    // An eviction carries no pod, so only we can tell.
+    let pod_is_protected = format!(
+        "request.operation == 'CREATE' || (!has(oldObject.metadata.deletionTimestamp) \
+         && has(oldObject.status.conditions) \
+         && oldObject.status.conditions.exists(c, c.type == 'Ready' && c.status == 'True') \
+         && !(has(oldObject.metadata.annotations) && '{NO_PROTECT}' in oldObject.metadata.annotations \
+         && oldObject.metadata.annotations['{NO_PROTECT}'] == 'true'))"
+    );
+    let may_restart = "request.operation != 'UPDATE' \
+        || object.spec.containers != oldObject.spec.containers \
+        || (has(object.spec.initContainers) && object.spec.initContainers != oldObject.spec.initContainers) \
+        || (has(object.spec.activeDeadlineSeconds) && (!has(oldObject.spec.activeDeadlineSeconds) \
+        || object.spec.activeDeadlineSeconds != oldObject.spec.activeDeadlineSeconds))";
+    json!([
+        {"name": "not-from-kubernetes", "expression": not_from_kubernetes},
+        {"name": "pod-is-protected", "expression": pod_is_protected},
+        {"name": "may-restart-a-container", "expression": may_restart},
+    ])
+}

@@ -1,0 +1,116 @@
+//! The validating webhook of PodUnavailableBudgets. Every replica serves it; the leader registers it.
+
+mod authority;
+mod certificate;
+mod judge;
+mod registrar;
+mod review;
+mod server;
+#[cfg(test)]
+mod tests;
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::ArgGroup;
+use http::Uri;
+use kube::Api;
+use tokio::{
+    net::TcpListener,
+    sync::{mpsc, watch},
+    task::JoinSet,
+};
+
+pub use self::registrar::Guarded;
+use self::{certificate::Source, judge::Judge, registrar::Registrar};
+use super::{Handle, driver::Observed};
+use crate::{
+    cluster::{
+        Cluster,
+        budget::registration::{Address, FailurePolicy},
+        state::StateStore,
+    },
+    model::Time,
+    warden::Warden,
+};
+
+#[derive(clap::Args)]
+#[group(id = "webhook")]
+#[command(next_help_heading = "PodUnavailableBudget webhook")]
+#[command(group(ArgGroup::new("webhook_address").requires("webhook_listen")))]
+pub struct Options {
+    /// Where the webhook is served. Without it, budgets are counted but not enforced
+    #[arg(long, value_name = "ADDR", requires = "webhook_address")]
+    webhook_listen: Option<SocketAddr>,
+    /// The https URL at which the API server reaches the webhook
+    #[arg(long, value_name = "URL", group = "webhook_address", value_parser = https_url)]
+    webhook_url: Option<Uri>,
+    /// The Service in our namespace, port 443, through which the API server reaches the webhook
+    #[arg(long, value_name = "NAME", group = "webhook_address")]
+    webhook_service: Option<String>,
+    /// A folder with tls.crt, tls.key and ca.crt, reloaded when they change [default: our own authority]
+    #[arg(long, value_name = "DIR", requires = "webhook_listen")]
+    webhook_cert_dir: Option<PathBuf>,
+    /// Whether the API server admits or refuses a disruption when no replica answers
+    #[arg(long, value_enum, value_name = "POLICY", default_value_t, ignore_case = true)]
+    webhook_failure_policy: FailurePolicy,
+}
+
+/// The API server's own rules, so that a mistake stops the start and not each registration.
+fn https_url(text: &str) -> Result<Uri> {
+    let url: Uri = text.parse()?;
+    ensure!(url.scheme_str() == Some("https"), "it must begin with https://");
+    ensure!(!text.contains(['?', '#', '@']), "it may have no user, query or fragment");
+    Ok(url)
+}
+
+/// The webhook's ends of the driver's channels.
+pub struct Links {
+    pub handle: Handle,
+    pub guarded: watch::Receiver<Guarded>,
+    pub observed: mpsc::Sender<Observed>,
+}
+
+/// Wakes the registrar if what it should register has changed.
+pub fn publish(guarded: &watch::Sender<Guarded>, warden: &Warden, now: Time) {
+    let namespaces = || warden.fleet().unavailable_budgets().map(|budget| budget.name.namespace.clone()).collect();
+    let wanted = (warden.is_leader(now) && warden.sees_budgets(now)).then(namespaces);
+    if *guarded.borrow() != wanted {
+        guarded.send_replace(wanted);
+    }
+}
+
+pub async fn start(options: Options, cluster: &Cluster, links: Links, tasks: &mut JoinSet<()>) -> Result<()> {
+    let Some(listen) = options.webhook_listen else { return Ok(()) };
+    let Cluster { client, namespace } = cluster;
+    let (host, address) = match options.webhook_url {
+        Some(url) => (url.host().unwrap_or_default().replace(['[', ']'], ""), Address::Url(url.to_string())),
+        None => {
+            let name = options.webhook_service.unwrap_or_default();
+            (format!("{name}.{namespace}.svc"), Address::Service { namespace: namespace.clone(), name })
+        }
+    };
+    let serving = watch::Sender::new(None);
+    let source = match options.webhook_cert_dir {
+        Some(folder) => {
+            let mut source = Source::Mounted { folder, held: None };
+            serving.send_replace(source.refresh().await.context("--webhook-cert-dir")?);
+            source
+        }
+        None => Source::Own { secrets: Api::namespaced(client.clone(), namespace), host, held: None },
+    };
+    let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+    tracing::info!(address = %listener.local_addr()?, "serving the webhook");
+    let registrar = Registrar {
+        api: Api::all(client.clone()),
+        store: StateStore::new(client.clone(), namespace),
+        address,
+        failure_policy: options.webhook_failure_policy,
+        never: ["kube-system".into(), namespace.as_str().into()].into(),
+        written: None,
+    };
+    tasks.spawn(server::serve(listener, serving.subscribe(), Judge::new(client.clone(), links.handle)));
+    tasks.spawn(registrar.run(links.guarded, serving.subscribe(), links.observed));
+    tasks.spawn(source.follow(serving));
+    Ok(())
+}

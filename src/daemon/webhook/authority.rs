@@ -1,0 +1,103 @@
+//! The certificate authority that the replicas share through a Secret.
+//!
+//! Renewal keeps the key and the name, so the old and the new certificate each vouch for whatever
+//! either has signed, and replicas need not switch together.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use jiff::{Timestamp, tz::Offset};
+use k8s_openapi::api::core::v1::Secret;
+use kube::{
+    Api,
+    api::{Patch, PatchParams, PostParams},
+};
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+};
+use serde_json::json;
+
+use super::certificate::Pem;
+use crate::model::Time;
+
+pub const SECRET: &str = "fleetwarden-webhook-ca";
+
+const LIFETIME: Duration = Duration::from_hours(24 * 365);
+const RENEW_WITHIN: Duration = Duration::from_hours(24 * 120);
+/// The API server's clock may be behind ours.
+const BACKDATE: Duration = Duration::from_hours(24);
+
+#[derive(Clone, PartialEq)]
+pub struct Authority {
+    certificate: String,
+    key: String,
+    expires: Time,
+}
+
+impl Authority {
+    fn create(key: &KeyPair, now: Time) -> Result<Self> {
+        let expires = now + LIFETIME;
+        let certificate = valid(own_params(), now, expires).self_signed(key)?.pem();
+        Ok(Self { certificate, key: key.serialize_pem(), expires })
+    }
+
+    fn read(secret: &Secret) -> Option<Self> {
+        let text = |key| String::from_utf8(secret.data.as_ref()?.get(key)?.0.clone()).ok();
+        let expires = text("expires")?.parse::<Timestamp>().ok()?.into();
+        let key = text("ca.key").filter(|key| KeyPair::from_pem(key).is_ok())?;
+        Some(Self { certificate: text("ca.crt")?, key, expires })
+    }
+
+    /// Reads the Secret, and creates or renews it if need be; `held` is the last result. Of two
+    /// replicas that race to write it, one fails, and reads the winner's on its next turn.
+    pub async fn current(secrets: &Api<Secret>, held: Option<&Self>, now: Time) -> Result<Self> {
+        let secret = secrets.get_opt(SECRET).await?;
+        // One that was deleted is not put back: that may be an uninstall.
+        let known = secret.as_ref().map_or(held.cloned(), Self::read);
+        let key = match known {
+            Some(known) if now + RENEW_WITHIN < known.expires => return Ok(known),
+            Some(known) => KeyPair::from_pem(&known.key)?,
+            None => KeyPair::generate()?,
+        };
+        let new = Self::create(&key, now)?;
+        let version = secret.and_then(|secret| secret.metadata.resource_version);
+        let object = json!({
+            "metadata": {"name": SECRET, "resourceVersion": version},
+            "stringData": {"ca.crt": new.certificate, "ca.key": new.key, "expires": new.expires},
+        });
+        match version {
+            Some(_) => secrets.patch(SECRET, &PatchParams::default(), &Patch::Merge(object)).await?,
+            None => secrets.create(&PostParams::default(), &serde_json::from_value(object)?).await?,
+        };
+        tracing::info!(expires = %new.expires, "wrote the webhook's certificate authority");
+        Ok(new)
+    }
+
+    /// A certificate for this replica alone, whose key never leaves its memory.
+    pub fn issue(&self, host: &str, now: Time) -> Result<Pem> {
+        let mut params = CertificateParams::new([host.to_owned()]).with_context(|| format!("host name {host}"))?;
+        params.distinguished_name.push(DnType::CommonName, "fleetwarden webhook");
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        params.use_authority_key_identifier_extension = true;
+        let key = KeyPair::generate()?;
+        let issuer = Issuer::new(own_params(), KeyPair::from_pem(&self.key)?);
+        let chain = valid(params, now, self.expires).signed_by(&key, &issuer)?.pem();
+        Ok(Pem { chain, key: key.serialize_pem(), authority: Some(self.certificate.clone()) })
+    }
+}
+
+fn own_params() -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, "fleetwarden webhook authority");
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    params
+}
+
+fn valid(mut params: CertificateParams, from: Time, until: Time) -> CertificateParams {
+    [params.not_before, params.not_after] = [from - BACKDATE, until].map(|time| {
+        let day = Offset::UTC.to_datetime(time.timestamp());
+        rcgen::date_time_ymd(day.year().into(), day.month().unsigned_abs(), day.day().unsigned_abs())
+    });
+    params
+}

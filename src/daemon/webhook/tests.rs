@@ -1,0 +1,82 @@
+//! Certificates, against a real API server where the Secret matters.
+
+use std::{fs, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use kube::Api;
+use rustls::{
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, pem::PemObject},
+};
+use testbed::{Certificate, Cluster, NAMESPACE};
+use tokio_rustls::TlsConnector;
+
+use super::{
+    authority::{Authority, SECRET},
+    certificate::{Pem, Serving, Source, serving},
+};
+use crate::model::Time;
+
+const HOST: &str = "localhost";
+const DAY: Duration = Duration::from_hours(24);
+
+async fn is_trusted(serving: &Serving, authority: &str) -> Result<bool> {
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_slice(authority.as_bytes())?)?;
+    let client =
+        TlsConnector::from(Arc::new(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth()));
+    let (near, far) = tokio::io::duplex(1 << 16);
+    let (connected, _accepted) = tokio::join!(client.connect(HOST.try_into()?, near), serving.acceptor.accept(far));
+    Ok(connected.is_ok())
+}
+
+#[tokio::test]
+async fn replicas_share_an_authority_and_renew_it_without_a_gap() -> Result<()> {
+    let cluster = Cluster::start().await?;
+    let secrets = Api::namespaced(cluster.client(), NAMESPACE);
+    let now = Time::from(jiff::Timestamp::now());
+    let long_ago = now - 300 * DAY;
+    let old = Authority::current(&secrets, None, long_ago).await?;
+    assert!(old == Authority::current(&secrets, None, long_ago + DAY).await?, "a second replica made its own");
+
+    let renewed = Authority::current(&secrets, Some(&old), now).await?;
+    assert!(renewed != old, "it was not renewed with 65 days left");
+    assert!(renewed == Authority::current(&secrets, Some(&old), now).await?, "the other replica did not follow");
+    let issued = [old.issue(HOST, long_ago)?, renewed.issue(HOST, now)?];
+    for served in &issued {
+        for Pem { authority, .. } in &issued {
+            assert!(is_trusted(&serving(served)?, authority.as_deref().unwrap()).await?);
+        }
+    }
+
+    secrets.delete(SECRET, &Default::default()).await?;
+    assert!(renewed == Authority::current(&secrets, Some(&renewed), now).await?);
+    assert!(secrets.get_opt(SECRET).await?.is_none(), "a running replica put the Secret back");
+    let fresh = Authority::current(&secrets, None, now).await?.issue(HOST, now)?;
+    assert!(!is_trusted(&serving(&issued[1])?, &fresh.authority.unwrap()).await?, "a new start kept the old key");
+    Ok(())
+}
+
+#[tokio::test]
+async fn mounted_certificates_are_reloaded_unless_caught_in_mid_change() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let put = |name: &str, text: &str| fs::write(folder.path().join(name), text);
+    let mut source = Source::Mounted { folder: folder.path().into(), held: None };
+    let complaint = |refreshed: Result<_>| format!("{:#}", refreshed.err().unwrap());
+    assert!(complaint(source.refresh().await).contains("tls.crt"));
+
+    let (first, second) = (Certificate::for_loopback()?, Certificate::for_loopback()?);
+    put("tls.crt", &first.pem)?;
+    put("tls.key", &first.key_pem)?;
+    assert!(is_trusted(&source.refresh().await?.unwrap(), &first.pem).await?);
+    assert!(source.refresh().await?.is_none());
+
+    put("tls.crt", &second.pem.replace('\n', "\r\n"))?;
+    assert!(complaint(source.refresh().await).contains("not a usable pair"));
+    put("tls.key", &second.key_pem)?;
+    put("ca.crt", &second.pem)?;
+    let reloaded = source.refresh().await?.unwrap();
+    assert!(is_trusted(&reloaded, &second.pem).await?);
+    assert_eq!(reloaded.authority, Some(second.pem));
+    Ok(())
+}

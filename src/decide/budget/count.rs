@@ -1,0 +1,184 @@
+//! A budget's numbers, and whether it protects anything.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use strum::IntoStaticStr;
+
+use crate::model::{
+    BudgetBound, BudgetCondition, BudgetRule, BudgetStatus, BudgetSubject, Fleet, Name, Owner, Pod, PodAmount, Time,
+    UnavailableBudget,
+};
+
+const PROTECTING: &str = "Protecting";
+
+/// The reason of the `Protecting` condition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+pub enum Standing {
+    Enforced,
+    InvalidSpec,
+    UnknownWorkload,
+    NoPods,
+    Overlap,
+    WebhookOff,
+}
+
+impl Standing {
+    pub fn is_reason_of(self, condition: &BudgetCondition) -> bool {
+        condition.reason == <&str>::from(self)
+    }
+}
+
+/// Where the API server consults the webhook.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Enforcement {
+    /// Nowhere, and why.
+    Off(Name),
+    /// This replica has not looked at the registration since it began to lead.
+    Unchecked,
+    Registered {
+        namespaces: BTreeSet<Name>,
+        never: BTreeSet<Name>,
+    },
+}
+
+impl Default for Enforcement {
+    fn default() -> Self {
+        Self::Off("the controller runs without --webhook-listen".into())
+    }
+}
+
+/// A workload's desired replicas, or why they are not known.
+pub type Size = Result<usize, String>;
+
+/// Recounts `status`, which holds the reservations that are still in force.
+pub fn count(
+    budget: &UnavailableBudget,
+    status: BudgetStatus,
+    fleet: &Fleet,
+    enforcement: &Enforcement,
+    size: impl FnMut(&Owner) -> Size,
+    now: Time,
+) -> BudgetStatus {
+    let in_namespace = fleet.pods_in(&budget.name.namespace).map(|pod| &**pod);
+    let pods: Vec<&Pod> = in_namespace.filter(|pod| pod.is_active() && budget.covers(pod, fleet)).collect();
+    let available = pods.iter().filter(|pod| serves(pod) && !status.reservations_named(pod).any(|it| it.holds(pod)));
+    let available = narrow(available.count());
+    let goal = match &budget.rule {
+        Ok(rule) => goal(budget, rule, &pods, fleet, size).map_err(|why| (Standing::UnknownWorkload, why)),
+        Err(why) => Err((Standing::InvalidSpec, why.clone())),
+    };
+    let (standing, message) = (goal.as_ref().err().cloned())
+        .or_else(|| pods.is_empty().then(|| (Standing::NoPods, "no pod matches".into())))
+        .or_else(|| unenforced(budget, enforcement).map(|why| (Standing::WebhookOff, why)))
+        .or_else(|| overlap(budget, &pods, fleet).map(|why| (Standing::Overlap, why)))
+        .unwrap_or_else(|| (Standing::Enforced, "the API server consults this budget".into()));
+    // With no goal, every pod that is available must stay so.
+    let Goal { total, desired } = goal.unwrap_or(Goal { total: narrow(pods.len()), desired: narrow(pods.len()) });
+    BudgetStatus {
+        observed_generation: budget.generation,
+        total_replicas: total,
+        desired_available: desired,
+        current_available: available,
+        unavailable_allowed: (available - desired).max(0),
+        conditions: vec![condition(&budget.status, standing, message, now)],
+        ..status
+    }
+}
+
+/// Whether the pod counts as available, reservations aside.
+pub fn serves(pod: &Pod) -> bool {
+    pod.is_available() && !pod.updating
+}
+
+fn narrow(count: usize) -> i32 {
+    i32::try_from(count).unwrap_or(i32::MAX)
+}
+
+struct Goal {
+    total: i32,
+    desired: i32,
+}
+
+fn goal(
+    budget: &UnavailableBudget,
+    rule: &BudgetRule,
+    pods: &[&Pod],
+    fleet: &Fleet,
+    size: impl FnMut(&Owner) -> Size,
+) -> Result<Goal, String> {
+    let total = match &rule.subject {
+        BudgetSubject::Target(target) => size_of_target(&budget.name.namespace, target, pods, fleet, size),
+        BudgetSubject::Selector(_) => size_of_workloads(pods, fleet, size),
+    };
+    Ok(match (rule.bound, total.map(narrow)) {
+        (BudgetBound::MinAvailable(PodAmount::Count(desired)), Err(_)) if !pods.is_empty() => {
+            Goal { total: narrow(pods.len()), desired }
+        }
+        (_, Err(why)) => return Err(why),
+        (BudgetBound::MaxUnavailable(most), Ok(total)) => Goal { total, desired: (total - most.of(total)).max(0) },
+        // Pods beyond those that the workloads ask for may go, or a scale-down could never end.
+        (BudgetBound::MinAvailable(least), Ok(total)) => Goal { total, desired: least.of(total).min(total) },
+    })
+}
+
+fn size_of_target(
+    namespace: &Name,
+    target: &Owner,
+    pods: &[&Pod],
+    fleet: &Fleet,
+    mut size: impl FnMut(&Owner) -> Size,
+) -> Size {
+    let mut owners = pods.iter().flat_map(|pod| fleet.workload_of(pod).into_iter().chain(&pod.spec.owner));
+    let mut watched = fleet.workloads().filter(|it| it.namespace == *namespace).map(|workload| &workload.identity);
+    match owners.find(|owner| target.names(owner)).or_else(|| watched.find(|owner| target.names(owner))) {
+        Some(workload) => size(workload),
+        None if target.is_watched() => Err(format!("{target} does not exist")),
+        None => Err(format!("no pod is controlled by {target} of {}", target.api_version)),
+    }
+}
+
+fn size_of_workloads(pods: &[&Pod], fleet: &Fleet, mut size: impl FnMut(&Owner) -> Size) -> Size {
+    let workloads: BTreeMap<_, _> =
+        pods.iter().filter_map(|pod| fleet.workload_of(pod)).map(|owner| (&owner.uid, owner)).collect();
+    let bare = pods.iter().filter(|pod| pod.spec.owner.is_none()).count();
+    if workloads.is_empty() && bare > 0 {
+        return Err("its pods have no controller, so only a count in minAvailable can bound them".into());
+    }
+    // A stray bare pod stands for itself, so it neither adds allowance nor blocks the rest.
+    workloads.into_values().try_fold(bare, |sum, workload| Ok(sum.saturating_add(size(workload)?)))
+}
+
+fn overlap(budget: &UnavailableBudget, pods: &[&Pod], fleet: &Fleet) -> Option<String> {
+    let mut others = fleet.unavailable_budgets_in(&budget.name.namespace).filter(|other| other.name != budget.name);
+    let other = others.find(|other| pods.iter().any(|pod| other.covers(pod, fleet)))?;
+    Some(format!("it shares pods with {}; such a pod needs room in both", other.name.name))
+}
+
+fn unenforced(budget: &UnavailableBudget, enforcement: &Enforcement) -> Option<String> {
+    let namespace = &budget.name.namespace;
+    let pending = || "the webhook is not yet registered for this namespace".to_owned();
+    match enforcement {
+        Enforcement::Off(why) => Some(why.to_string()),
+        // A change of leader is no news: what the last one found stands.
+        Enforcement::Unchecked => match budget.status.conditions.first() {
+            Some(last) => Standing::WebhookOff.is_reason_of(last).then(|| last.message.clone()),
+            None => Some(pending()),
+        },
+        Enforcement::Registered { never, .. } if never.contains(namespace) => {
+            Some(format!("the webhook is never consulted for namespace {namespace}"))
+        }
+        Enforcement::Registered { namespaces, .. } => (!namespaces.contains(namespace)).then(pending),
+    }
+}
+
+fn condition(before: &BudgetStatus, standing: Standing, message: String, now: Time) -> BudgetCondition {
+    let status = if standing == Standing::Enforced { "True" } else { "False" };
+    let unchanged = before.conditions.first().filter(|last| last.status == status);
+    BudgetCondition {
+        r#type: PROTECTING.into(),
+        status: status.into(),
+        reason: <&str>::from(standing).into(),
+        message,
+        last_transition_time: unchanged.map_or(now.whole_seconds(), |last| last.last_transition_time),
+    }
+}

@@ -1,0 +1,237 @@
+//! Keeps each budget's status up to date. A budget costs nothing until something about it changes.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{
+    count::{Enforcement, Standing, count},
+    lapse::{Context, DISRUPTION_TERM, Terms},
+};
+use crate::{
+    decide::{
+        io::{Notice, Outbox, Outcome, ReadReserved, Request, Subject, WriteBudget},
+        scale::Scales,
+    },
+    model::{BudgetStatus, Change, Fleet, Kind, Name, Object, ObjectName, Owner, Pod, Time, UnavailableBudget},
+};
+
+/// The kinds that a count is made from.
+pub const INPUTS: [Kind; 6] =
+    [Kind::Pod, Kind::Deployment, Kind::ReplicaSet, Kind::StatefulSet, Kind::Job, Kind::PodUnavailableBudget];
+
+/// Changes that come within this time of a recount share the next one.
+const BATCH: Duration = Duration::from_millis(100);
+const RETRY: Duration = Duration::from_secs(2);
+/// Nothing tells us when a workload that is not watched is scaled.
+const SCALE_POLL: Duration = Duration::from_secs(5);
+const MAX_WRITES: usize = 16;
+
+#[derive(Default)]
+pub struct Budgets {
+    tracks: BTreeMap<ObjectName, Track>,
+    /// The earliest `due` of any track.
+    due: Option<Time>,
+    last_pass: Time,
+    /// As of the last sync.
+    counting: bool,
+    enforcement: Enforcement,
+    newest_pod: Time,
+    last_read: u64,
+}
+
+#[derive(Default)]
+struct Track {
+    due: Option<Time>,
+    terms: Terms,
+    /// What to announce if the write that is in flight lands.
+    writing: Option<Vec<Notice>>,
+    /// The version that our last write replaced or lost to. Until this time, we wait for the watch to
+    /// bring the next.
+    superseded: Option<(Name, Time)>,
+    failing: bool,
+}
+
+impl Budgets {
+    /// Call before the fleet applies the change.
+    pub fn observe(&mut self, change: &Change, fleet: &Fleet, now: Time) {
+        let (object, exists) = match change {
+            Change::Put(object) => (object, true),
+            Change::Delete(object) => (object, false),
+            Change::Listed(kind) if INPUTS.contains(kind) => return self.wake_all(fleet, now),
+            Change::Listed(_) | Change::Listing(_) => return,
+        };
+        match object {
+            Object::Pod(pod) => {
+                self.newest_pod = self.newest_pod.max(pod.created);
+                for budget in fleet.unavailable_budgets_in(&pod.name.namespace) {
+                    if budget.covers(pod, fleet) || fleet.pod(&pod.name).is_some_and(|old| budget.covers(old, fleet)) {
+                        self.wake(&budget.name, now);
+                    }
+                }
+            }
+            Object::Workload(workload) if !exists || fleet.workload(&workload.identity.uid) != Some(workload) => {
+                fleet.unavailable_budgets_in(&workload.namespace).for_each(|budget| self.wake(&budget.name, now));
+            }
+            Object::UnavailableBudget(budget) => {
+                self.wake(&budget.name, now);
+                // Its neighbours may begin or cease to overlap with it.
+                if !exists || fleet.unavailable_budget(&budget.name).is_none_or(|old| old.rule != budget.rule) {
+                    fleet.unavailable_budgets_in(&budget.name.namespace).for_each(|other| self.wake(&other.name, now));
+                }
+                if !exists {
+                    self.tracks.remove(&budget.name);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn set_enforcement(&mut self, enforcement: Enforcement, fleet: &Fleet, now: Time) {
+        if self.enforcement != enforcement {
+            self.enforcement = enforcement;
+            self.wake_all(fleet, now);
+        }
+    }
+
+    /// A workload's size has been read.
+    pub fn scale_read(&mut self, namespace: &Name, fleet: &Fleet, now: Time) {
+        fleet.unavailable_budgets_in(namespace).for_each(|budget| self.wake(&budget.name, now));
+    }
+
+    pub fn written(&mut self, write: WriteBudget, outcome: &Outcome, now: Time, outbox: &mut Outbox) {
+        let Some(track) = self.tracks.get_mut(&write.budget) else { return };
+        let notices = track.writing.take().unwrap_or_default();
+        let failure = match outcome {
+            Outcome::Refused { refusal, .. } => Some(refusal.to_string()),
+            Outcome::Unknown(why) => Some(why.to_string()),
+            Outcome::Gone => Some("it or its status subresource does not exist".into()),
+            Outcome::Done | Outcome::Conflict => None,
+        };
+        let was_failing = std::mem::replace(&mut track.failing, failure.is_some());
+        match failure {
+            Some(why) => {
+                if !was_failing && *outcome != Outcome::Gone {
+                    let message = format!("cannot write the status of PodUnavailableBudget {}: {why}", write.budget);
+                    let subject = Subject::Controller;
+                    outbox.notices.push(Notice { subject, warning: true, reason: "BudgetUnwritable", message });
+                }
+                track.due = None;
+                self.wake(&write.budget, now + RETRY);
+            }
+            None => {
+                outbox.notices.extend(notices.into_iter().filter(|_| *outcome == Outcome::Done));
+                track.superseded = Some((write.version, now + RETRY));
+                self.wake(&write.budget, now);
+            }
+        }
+    }
+
+    pub fn found(&mut self, read: &ReadReserved, live: Result<Option<Pod>, Outcome>, now: Time) {
+        let Some(track) = self.tracks.get_mut(&read.budget) else { return };
+        track.terms.found(read.id, live.ok(), now);
+        self.wake(&read.budget, now);
+    }
+
+    pub fn next_sync(&self) -> Option<Time> {
+        self.due.filter(|_| self.counting).map(|due| due.max(self.last_pass + BATCH))
+    }
+
+    /// Only a leader whose [`INPUTS`] are all listed and current is `counting`. What changes
+    /// meanwhile stays due.
+    pub fn sync(&mut self, counting: bool, fleet: &Fleet, scales: &mut Scales, now: Time, outbox: &mut Outbox) {
+        self.counting = counting;
+        if self.next_sync().is_none_or(|due| now < due) {
+            return;
+        }
+        self.last_pass = now;
+        self.tracks.retain(|name, _| fleet.unavailable_budget(name).is_some());
+        let room = MAX_WRITES.saturating_sub(self.tracks.values().filter(|track| track.writing.is_some()).count());
+        let mut due: Vec<_> =
+            self.tracks.iter_mut().filter(|(_, track)| track.due.is_some_and(|at| at <= now)).collect();
+        due.sort_by_key(|(_, track)| track.due);
+        let mut context = Context { fleet, newest_pod: self.newest_pod, last_read: &mut self.last_read, outbox, now };
+        let mut writes = 0;
+        for (budget, track) in
+            due.into_iter().filter_map(|(name, track)| Some((fleet.unavailable_budget(name)?, track)))
+        {
+            if writes == room {
+                break;
+            }
+            let superseded = track.superseded.as_ref().filter(|(version, _)| *version == budget.version);
+            track.due = superseded.map(|(_, until)| *until).filter(|until| now < *until);
+            // The reply to a write wakes it again.
+            if track.writing.is_none() && track.due.is_none() {
+                track.recount(budget, &self.enforcement, scales, &mut context);
+                writes += usize::from(track.writing.is_some());
+            }
+        }
+        self.due = self.tracks.values().filter_map(|track| track.due).min();
+    }
+
+    fn wake(&mut self, budget: &ObjectName, at: Time) {
+        let track = self.tracks.entry(budget.clone()).or_default();
+        // A budget that cannot be written is retried at its own pace, however busy its pods are.
+        if !(track.failing && track.due.is_some()) {
+            track.due = track.due.into_iter().chain([at]).min();
+        }
+        self.due = self.due.into_iter().chain(track.due).min();
+    }
+
+    fn wake_all(&mut self, fleet: &Fleet, now: Time) {
+        self.tracks.retain(|name, _| fleet.unavailable_budget(name).is_some());
+        fleet.unavailable_budgets().for_each(|budget| self.wake(&budget.name, now));
+    }
+}
+
+impl Track {
+    fn recount(
+        &mut self,
+        budget: &UnavailableBudget,
+        enforcement: &Enforcement,
+        scales: &mut Scales,
+        context: &mut Context,
+    ) {
+        let lapsed = self.terms.lapse(budget, context);
+        let Context { fleet, now, ref mut outbox, .. } = *context;
+        let (mut polls, mut awaited) = (false, false);
+        let size = |owner: &Owner| {
+            polls |= !owner.is_watched();
+            let size = scales.size(&budget.name.namespace, owner, fleet, now, outbox);
+            awaited |= scales.is_awaited(owner, now);
+            let unscalable = || format!("{owner} has no scale, so only a count in minAvailable can bound its pods");
+            size.map_err(|refusal| refusal.to_string())?.ok_or_else(unscalable)
+        };
+        let status = count(budget, lapsed.status, fleet, enforcement, size, now);
+        self.due = lapsed.next.into_iter().chain(polls.then(|| now + SCALE_POLL)).min();
+        if status == budget.status || awaited {
+            self.failing = false;
+            return;
+        }
+        self.writing = Some(notices(budget, &status, &lapsed.not_deleted));
+        let write = WriteBudget { budget: budget.name.clone(), version: budget.version.clone(), status };
+        outbox.requests.push(Request::WriteBudget(write));
+    }
+}
+
+fn notices(budget: &UnavailableBudget, status: &BudgetStatus, not_deleted: &[Name]) -> Vec<Notice> {
+    let subject = Subject::Budget { name: budget.name.clone(), uid: budget.uid.clone() };
+    let warn = |reason, message| Notice { subject: subject.clone(), warning: true, reason, message };
+    let mut notices = Vec::new();
+    if let [first, others @ ..] = not_deleted {
+        let others = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+        let term = DISRUPTION_TERM.as_secs();
+        let message = format!("pod {first}{others}: still there {term}s after removal was admitted, so counted again");
+        notices.push(warn("NotDeleted", message));
+    }
+    let events = [
+        (Standing::NoPods, "NoPods"),
+        (Standing::UnknownWorkload, "CalculateExpectedPodCountFailed"),
+        (Standing::InvalidSpec, "InvalidSpec"),
+        (Standing::Overlap, "Overlap"),
+    ];
+    for (standing, reason) in events {
+        let [before, after] =
+            [&budget.status, status].map(|it| it.conditions.iter().find(|it| standing.is_reason_of(it)));
+        notices.extend(after.filter(|_| before.is_none()).map(|condition| warn(reason, condition.message.clone())));
+    }
+    notices
+}

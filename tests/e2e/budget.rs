@@ -1,0 +1,264 @@
+//! PodUnavailableBudgets, with two replicas behind one address as a Service would have them.
+
+mod scene;
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use futures::future::try_join_all;
+use http::Method;
+use serde_json::{Value, json};
+use testbed::{Cluster, Object, Pods, eventually, objects, throughout, until};
+
+use self::scene::{REGISTRATION, Scene, budget, is_denial, pod_path};
+use crate::fleet::Fleet;
+
+#[tokio::test]
+async fn sixty_racing_disruptions_admit_exactly_five_twenty_times_running() -> Result<()> {
+    let cluster = Cluster::options().with_controllers("deployment,replicaset").without_audit().start().await?;
+    let scene = Scene::start(Fleet::on(cluster, 1).await?, "Ignore").await?;
+    scene.protect("race", 60, 5).await?;
+    for round in 0..20 {
+        let pods = scene.await_ready_pods("race", "race", 60).await?;
+        scene.await_allowed("race", 5).await?;
+        // Nothing that is disrupted comes back during the race.
+        scene.kubelet.set_start_delay(Duration::from_hours(1));
+        let disrupt = async |(index, pod): (usize, &Value)| match (index + round) % 3 {
+            0 => scene.evict("race", pod.name()).await,
+            1 => scene.request(Method::DELETE, &pod_path(pod), None).await,
+            _ => scene.change_image(pod).await,
+        };
+        let replies = try_join_all(pods.iter().enumerate().map(disrupt)).await?;
+        let (admitted, refused): (Vec<_>, Vec<_>) = pods.iter().zip(&replies).partition(|(_, reply)| reply.code < 300);
+        assert_eq!(admitted.len(), 5, "round {round}: {replies:#?}");
+        assert!(refused.iter().all(|(_, reply)| is_denial(reply)), "round {round}: {refused:#?}");
+        // Replacing the updated pods spares the wait for their reservations to lapse.
+        for (pod, _) in admitted {
+            let reply = scene.request(Method::DELETE, &pod_path(pod), None).await?;
+            assert!(matches!(reply.code, 200 | 404), "{reply:?}");
+        }
+        scene.kubelet.set_start_delay(Duration::ZERO);
+    }
+    for replica in &scene.replicas {
+        let spent = replica.metrics().await?.get("fleetwarden_webhook_reviews_total", &[("result", "spent")]);
+        assert!(spent > Some(0.0), "only one replica took part");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_budget_holds_people_back_but_never_kubernetes() -> Result<()> {
+    let scene = Scene::start(Fleet::on(Cluster::options().with_workloads().start().await?, 3).await?, "Fail").await?;
+    tokio::try_join!(
+        kubectl_drain_waits_for_the_budget(&scene),
+        what_disrupts_nothing_spends_nothing(&scene),
+        an_eviction_that_a_pdb_then_refuses_lapses(&scene),
+        workloads_scale_roll_and_go_under_a_spent_budget(&scene),
+        the_schema_refuses_an_ambiguous_budget(&scene),
+    )?;
+    a_migration_job_waits_for_the_budget(&scene).await
+}
+
+async fn kubectl_drain_waits_for_the_budget(scene: &Scene) -> Result<()> {
+    scene.create(objects::namespace("drain")).await?;
+    let on = |node: &str| json!({"spec": {"nodeName": node}});
+    let set = scene.create(objects::stateful_set("drain", "drain", 2).with_pod(on("node-1"))).await?;
+    scene.await_ready_pods("drain", "drain", 2).await?;
+    let on_delete = json!({"type": "OnDelete", "rollingUpdate": null});
+    scene.patch(&set.path(), json!({"spec": {"updateStrategy": on_delete, "template": on("node-2")}})).await?;
+    scene.create(budget("drain", json!({"selector": {"matchLabels": {"app": "drain"}}, "minAvailable": 1}))).await?;
+    scene.await_allowed("drain", 1).await?;
+
+    let replacements = Pods::OnNode("node-2".into());
+    scene.kubelet.fail(replacements.clone());
+    let free_the_budget = async {
+        until("kubectl has been refused twice", async || {
+            let mut entries = scene.audit_of(&scene.admin)?;
+            entries.retain(|entry| entry.namespace == "drain" && entry.is("create", "pods/eviction"));
+            Ok(entries.iter().filter(|entry| entry.code == 429).count() >= 2)
+        })
+        .await?;
+        assert_eq!(scene.pods_on("drain", "node-1").await?.len(), 1);
+        scene.kubelet.heal(&replacements);
+        Ok(())
+    };
+    let (drain, ()) = tokio::try_join!(scene.admin.kubectl(&["drain", "node-1", "--timeout=100s"]), free_the_budget)?;
+    assert!(drain.stderr.contains("PodUnavailableBudget drain allows no more: 1 of 2 pods"), "{}", drain.stderr);
+    drain.success()?;
+    assert!(scene.pods_on("drain", "node-1").await?.is_empty());
+    Ok(())
+}
+
+async fn what_disrupts_nothing_spends_nothing(scene: &Scene) -> Result<()> {
+    let pods = scene.protect("free", 3, 1).await?;
+    let before = scene.budget("free").await?;
+    let (pod, eviction) = (pod_path(&pods[0]), pod_path(&pods[0]) + "/eviction");
+    let evict = async |query: &str, options: Value| {
+        let body = objects::object("policy/v1", "Eviction", "free", pods[0].name());
+        let body = body.with(json!({"deleteOptions": options}));
+        anyhow::Ok(scene.request(Method::POST, &format!("{eviction}{query}"), Some(&body)).await?.code)
+    };
+    assert_eq!(evict("?dryRun=All", json!({})).await?, 201);
+    assert_eq!(evict("", json!({"dryRun": ["All"]})).await?, 201);
+    assert_eq!(evict("", json!({"preconditions": {"uid": "a-namesake"}})).await?, 409);
+    assert_eq!(scene.evict("free", "no-such-pod").await?.code, 404);
+    scene.delete(&format!("{pod}?dryRun=All")).await?;
+    scene.patch(&pod, json!({"metadata": {"labels": {"team": "shop"}}})).await?;
+    for (body, code, cause) in [
+        (b"{\"kind\": ".to_vec(), 400, "cannot read the review"),
+        (b"{}".to_vec(), 400, "missing field"),
+        (Vec::new(), 413, "larger than 7 MiB"),
+    ] {
+        let length = if code == 413 { 8 << 20 } else { body.len() };
+        let answer = scene.post_review(&body, length).await?;
+        assert!(answer.starts_with(&format!("HTTP/1.1 {code}")) && answer.contains(cause), "{answer}");
+    }
+    throughout(Duration::from_secs(1), "the budget is not written", async || Ok(scene.budget("free").await? == before))
+        .await?;
+
+    scene.kubelet.fail(Pods::Named(pods[0].name().into()));
+    scene.await_allowed("free", 0).await?;
+    let dry_run = scene.request(Method::DELETE, &format!("{}?dryRun=All", pod_path(&pods[1])), None).await?;
+    assert!(is_denial(&dry_run), "{dry_run:?}");
+    let collection = scene.request(Method::DELETE, "/api/v1/namespaces/free/pods?dryRun=All", None).await?;
+    assert!(is_denial(&collection), "{collection:?}");
+    assert_eq!(scene.evict("free", pods[0].name()).await?.code, 201, "an unready pod was held");
+    scene
+        .patch(&pod_path(&pods[1]), json!({"metadata": {"annotations": {"fleetwarden.io/no-protect": "true"}}}))
+        .await?;
+    assert_eq!(scene.evict("free", pods[1].name()).await?.code, 201);
+    assert_eq!(scene.budget("free").await?["status"]["disruptedPods"], json!({}));
+    Ok(())
+}
+
+async fn an_eviction_that_a_pdb_then_refuses_lapses(scene: &Scene) -> Result<()> {
+    let pods = scene.protect("lapse", 2, 1).await?;
+    let pdb = scene.create(objects::pdb("lapse", "none", "lapse", 0)).await?;
+    until("the PDB is counted", async || Ok(scene.get(&pdb.path()).await?["status"]["observedGeneration"] == 1))
+        .await?;
+    let refused = scene.evict("lapse", pods[0].name()).await?;
+    assert!(refused.code == 429 && !is_denial(&refused), "{refused:?}");
+    assert_eq!(scene.budget("lapse").await?["status"]["disruptedPods"][pods[0].name()]["uid"], pods[0].uid());
+    scene.await_event("lapse", &["NotDeleted", pods[0].name()]).await?;
+    scene.await_allowed("lapse", 1).await
+}
+
+async fn workloads_scale_roll_and_go_under_a_spent_budget(scene: &Scene) -> Result<()> {
+    const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/life/deployments/life";
+    let pods = scene.protect("life", 4, 0).await?;
+    assert!(is_denial(&scene.change_image(&pods[0]).await?));
+    scene.patch(DEPLOYMENT, json!({"spec": {"replicas": 2}})).await?;
+    scene.await_ready_pods("life", "life", 2).await?;
+    until("it is recounted", async || Ok(scene.budget("life").await?["status"]["totalReplicas"] == 2)).await?;
+
+    let recreate = json!({"type": "Recreate", "rollingUpdate": null});
+    let template = json!({"metadata": {"labels": {"new": "yes"}}});
+    scene.patch(DEPLOYMENT, json!({"spec": {"strategy": recreate, "template": template}})).await?;
+    scene.await_ready_pods("life", "life,new%3Dyes", 2).await?;
+    scene.delete(DEPLOYMENT).await?;
+    until("its pods are collected", async || Ok(scene.pods("life", "life").await?.is_empty())).await?;
+    scene.await_event("life", &["CalculateExpectedPodCountFailed"]).await?;
+
+    scene.protect("doomed", 2, 0).await?;
+    scene.delete("/api/v1/namespaces/doomed").await?;
+    until("the namespace is gone", async || Ok(!scene.exists("/api/v1/namespaces/doomed").await?)).await?;
+    until("it is no longer guarded", async || Ok(!scene.get(REGISTRATION).await?.to_string().contains("doomed"))).await
+}
+
+async fn the_schema_refuses_an_ambiguous_budget(scene: &Scene) -> Result<()> {
+    let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
+    for (change, cause) in [
+        (json!({"targetRef": target}), "exactly one of selector and targetRef"),
+        (json!({"selector": null}), "exactly one of selector and targetRef"),
+        (json!({"minAvailable": 1}), "exactly one of maxUnavailable and minAvailable"),
+        (json!({"maxUnavailable": -1}), "must be a count"),
+        (json!({"maxUnavailable": "101%"}), "must be a count"),
+        (json!({"maxUnavailable": "2"}), "without quotes"),
+        (json!({"protectOperations": ["Drain"]}), "supported values"),
+        (json!({"protectOperations": []}), "at least 1"),
+        (json!({"selector": {"matchExpressions": [{"key": "app", "operator": "In"}]}}), "need values"),
+    ] {
+        let spec = json!({"selector": {}, "maxUnavailable": 1}).with(change);
+        let error = scene.create(budget("default", spec)).await.unwrap_err().to_string();
+        assert!(error.contains("422") && error.contains(cause), "{error}");
+    }
+    Ok(())
+}
+
+async fn a_migration_job_waits_for_the_budget(scene: &Scene) -> Result<()> {
+    let pod = scene.protect("job", 2, 0).await?.remove(0);
+    let job = objects::object("fleetwarden.io/v1alpha1", "PodMigrationJob", "job", "move");
+    let job = scene.create(job.with(json!({"spec": {"podRef": {"name": pod.name()}}}))).await?;
+    let await_status = async |key: &str, wanted: &str| {
+        eventually(wanted, async || {
+            let status = scene.get(&job.path()).await?["status"].take();
+            ensure!(status.text(key).contains(wanted), "{status}");
+            Ok(())
+        })
+        .await
+    };
+    await_status("/message", "job allows no more: 2 of 2 pods").await?;
+    let explained = scene.fleetwarden.cli(&["explain", "node-0"]).await?.success()?;
+    assert!(explained.contains("job allows no more"), "{explained}");
+    scene.patch(&scene.budget("job").await?.path(), json!({"spec": {"maxUnavailable": 1}})).await?;
+    await_status("/phase", "Succeeded").await
+}
+
+#[tokio::test]
+async fn with_every_replica_dead_the_cluster_goes_on() -> Result<()> {
+    let cluster = Cluster::options().with_controllers("deployment,replicaset").start().await?;
+    let mut scene = Scene::start(Fleet::on(cluster, 1).await?, "Fail").await?;
+    scene.create(objects::namespace("open")).await?;
+    scene.create(budget("kube-system", json!({"selector": {}, "minAvailable": 9}))).await?;
+    scene.protect("shop", 4, 0).await?;
+    for (policy, replicas) in [("Fail", 3), ("Ignore", 2)] {
+        if policy == "Ignore" {
+            scene.restart(policy).await?;
+            until("the policy is registered", async || {
+                Ok(scene.get(REGISTRATION).await?["webhooks"][0]["failurePolicy"] == policy)
+            })
+            .await?;
+        }
+        scene.replicas.iter_mut().for_each(|replica| replica.kill());
+
+        for namespace in ["shop", "open", "kube-system"] {
+            scene.create(objects::pod(namespace, &policy.to_lowercase(), policy, "node-0")).await?;
+            let pod = scene.await_ready_pods(namespace, policy, 1).await?.remove(0);
+            scene.patch(&pod_path(&pod), json!({"metadata": {"labels": {"seen": "yes"}}})).await?;
+            let code = if namespace == "shop" && policy == "Fail" { 500 } else { 201 };
+            eventually(&format!("an eviction in {namespace} to get {code}"), async || {
+                let reply = scene.evict(namespace, pod.name()).await?;
+                ensure!(reply.code == code, "{reply:?}");
+                Ok(())
+            })
+            .await?;
+        }
+        scene.patch("/apis/apps/v1/namespaces/shop/deployments/shop", json!({"spec": {"replicas": replicas}})).await?;
+        until("the scale-down ends", async || Ok(scene.pods("shop", "shop").await?.len() == replicas)).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pause_keeps_protecting_and_a_cleanup_is_not_undone() -> Result<()> {
+    let cluster = Cluster::options().with_controllers("deployment,replicaset").start().await?;
+    let scene = Scene::start(Fleet::on(cluster, 1).await?, "Ignore").await?;
+    let operator = testbed::Fleetwarden::new(crate::BINARY, &scene.admin);
+    operator.cli(&["pause"]).await?.success()?;
+    let pod = scene.protect("shop", 2, 0).await?.remove(0);
+    assert!(is_denial(&scene.evict("shop", pod.name()).await?));
+
+    operator.cli(&["cleanup"]).await?.success()?;
+    // A new namespace to guard makes the leader look at once.
+    scene.create(budget("default", json!({"selector": {}, "minAvailable": 1}))).await?;
+    until("the budget says so", async || {
+        Ok(scene.budget("shop").await?.text("/status/conditions/0/message").contains("fleetwarden resume"))
+    })
+    .await?;
+    assert!(!scene.exists(REGISTRATION).await?);
+
+    operator.cli(&["resume"]).await?.success()?;
+    scene.await_allowed("shop", 0).await?;
+    assert!(is_denial(&scene.evict("shop", pod.name()).await?));
+    Ok(())
+}
