@@ -122,6 +122,7 @@ impl Warden {
         Kind::iter().for_each(|kind| warden.holds.listed(kind, &warden.config, now));
         warden.holds.lead(Some(now + Duration::MAX), now);
         warden.holds.skip_cooldown();
+        warden.store.assume_owned();
         warden.sync(now);
         warden
     }
@@ -129,6 +130,7 @@ impl Warden {
     /// One pass. A standby makes it too, held, so that it knows each failure's history when it leads.
     pub fn sync(&mut self, now: Time) -> Effects {
         self.herald.refill(now, &mut self.outbox);
+        let of_our_writes = self.outbox.notices.len();
         self.general_holds = self.holds.update(&self.store, &self.config, now);
         if self.is_synced() {
             self.inherit(now);
@@ -143,10 +145,11 @@ impl Warden {
         self.next_sync = tokens.fold(now + self.config.sync_period, Time::min);
 
         let save = self.save(now);
-        let Outbox { requests, notices, tallies, .. } = &mut self.outbox;
+        let Outbox { requests, notices, tallies, withheld, .. } = &mut self.outbox;
         if !self.holds.is_leader(now) {
             // The leader says the same. What came of our own last writes is still ours to tell.
-            notices.retain(|_| !tallies.is_empty());
+            notices.truncate(of_our_writes);
+            *withheld = 0;
         }
         Effects { requests: mem::take(requests), notices: mem::take(notices), tallies: mem::take(tallies), save }
     }
@@ -236,7 +239,7 @@ impl Warden {
                 self.store.observe(state)
             }
             Input::Saved(saved) => {
-                let awaited = self.killer.has_unrecorded();
+                let awaited = self.killer.has_unrecorded() || !self.store.is_owned();
                 let recorded = self.store.answer(saved, now);
                 recorded.inspect(|admissions| self.killer.recorded(*admissions));
                 awaited || recorded.is_none() || self.pause_acknowledged() != self.store.acknowledged_pause()

@@ -19,11 +19,15 @@ use super::{
 };
 use crate::{
     config::Limit,
-    model::{Pod, Reason, Refusal, Time, Uid},
+    model::{Method, Pod, Reason, Refusal, Time, Uid},
 };
 
-/// Our model of the Eviction API could be wrong, so the server is asked this often all the same.
+/// Our model of the Eviction API could be wrong, so the server is asked about a pod that the model
+/// has kept waiting for this long: about one pod at a time, the longest waiting.
 const SECOND_OPINION: Duration = Duration::from_mins(1);
+const BETWEEN_OPINIONS: Duration = Duration::from_secs(10);
+/// Every pod in flight is in the ledger, so even `unlimited` ends here.
+const MAX_IN_FLIGHT: usize = 500;
 /// How long a workload that cannot tell its size is taken to owe the pods we took from it.
 const OWED_FOR: Duration = Duration::from_mins(10);
 /// Bounds the ledger's list.
@@ -47,6 +51,8 @@ pub struct Arbiter {
     owed: BTreeMap<Uid, (usize, Time)>,
     /// By pod: since when the model alone has kept it waiting.
     doubted: BTreeMap<Uid, Time>,
+    /// The pod that may pass the model, and since when.
+    appeal: Option<(Uid, Time)>,
 }
 
 impl Arbiter {
@@ -66,6 +72,14 @@ impl Arbiter {
         self.doubted.retain(|pod, _| docket.candidates.contains_key(pod));
         if docket.candidates.is_empty() {
             return Vec::new();
+        }
+        // A dry run cannot ask the server.
+        if self.appeal.as_ref().is_none_or(|(_, at)| now >= *at + BETWEEN_OPINIONS) {
+            if let Some((pod, _)) = &self.appeal {
+                self.doubted.remove(pod);
+            }
+            let overdue = self.doubted.iter().filter(|(_, since)| !config.dry_run && now >= **since + SECOND_OPINION);
+            self.appeal = overdue.min_by_key(|(_, since)| **since).map(|(pod, _)| (pod.clone(), now));
         }
 
         let mut waiting =
@@ -108,7 +122,7 @@ impl Arbiter {
         let limit = share_of(limits.max_migrating_per_namespace, || load.pods_in(Some(namespace)));
         below(load.in_namespace(namespace), limit, Reason::NamespaceLimit)?;
         let limit = share_of(limits.max_migrating, || load.pods_in(None));
-        below(load.total(), limit.or(Some(usize::MAX)).map(|limit| limit.min(MAX_IN_FLIGHT)), Reason::MigratingLimit)
+        below(load.total(), Some(limit.unwrap_or(usize::MAX).min(MAX_IN_FLIGHT)), Reason::MigratingLimit)
     }
 
     fn check_budgets(&mut self, candidate: &Candidate, load: &Load<'_>, pass: Pass<'_>) -> Result<(), Refusal> {
@@ -116,7 +130,7 @@ impl Arbiter {
         budget::verdict(pod, method, pass.fleet, |budget| {
             load.unconfirmed(|other| budget.covers(other, pass.fleet) && !budget.status.reserves(other))
         })?;
-        if method == crate::model::Method::Delete {
+        if method == Method::Delete {
             return Ok(());
         }
         let verdict = eviction_api::verdict(pod, pass.fleet, |budget| {
@@ -127,8 +141,9 @@ impl Arbiter {
             return Ok(());
         };
         let since = *self.doubted.entry(pod.uid.clone()).or_insert(pass.now);
-        // A dry run cannot ask the server. One pod at a time does, so that asking never crowds out moving.
-        if pass.config.dry_run || pass.now < since + SECOND_OPINION || load.total() > 0 { Err(refusal) } else { Ok(()) }
+        let appeals =
+            pass.now >= since + SECOND_OPINION && self.appeal.as_ref().is_some_and(|(uid, _)| *uid == pod.uid);
+        if appeals { Ok(()) } else { Err(refusal) }
     }
 
     fn check_workload(
@@ -200,9 +215,6 @@ impl Arbiter {
         }
     }
 }
-
-/// Every pod in flight is in the ledger, so even `unlimited` ends here.
-const MAX_IN_FLIGHT: usize = 500;
 
 /// Counting pods is slow, and only a share needs it.
 fn share_of(limit: Limit, total: impl FnOnce() -> usize) -> Option<usize> {

@@ -101,6 +101,7 @@ pub struct ScopeState {
     pub cooling_until: Option<Time>,
     pub released_until: Option<Time>,
     pub hold: Option<Refusal>,
+    announced_hold: bool,
 }
 
 /// The brake of one action.
@@ -139,8 +140,9 @@ impl Brake {
             let covering = releases.iter().filter(|release| release.covers(scope) && now < release.until);
             entry.released_until = covering.map(|release| release.until).max();
             entry.hold = entry.refusal(scope, threshold);
-            if entry.hold.is_some() != was_held {
-                self.eased |= was_held;
+            self.eased |= was_held && entry.hold.is_none();
+            if entry.hold.is_some() != entry.announced_hold {
+                entry.announced_hold = entry.hold.is_some();
                 entry.announce(action, scope, outbox);
             }
             count.is_some() || entry.calm_since.is_some()
@@ -213,6 +215,8 @@ impl Brake {
     /// `watched_since` is since when this replica has seen the fleet for itself. A standby needs
     /// no word of the failures that it watched begin.
     pub fn restore(&mut self, ledger: &Ledger, watched_since: Time) {
+        // What a standby announced went nowhere.
+        self.scopes.values_mut().for_each(|entry| entry.announced_hold = false);
         for saved in ledger.brakes.iter().filter(|saved| saved.action == self.action) {
             let entry = self.scopes.entry(saved.scope.clone()).or_default();
             entry.calm_since = entry.calm_since.max(Some(watched_since + saved.linger)).max(saved.starting_until);

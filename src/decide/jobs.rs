@@ -12,7 +12,7 @@ use super::{
     pass::Pass,
 };
 use crate::model::{
-    Action, JobPhase, JobRequest, JobStatus, Method, MigrationJob, Name, Pod, Reason, Refusal, Time, Uid,
+    Action, JobPhase, JobRequest, JobStatus, Method, MigrationJob, Name, ObjectName, Pod, Reason, Refusal, Time, Uid,
 };
 
 const KEEP_FINISHED: Duration = Duration::from_hours(1);
@@ -189,7 +189,7 @@ impl Memory {
     }
 
     fn find_pod(&mut self, job: &MigrationJob, request: &JobRequest, pass: Pass<'_>) -> Result<Arc<Pod>, Ruling> {
-        let name = crate::model::ObjectName::new(job.name.namespace.clone(), request.pod.clone());
+        let name = ObjectName::new(job.name.namespace.clone(), request.pod.clone());
         let uid = request.pod_uid.as_ref().or(job.status.pod_uid.as_ref()).or(self.pod.as_ref().map(|pod| &pod.uid));
         // Without a UID, a pod that is younger than the job is a namesake of the one that was meant.
         let is_meant = |pod: &&Arc<Pod>| uid.map_or(pod.created <= job.created, |uid| *uid == pod.uid);

@@ -4,10 +4,11 @@
 //! its cost does not grow with the number of pods.
 
 mod member;
+mod standing;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-pub use self::member::{Member, Standing};
+pub use self::{member::Member, standing::Standing};
 use super::{
     io::Outbox,
     pass::Pass,
@@ -52,6 +53,15 @@ impl Roster {
             pass.fleet.nodes().for_each(|node| self.assess(&node.name, pass));
             self.current = true;
         }
+        let has_outrun_grace = |member: &&Member| {
+            member
+                .agents
+                .iter()
+                .zip(&pass.config.agents)
+                .any(|(standing, agent)| standing.record.has_outrun_grace(agent, pass.now))
+        };
+        let overdue: Vec<_> = self.troubled().filter(has_outrun_grace).map(|member| member.name.clone()).collect();
+        overdue.iter().for_each(|name| self.assess(name, pass));
         self.troubled_mut().for_each(|member| member.advance(blind, pass, outbox));
     }
 
@@ -107,8 +117,7 @@ impl Roster {
     pub fn restore(&mut self, ledger: &Ledger, pass: Pass<'_>) {
         let relapses: BTreeMap<_, _> =
             ledger.relapses.iter().map(|saved| ((&saved.node, &saved.agent), saved.count)).collect();
-        let resources: BTreeMap<_, _> =
-            ledger.resources.iter().map(|saved| ((&saved.node, &saved.resource), ())).collect();
+        let resources: BTreeSet<_> = ledger.resources.iter().map(|saved| (&saved.node, &saved.resource)).collect();
         if relapses.is_empty() && resources.is_empty() {
             return;
         }
@@ -118,7 +127,7 @@ impl Roster {
                 let record = &mut standing.record;
                 record.relapses = record.relapses.max(relapses.get(&(&node.uid, &agent.name)).copied().unwrap_or(0));
                 if let Handler::Resource(resource) = &agent.handler {
-                    record.was_expected |= resources.contains_key(&(&node.uid, resource));
+                    record.was_expected |= resources.contains(&(&node.uid, resource));
                 }
             }
         }

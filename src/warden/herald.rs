@@ -1,8 +1,13 @@
 //! Announces changes in the holds and in waiting pods, and bounds how much is said in all.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
+use super::reporter::missing_daemon_set;
 use crate::{
+    config::Agent,
     decide::{
         candidate::Docket,
         io::{Notice, Outbox, Subject},
@@ -13,7 +18,7 @@ use crate::{
 
 /// Remarks: this many at once, then one a second.
 const BURST: usize = 100;
-const SUMMARY_PERIOD: std::time::Duration = std::time::Duration::from_mins(1);
+const SUMMARY_PERIOD: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
 pub struct Herald {
@@ -57,9 +62,7 @@ impl Herald {
     }
 
     pub fn announce_missing_daemon_sets(&mut self, pass: Pass<'_>, outbox: &mut Outbox) {
-        let missing = |agent: &crate::config::Agent| {
-            Some((agent.name.clone(), super::reporter::missing_daemon_set(agent, pass.fleet)?.clone()))
-        };
+        let missing = |agent: &Agent| Some((agent.name.clone(), missing_daemon_set(agent, pass.fleet)?.clone()));
         let missing: BTreeMap<_, _> = pass.config.agents.iter().filter_map(missing).collect();
         for (agent, set) in missing.iter().filter(|(agent, _)| !self.missing_daemon_sets.contains(*agent)) {
             let message =

@@ -109,7 +109,11 @@ impl Holds {
         self.calm_since = holds.is_empty().then(|| self.calm_since.unwrap_or(now));
         holds.extend(store.controls().paused.as_ref().map(|why| Reason::Paused.because(why)));
         let cooling = self.calm_since.map(|since| since + config.cooldown).filter(|until| now < *until);
-        holds.extend(cooling.map(|until| Reason::Cooldown.because(format_args!("until {}", until.whole_seconds()))));
+        if let Some(until) = cooling {
+            holds.push(Reason::Cooldown.because(format_args!("until {}", until.whole_seconds())));
+        } else if self.calm_since.is_some() && !store.is_owned() {
+            holds.push(Reason::Cooldown.because("until the state ConfigMap is written"));
+        }
         holds
     }
 }

@@ -1,6 +1,9 @@
 //! Draws up the [`Report`] from what the last pass left behind.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use super::{
     AgentOnNode, AgentReport, AgentStatus, BlockedNodes, BlockedPods, NextStep, NodeReport, PodReport, QueueReport,
@@ -150,14 +153,13 @@ impl Warden {
     }
 
     fn details(&self, now: Time) -> (Vec<NodeReport>, usize) {
-        let with_pods: BTreeMap<&Name, ()> =
-            self.docket.states.values().filter_map(|(pod, _)| Some((pod.node.as_ref()?, ()))).collect();
+        let with_pods: BTreeSet<&Name> = self.docket.states.values().filter_map(|(pod, _)| pod.node.as_ref()).collect();
         let untroubled =
-            with_pods.keys().filter_map(|name| self.roster.get(name)).filter(|member| !member.is_troubled());
+            with_pods.iter().filter_map(|name| self.roster.get(name)).filter(|member| !member.is_troubled());
         let urgency = |member: &Member| {
             let tainted = member.agents.iter().any(|standing| standing.marked);
             let since = member.agents.iter().filter_map(|standing| standing.record.failing_since).min();
-            (!with_pods.contains_key(&member.name), !tainted, since.unwrap_or(now))
+            (!with_pods.contains(&member.name), !tainted, since.unwrap_or(now))
         };
         let mut members: Vec<_> =
             self.roster.troubled().chain(untroubled).map(|member| (urgency(member), member)).collect();
@@ -242,9 +244,8 @@ fn status(standing: &Standing) -> Option<AgentStatus> {
 /// For a drain that is due.
 fn step_of_drain(standing: &Standing) -> Step {
     match (standing.draining, standing.has_movable, standing.has_leaving) {
-        (_, false, false) => Step::Drained,
-        (true, ..) => Step::Draining,
+        (true, true, _) | (true, _, true) => Step::Draining,
         (false, true, _) => Step::Drain,
-        (false, false, true) => Step::Drained,
+        (_, false, _) => Step::Drained,
     }
 }

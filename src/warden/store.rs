@@ -111,6 +111,15 @@ impl Store {
         (self.inheritance, self.owned, self.stored) = (true, false, None);
     }
 
+    /// Until a write has succeeded, the ledger that we took over may be out of date.
+    pub fn is_owned(&self) -> bool {
+        self.owned
+    }
+
+    pub fn assume_owned(&mut self) {
+        self.owned = true;
+    }
+
     /// Makes the next pass write, though the ledger and the report may not have changed.
     pub fn touch(&mut self) {
         self.stored = None;

@@ -29,6 +29,8 @@ pub struct Sighting {
     pub created: Time,
     /// The node's creation or last reboot.
     pub started: Time,
+    /// The agent's taint is on the node, and the configuration selects the node for it.
+    pub marked: bool,
     /// The `timeAdded` of the agent's taint.
     pub stamp: Option<Time>,
 }
@@ -69,17 +71,26 @@ impl Record {
 
         match sighting.verdict {
             Verdict::NotExpected => {
-                *self = Self { started: self.started, stamp: self.stamp, ..Self::default() };
+                // A node that registers with our taint does so before it reports its devices and conditions.
+                let registered = sighting.marked && sighting.stamp.is_none_or(|stamp| stamp <= sighting.created);
+                let awaited = (registered && in_grace).then(|| Health::Starting("it has not appeared yet".into()));
+                *self = Self {
+                    health: awaited.unwrap_or_default(),
+                    started: self.started,
+                    proven: self.proven,
+                    ..Self::default()
+                };
                 return;
             }
             Verdict::Unknown => return self.suspend(Health::Unknown),
             _ if sighting.unreachable => self.fail("the node is unreachable".into(), now),
             Verdict::Healthy => {
-                if self.health != Health::Healthy && (!first || self.failing_since.is_some()) {
-                    self.healthy_since = Some(now);
+                // Health that merely lasts through a reboot proves nothing: it is not yet reported anew.
+                if self.health != Health::Healthy {
+                    self.healthy_since = Some(now).filter(|_| !first || self.failing_since.is_some());
+                    self.proven = true;
                 }
                 self.health = Health::Healthy;
-                self.proven = true;
             }
             Verdict::Failing { cause, .. } if in_grace => self.suspend(Health::Starting(cause)),
             Verdict::Failing { cause, since } => {
@@ -120,20 +131,17 @@ impl Record {
 
     /// Lets time pass. Health that we could not see does not count as unbroken.
     pub fn advance(&mut self, agent: &Agent, blind: bool, now: Time) {
-        match &self.health {
-            Health::Starting(cause) if self.grace_ends(agent).is_some_and(|end| now >= end) => {
-                self.fail(cause.clone(), now);
-            }
-            Health::Healthy if self.failing_since.is_some() => {
-                if blind {
-                    self.healthy_since = Some(now);
-                } else if self.recovers_at(agent).is_some_and(|at| now >= at) {
-                    self.failing_since = None;
-                    self.recovered_at = Some(now);
-                }
-            }
-            _ => {}
+        if blind && self.recovers_at(agent).is_some() {
+            self.healthy_since = Some(now);
+        } else if self.recovers_at(agent).is_some_and(|at| now >= at) {
+            self.failing_since = None;
+            self.recovered_at = Some(now);
         }
+    }
+
+    /// It is still taken to be starting, and needs another look.
+    pub fn has_outrun_grace(&self, agent: &Agent, now: Time) -> bool {
+        matches!(self.health, Health::Starting(_)) && self.grace_ends(agent).is_some_and(|end| now >= end)
     }
 
     pub fn grace_ends(&self, agent: &Agent) -> Option<Time> {

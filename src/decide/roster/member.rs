@@ -5,41 +5,22 @@ use std::{
     time::Duration,
 };
 
+use super::Standing;
 use crate::{
     config::{Agent, Config},
     decide::{
         eligibility,
-        health::{Health, Record, Sighting, Verdict, probe},
-        io::{Notice, Outbox, Subject},
+        health::{Health, Sighting, Verdict, probe},
+        io::{Outbox, Subject},
         lockout,
         mark::{self, TARGETS},
         pass::Pass,
     },
-    model::{Action, Name, Node, Pod, Reason, Refusal, Status, Taint, TaintTarget, Time, Uid},
+    model::{Name, Node, Pod, Reason, Refusal, Status, Taint, TaintTarget, Time, Uid},
 };
 
-/// One agent on one node.
-#[derive(Clone, Debug, Default)]
-pub struct Standing {
-    pub record: Record,
-    /// The name of its revision scope. It outlives the pod, so a missing pod stays in its revision.
-    pub revision: Option<Name>,
-    /// Its taint is on the node, whether we put it there or the node registered with it.
-    pub marked: bool,
-    /// Why its taint cannot be on this node.
-    pub obstacle: Option<Refusal>,
-    /// Its taint wedges the node.
-    pub wedging: bool,
-    /// It is tainted, and selects a pod that is still active / already terminating.
-    pub has_movable: bool,
-    pub has_leaving: bool,
-    /// It has had its turn in the evict queue.
-    pub draining: bool,
-    /// The action that is due, and what was in its way in the last pass.
-    pub blocked: Option<(Action, Refusal)>,
-    announced_failure: bool,
-    announced_block: Option<Reason>,
-}
+/// A node that turns Ready within this long of its creation has not been away.
+const FIRST_BOOT: Duration = Duration::from_mins(1);
 
 /// Our taint that belongs to no agent of this node.
 #[derive(Clone, Debug)]
@@ -80,8 +61,9 @@ impl Member {
     pub(super) fn new(node: &Node, pass: Pass<'_>) -> Self {
         // A reboot that we did not watch shows only as a late change to Ready.
         let ready = node.condition("Ready").filter(|ready| ready.status == Status::True);
-        let returned_at =
-            ready.and_then(|ready| ready.since).filter(|since| node.created < *since && *since <= pass.now);
+        let returned_at = ready
+            .and_then(|ready| ready.since)
+            .filter(|since| node.created + FIRST_BOOT < *since && *since <= pass.now);
         Self {
             name: node.name.clone(),
             uid: node.uid.clone(),
@@ -106,58 +88,44 @@ impl Member {
     pub(super) fn assess(&mut self, node: &Node, pass: Pass<'_>) {
         let Pass { config, fleet, now } = pass;
         self.observe_node(node, config, now);
-        let taints = TARGETS.map(|target| (target, self.taints(target, pass)));
-        let ours = |(target, taints): &(TaintTarget, Option<Vec<Taint>>)| {
-            let ours = taints.iter().flatten().filter(|taint| mark::is_ours(taint, config));
-            ours.map(|taint| (*target, taint.clone())).collect::<Vec<_>>()
-        };
-        let mut unclaimed: Vec<_> = taints.iter().flat_map(ours).collect();
-        let on_node = taints[0].1.iter().flatten().filter(|taint| mark::is_ours(taint, config));
-        let ours_on_node: Vec<_> = on_node.collect();
+        let mut ours = Vec::new();
+        for target in TARGETS {
+            let taints = self.taints(target, pass).into_iter().flatten();
+            ours.extend(taints.filter(|taint| mark::is_ours(taint, config)).map(|taint| (target, taint)));
+        }
+        let mut unclaimed: Vec<_> = ours.iter().collect();
 
         for (standing, agent) in self.agents.iter_mut().zip(&config.agents) {
             let probe = probe(&agent.handler);
-            let verdict = if self.in_scope && agent.node_selector.matches(&node.labels) {
-                probe.assess(node, fleet, standing.record.was_expected)
-            } else {
-                Verdict::NotExpected
+            let selected = self.in_scope && agent.node_selector.matches(&node.labels);
+            let is_own = |(target, taint): &&(TaintTarget, Taint)| {
+                agent.taint.as_ref().is_some_and(|rule| *target == rule.target && mark::is_mark_of(taint, rule))
             };
-            let rule = agent.taint.as_ref().filter(|_| verdict != Verdict::NotExpected);
-            let position = rule.and_then(|rule| {
-                unclaimed.iter().position(|(target, taint)| *target == rule.target && mark::is_mark_of(taint, rule))
-            });
-            let own = position.map(|position| unclaimed.remove(position).1);
-            standing.marked = own.is_some();
-            let stamp = own.and_then(|taint| taint.time_added);
-            let (unreachable, started) = (self.unreachable, self.started);
-            standing.record.observe(
-                Sighting { verdict, unreachable, created: node.created, started, stamp },
-                agent,
-                now,
-            );
+            let own = ours.iter().find(is_own).filter(|_| selected);
+            let sighting = Sighting {
+                verdict: if selected {
+                    probe.assess(node, fleet, standing.record.was_expected)
+                } else {
+                    Verdict::NotExpected
+                },
+                unreachable: self.unreachable,
+                created: node.created,
+                started: self.started,
+                marked: own.is_some(),
+                stamp: own.and_then(|(_, taint)| taint.time_added),
+            };
+            standing.record.observe(sighting, agent, now);
+            standing.marked = own.is_some() && standing.record.health != Health::NotExpected;
+            unclaimed.retain(|taint| !(standing.marked && is_own(taint)));
             if let Some(hash) = probe.revision(node, fleet) {
                 standing.revision = Some(format!("{}/{hash}", agent.name).into());
             }
-
-            (standing.obstacle, standing.wedging) = (None, false);
-            if let Some(rule) = rule.filter(|_| !standing.record.is_well()) {
-                let present =
-                    taints.iter().find(|(target, _)| *target == rule.target).and_then(|(_, list)| list.as_ref());
-                let mark = (rule.target == TaintTarget::Node).then(|| mark::mark(rule));
-                if let Some(lockout) = lockout::check(agent, mark.as_ref(), &ours_on_node, node, pass) {
-                    (standing.obstacle, standing.wedging) = (Some(lockout.refusal), lockout.lift);
-                } else if let Some(present) = present {
-                    let foreign = present.iter().find(|taint| mark::occupies(taint, rule) && !taint.has_our_value());
-                    standing.obstacle = foreign.map(|taint| Reason::ForeignTaint.because(taint));
-                } else {
-                    standing.obstacle = Some(Reason::NoCustomNodeResource.into());
-                }
-            }
+            standing.find_obstacle(agent, &ours, node, pass);
         }
 
-        let orphan = |(target, taint)| {
-            let wedging = target == TaintTarget::Node && lockout::locks_out_any_agent(&taint, node, pass);
-            Orphan { target, taint, wedging }
+        let orphan = |(target, taint): &(TaintTarget, Taint)| {
+            let wedging = *target == TaintTarget::Node && lockout::locks_out_any_agent(taint, node, pass);
+            Orphan { target: *target, taint: taint.clone(), wedging }
         };
         self.orphans = unclaimed.into_iter().map(orphan).collect();
         self.survey_pods(pass);
@@ -217,7 +185,6 @@ impl Member {
             standing.record.advance(agent, blind, pass.now);
             standing.announce(&subject, agent, outbox);
             standing.blocked = None;
-            standing.draining &= standing.record.drain_due(agent).is_some();
         }
         self.troubled = self.has_trouble();
     }
@@ -248,42 +215,5 @@ impl Member {
 
     pub fn subject(&self) -> Subject {
         Subject::Node { name: self.name.clone(), uid: self.uid.clone() }
-    }
-}
-
-impl Standing {
-    /// Says what changed: the failure, and what the last pass found in the way.
-    fn announce(&mut self, subject: &Subject, agent: &Agent, outbox: &mut Outbox) {
-        let mut remark = |warning, reason, message: &dyn Fn() -> String| {
-            outbox.remark(|| Notice { subject: subject.clone(), warning, reason, message: message() });
-        };
-        let name = &agent.name;
-        match &self.record.health {
-            Health::Failing(cause) if !self.announced_failure => {
-                remark(true, "AgentFailing", &|| format!("agent {name} is failing: {cause}"));
-                self.announced_failure = true;
-            }
-            health if self.announced_failure && !self.record.is_failure() => {
-                if *health == Health::Healthy {
-                    remark(false, "AgentRecovered", &|| format!("agent {name} has recovered"));
-                }
-                (self.announced_failure, self.announced_block) = (false, None);
-            }
-            _ => {}
-        }
-        // Waiting in line, and a flapping agent's good moments, are not news.
-        let routine = |reason| matches!(reason, Reason::RateLimited | Reason::Recovering | Reason::NotLeader);
-        if let Some((action, refusal)) = self.blocked.as_ref().filter(|(_, refusal)| !routine(refusal.reason))
-            && self.announced_block.replace(refusal.reason) != Some(refusal.reason)
-        {
-            remark(true, refusal.reason.into(), &|| format!("will not {action} for agent {name} now: {refusal}"));
-        }
-    }
-
-    pub fn cause(&self) -> Option<&Name> {
-        match &self.record.health {
-            Health::Failing(cause) | Health::Starting(cause) => Some(cause),
-            _ => None,
-        }
     }
 }

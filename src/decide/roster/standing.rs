@@ -1,0 +1,89 @@
+//! One agent on one node, as the stages after health need it.
+
+use crate::{
+    config::Agent,
+    decide::{
+        health::{Health, Record},
+        io::{Notice, Outbox, Subject},
+        lockout, mark,
+        pass::Pass,
+    },
+    model::{Action, Name, Node, Reason, Refusal, Taint, TaintTarget},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Standing {
+    pub record: Record,
+    /// The name of its revision scope. It outlives the pod, so a missing pod stays in its revision.
+    pub revision: Option<Name>,
+    /// Its taint is on the node, whether we put it there or the node registered with it.
+    pub marked: bool,
+    /// Why its taint cannot be on this node.
+    pub obstacle: Option<Refusal>,
+    /// Its taint wedges the node.
+    pub wedging: bool,
+    /// It is tainted, and selects a pod that is still active.
+    pub has_movable: bool,
+    /// The same, for a pod that is already terminating.
+    pub has_leaving: bool,
+    /// It has had its turn in the evict queue.
+    pub draining: bool,
+    /// The action that is due, and what was in its way in the last pass.
+    pub blocked: Option<(Action, Refusal)>,
+    announced_failure: bool,
+    announced_block: Option<Reason>,
+}
+
+impl Standing {
+    /// `ours` are all our taints on the node's objects.
+    pub(super) fn find_obstacle(&mut self, agent: &Agent, ours: &[(TaintTarget, Taint)], node: &Node, pass: Pass<'_>) {
+        (self.obstacle, self.wedging) = (None, false);
+        let Some(rule) = agent.taint.as_ref().filter(|_| !self.record.is_well()) else { return };
+        let mark = (rule.target == TaintTarget::Node).then(|| mark::mark(rule));
+        let on_node: Vec<_> =
+            ours.iter().filter(|(target, _)| *target == TaintTarget::Node).map(|(_, taint)| taint).collect();
+        if let Some(lockout) = lockout::check(agent, mark.as_ref(), &on_node, node, pass) {
+            (self.obstacle, self.wedging) = (Some(lockout.refusal), lockout.lift);
+        } else if let Some((_, present)) = mark::carrier(pass.fleet, &node.name, rule.target) {
+            let foreign = present.iter().find(|taint| mark::occupies(taint, rule) && !taint.has_our_value());
+            self.obstacle = foreign.map(|taint| Reason::ForeignTaint.because(taint));
+        } else {
+            self.obstacle = Some(Reason::NoCustomNodeResource.into());
+        }
+    }
+
+    /// Says what changed: the failure, and what the last pass found in the way.
+    pub(super) fn announce(&mut self, subject: &Subject, agent: &Agent, outbox: &mut Outbox) {
+        let mut remark = |warning, reason, message: &dyn Fn() -> String| {
+            outbox.remark(|| Notice { subject: subject.clone(), warning, reason, message: message() });
+        };
+        let name = &agent.name;
+        match &self.record.health {
+            Health::Failing(cause) if !self.announced_failure => {
+                remark(true, "AgentFailing", &|| format!("agent {name} is failing: {cause}"));
+                self.announced_failure = true;
+            }
+            health if self.announced_failure && !self.record.is_failure() => {
+                if *health == Health::Healthy {
+                    remark(false, "AgentRecovered", &|| format!("agent {name} has recovered"));
+                }
+                (self.announced_failure, self.announced_block) = (false, None);
+            }
+            _ => {}
+        }
+        // Waiting in line, and a flapping agent's good moments, are not news.
+        let routine = |reason| matches!(reason, Reason::RateLimited | Reason::Recovering | Reason::NotLeader);
+        if let Some((action, refusal)) = self.blocked.as_ref().filter(|(_, refusal)| !routine(refusal.reason))
+            && self.announced_block.replace(refusal.reason) != Some(refusal.reason)
+        {
+            remark(true, refusal.reason.into(), &|| format!("will not {action} for agent {name} now: {refusal}"));
+        }
+    }
+
+    pub fn cause(&self) -> Option<&Name> {
+        match &self.record.health {
+            Health::Failing(cause) | Health::Starting(cause) => Some(cause),
+            _ => None,
+        }
+    }
+}
