@@ -92,7 +92,7 @@ async fn explore(scene: &Scene, mut narrator: Narrator<'_>) -> Result<()> {
   kubectl label node node-5 {BROKEN_LABEL}=true   # breaks its agent
   fleetwarden explain node-5
   kubectl label node node-5 {BROKEN_LABEL}-       # heals it
-  kubectl -n fleetwarden edit configmap fleetwarden-config
+  kubectl -n fleetwarden edit configmap fleetwarden
   curl http://{}/metrics\n",
         scene.cluster.admin.kubeconfig.display(),
         scene.bin.display(),

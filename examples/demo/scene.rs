@@ -48,8 +48,8 @@ impl Scene {
         let fleetwarden = Fleetwarden::new(bin.join("fleetwarden"), &cluster.controller).quiet();
         let crds = fleetwarden.cli(&["crds"]).await?.success()?;
         cluster.admin.tool("kubectl", &["create", "--filename=-"], &crds).await?.success()?;
-        cluster.create(objects::config_map(NAMESPACE, "fleetwarden-config", include_str!("config.yaml"))).await?;
-        let controller = fleetwarden.args(&["--config-map", "fleetwarden-config"]).start().await?;
+        cluster.create(objects::config_map(NAMESPACE, "fleetwarden", include_str!("config.yaml"))).await?;
+        let controller = fleetwarden.start().await?;
         Ok(Self { controller, kubelet, bin, cluster })
     }
 

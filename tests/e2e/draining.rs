@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use testbed::{Controller, Object, Pods, eventually, objects, until};
 use tokio::{net::TcpListener, task::JoinSet};
 
-use crate::fleet::{AGENT, Fleet, draining_agent, grant, node_names, quick_agent, quick_config};
+use crate::fleet::{AGENT, Fleet, draining_agent, node_names, quick_agent, quick_config};
 
 struct Workload {
     name: &'static str,
@@ -97,7 +97,6 @@ fn is_drained_within_limits(by_uid: &HashMap<String, Value>, sick: &[String]) ->
 #[tokio::test]
 async fn each_refusal_of_an_eviction_is_explained_and_holds_up_only_its_own_pod() -> Result<()> {
     let fleet = Fleet::start(9).await?;
-    grant(&fleet, &["rbac.allowPodDelete=true"]).await?;
     fleet.create(objects::daemon_set("kube-system", "gpu")).await?;
     fleet.await_ready_pods("kube-system", "gpu", 9).await?;
     let deleting =

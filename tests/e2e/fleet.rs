@@ -4,16 +4,14 @@ use std::ops::Deref;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use testbed::{AuditEntry, Cluster, Fleetwarden, Identity, Kubelet, NAMESPACE, Object, objects, until};
+use testbed::{AuditEntry, Cluster, Fleetwarden, Kubelet, Object, objects, until};
 
 use crate::BINARY;
 
 pub const AGENT: &str = "cni";
-const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/chart");
 
 pub struct Fleet {
     pub kubelet: Kubelet,
-    pub account: Identity,
     cluster: Cluster,
 }
 
@@ -35,14 +33,12 @@ impl Fleet {
     }
 
     pub async fn on(cluster: Cluster, nodes: usize) -> Result<Self> {
-        grant(&cluster, &[]).await?;
         cluster.create_all(objects::nodes(nodes, 2)).await?;
-        let account = cluster.service_account(NAMESPACE, "fleetwarden").await?;
-        Ok(Self { kubelet: Kubelet::start(&cluster), account, cluster })
+        Ok(Self { kubelet: Kubelet::start(&cluster), cluster })
     }
 
     pub fn fleetwarden(&self, config: &Value) -> Fleetwarden {
-        Fleetwarden::new(BINARY, &self.account).config(&config.to_string())
+        Fleetwarden::new(BINARY, &self.controller).config(&config.to_string())
     }
 
     /// Creates a workload whose pods all start on `nodes`, and whose later pods may also go to `spares`.
@@ -80,7 +76,7 @@ impl Fleet {
 
     /// The controller's requests of one kind, refused ones included.
     pub fn requests(&self, verb: &str, resource: &str) -> Result<Vec<AuditEntry>> {
-        let mut entries = self.audit_of(&self.account)?;
+        let mut entries = self.audit_of(&self.controller)?;
         entries.retain(|entry| entry.is(verb, resource));
         Ok(entries)
     }
@@ -91,18 +87,6 @@ impl Fleet {
         entries.retain(|entry| entry.name.starts_with(prefix));
         Ok(entries)
     }
-}
-
-/// Applies the chart's ServiceAccount and roles, rendered with these `--set` values.
-pub async fn grant(cluster: &Cluster, values: &[&str]) -> Result<()> {
-    let mut args = vec!["template", CHART, "--namespace", NAMESPACE, "--show-only", "templates/rbac.yaml"];
-    args.extend(values.iter().flat_map(|value| ["--set", value]));
-    apply_manifest(cluster, &cluster.admin.helm(&args).await?.success()?).await
-}
-
-pub async fn apply_manifest(cluster: &Cluster, manifest: &str) -> Result<()> {
-    let args = ["apply", "--server-side", "--force-conflicts", "--validate=false", "--filename=-"];
-    cluster.admin.tool("kubectl", &args, manifest).await?.success().map(drop)
 }
 
 pub fn node_path(name: &str) -> String {

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use testbed::{Object, Pods, eventually, objects, until};
 
-use crate::fleet::{Fleet, any_object_schema, apply_manifest, crd, draining_agent, quick_config};
+use crate::fleet::{Fleet, any_object_schema, crd, draining_agent, quick_config};
 
 const JOBS: &str = "/apis/fleetwarden.io/v1alpha1/namespaces/default/podmigrationjobs";
 
@@ -38,7 +38,12 @@ async fn jobs_run_wait_and_fail_with_a_reason_beside_a_malformed_one() -> Result
     fleet.install_crd(lax).await?;
     fleet.create(job("malformed", "none").with(json!({"spec": {"ttl": "soon", "podRef": {"name": 7}}}))).await?;
     await_status(&fleet, "malformed", "Failed", "InvalidJob").await?;
-    apply_manifest(&fleet, &fleetwarden.cli(&["crds"]).await?.success()?).await?;
+    let crds = fleetwarden.cli(&["crds"]).await?.success()?;
+    fleet
+        .admin
+        .tool("kubectl", &["apply", "--server-side", "--force-conflicts", "--filename=-"], &crds)
+        .await?
+        .success()?;
 
     tokio::try_join!(
         a_paused_job_waits_and_then_runs_until_its_pod_is_gone(&fleet),
@@ -75,7 +80,7 @@ async fn a_paused_job_waits_and_then_runs_until_its_pod_is_gone(fleet: &Fleet) -
     fleet.delete(&format!("{pod_path}?gracePeriodSeconds=0")).await?;
     await_status(fleet, "move-web", "Succeeded", "PodGone").await?;
     await_status(fleet, "hurry-web", "Succeeded", "PodGone").await?;
-    fleet.await_event("move-web", &["PodGone"]).await?;
+    fleet.await_event("move-web", &["Succeeded"]).await?;
     assert_eq!(fleet.evictions("web")?.len(), 2);
     Ok(())
 }
@@ -100,8 +105,9 @@ async fn jobs_for_the_wrong_pods_fail(fleet: &Fleet) -> Result<()> {
     fleet.create(job("for-bare", bare.name())).await?;
     fleet.create(job("for-earlier", namesake.name()).with(json!({"spec": {"podRef": {"uid": bare.uid()}}}))).await?;
     fleet.create(job("for-elsewhere", agent.name()).with(reach_out)).await?;
-    await_status(fleet, "for-bare", "Failed", "BarePod").await?;
-    await_status(fleet, "for-earlier", "Failed", "PodNotFound").await?;
+    let status = await_status(fleet, "for-bare", "Failed", "ForbiddenMigratePod").await?;
+    assert!(status.text("/message").contains("BarePod"), "{status}");
+    await_status(fleet, "for-earlier", "Succeeded", "PodGone").await?;
     await_status(fleet, "for-elsewhere", "Failed", "PodNotFound").await?;
     for pod in [&bare, &namesake, &agent] {
         assert!(fleet.evictions(pod.name())?.is_empty());

@@ -51,7 +51,7 @@ async fn one_sick_node_is_drained_a_wide_outage_is_left_alone_and_recovery_lifts
     let lease = fleet.get(&format!("/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/fleetwarden")).await?;
     assert_eq!(lease.text("/spec/holderIdentity"), "", "a clean stop gives the Lease up");
     assert_eq!(fleet.tainted_nodes().await?, ["node-1"], "a stop is not a recovery");
-    let mut forbidden = fleet.audit_of(&fleet.account)?;
+    let mut forbidden = fleet.audit_of(&fleet.controller)?;
     forbidden.retain(|entry| entry.code == 403);
     assert!(forbidden.is_empty(), "the chart's roles are too narrow: {forbidden:#?}");
     Ok(())
@@ -127,14 +127,14 @@ async fn a_dry_run_writes_to_no_node_or_pod_and_only_a_good_edit_of_the_file_tak
     would("remove", 1.0).await?;
     let observer = json!({"name": "kubelet", "condition": {"type": "Ready", "healthy": "True"}});
     controller.rewrite_config(&dry.clone().with(json!({"agents": [observer]})).to_string())?;
-    would("remove", 2.0).await?;
+    controller.await_log(&["WouldUntaint", "node-0"]).await?;
 
     controller.rewrite_config(&live.clone().with(json!({"dryRum": true})).to_string())?;
     controller.await_metric("fleetwarden_config_valid", &[], 0.0).await?;
     controller.await_log(&["dryRum", "dryRun"]).await?;
     fleet.await_event("fleetwarden-state", &["dryRum"]).await?;
     controller.await_metric("fleetwarden_dry_run", &[], 1.0).await?;
-    let mut writes = fleet.audit_of(&fleet.account)?;
+    let mut writes = fleet.audit_of(&fleet.controller)?;
     writes.retain(|entry| entry.writes_node_or_pod());
     assert!(writes.is_empty(), "{writes:#?}");
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use testbed::{Cluster, Controller, Fault, Fleetwarden, Object, Proxy, objects, throughout, until};
 
 use crate::BINARY;
-use crate::fleet::{AGENT, Fleet, crd, draining_agent, grant, node_names, node_path, quick_agent, quick_config};
+use crate::fleet::{AGENT, Fleet, crd, draining_agent, node_names, node_path, quick_agent, quick_config};
 
 const GPU: &str = "example.com/gpu";
 const KATALYST: &str = "node.katalyst.kubewharf.io";
@@ -102,7 +102,7 @@ async fn a_taint_never_overwrites_another_locks_an_agent_out_or_is_taken_for_gra
     let intolerant = json!({"spec": {"tolerations": null}});
     fleet.create(objects::daemon_set("kube-system", "csi").with_pod(intolerant)).await?;
     fleet.await_ready_pods("kube-system", "csi", 4).await?;
-    let proxy = Proxy::start(&fleet, &fleet.account).await?;
+    let proxy = Proxy::start(&fleet, &fleet.controller).await?;
     let config = quick_config([
         draining_agent(),
         quick_agent("csi").with(json!({"daemonSet": "kube-system/csi"})),
@@ -154,12 +154,13 @@ async fn an_agent_that_lacks_our_toleration_can_return(fleet: &Fleet) -> Result<
 async fn nothing_is_evicted_while_node_patches_are_denied(fleet: &Fleet, controller: &Controller) -> Result<()> {
     fleet.place(objects::deployment("default", "web", 1), &["node-2"], &["node-3"]).await?;
     let role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/fleetwarden";
-    let mut rules = fleet.get(role).await?.items("/rules").to_vec();
+    let granted = fleet.get(role).await?["rules"].take();
+    let mut rules = granted.items("").to_vec();
     for rule in rules.iter_mut().filter(|rule| rule["resources"] == json!(["nodes"])) {
         rule["verbs"] = json!(["get", "list", "watch"]);
     }
     fleet.patch(role, json!({"rules": rules})).await?;
-    let api = fleet.account.api().await?;
+    let api = fleet.controller.api().await?;
     until("patches are denied", async || Ok(api.patch(&node_path("node-2"), json!({})).await.is_err())).await?;
 
     fleet.kubelet.break_agent("node-2", AGENT);
@@ -167,7 +168,7 @@ async fn nothing_is_evicted_while_node_patches_are_denied(fleet: &Fleet, control
     fleet.await_event("node-2", &["forbidden"]).await?;
     throughout(Duration::from_secs(1), "nothing is evicted", async || Ok(fleet.evictions("")?.is_empty())).await?;
 
-    grant(fleet, &[]).await?;
+    fleet.patch(role, json!({"rules": granted})).await?;
     fleet.await_drained("node-2").await?;
     assert_eq!(fleet.tainted_nodes().await?, ["node-2"]);
     Ok(())
