@@ -14,6 +14,7 @@ mod pause;
 mod release;
 mod resume;
 mod run;
+mod simulate;
 mod status;
 
 use std::{
@@ -93,6 +94,8 @@ enum Command {
     Drain(drain::Args),
     /// Pause, then remove every taint of ours and the webhook's registration
     Cleanup(cleanup::Args),
+    /// Play a failure against a configuration, in virtual time
+    Simulate(simulate::Args),
     /// Print the CustomResourceDefinitions
     Crds,
     /// Print a shell's completion script
@@ -111,6 +114,7 @@ impl Command {
             Self::Release(args) => release::run(args, globals),
             Self::Drain(args) => drain::run(args, globals),
             Self::Cleanup(args) => cleanup::run(args, globals),
+            Self::Simulate(args) => simulate::run(args, globals),
             Self::Crds => crds::run(),
             Self::Completions(args) => completions::run(args),
         }

@@ -1,0 +1,89 @@
+//! A fleet as `kubectl get -o json` or `-o yaml` prints it.
+
+use std::{collections::HashSet, io::Read};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use serde_saphyr::{budget, options};
+
+use crate::{cluster::decode, model::Object};
+
+const MAX_MEBIBYTES: usize = 256;
+const MAX_BYTES: usize = MAX_MEBIBYTES << 20;
+const COMMAND: &str = "kubectl get nodes,pods,daemonsets,deployments,replicasets,statefulsets,jobs,pdb -A -o json";
+
+/// A list, or a single object.
+#[derive(Deserialize)]
+#[serde(expecting = "the output of kubectl get -o json or -o yaml")]
+struct Document {
+    items: Option<Vec<Item>>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+/// Decoded as it is read, so that the file is never held as a tree.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+struct Item(Option<Object>);
+
+impl TryFrom<Value> for Item {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let text = |pointer: &str| {
+            let found = value.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty());
+            found.ok_or_else(|| {
+                format!("an object has no {}; use the output of {COMMAND}", pointer[1..].replace('/', "."))
+            })
+        };
+        let (kind, _, name) = (text("/kind")?, text("/apiVersion")?, text("/metadata/name")?);
+        let object = decode::object(&value).map_err(|error| format!("{kind} {name}: {error:#}"))?;
+        if object.is_some() {
+            text("/metadata/uid")?;
+        }
+        Ok(Self(object))
+    }
+}
+
+pub fn read(input: impl Read) -> Result<Vec<Object>> {
+    let mut bytes = Vec::new();
+    input.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= MAX_BYTES, "the file is over the limit of {MAX_MEBIBYTES} MiB; --cluster has no limit");
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let documents: Vec<Document> = if text.trim_start().starts_with('{') {
+        serde_json::Deserializer::from_str(&text).into_iter().collect::<Result<_, _>>()?
+    } else {
+        let size = budget! { max_events: MAX_BYTES, max_nodes: MAX_BYTES, max_total_scalar_bytes: MAX_BYTES, max_documents: MAX_BYTES };
+        serde_saphyr::from_str_multiple_with_options(&text, options! { budget: size, with_snippet: false })?
+    };
+    ensure!(!documents.is_empty(), "the file is empty");
+    let mut objects = Vec::new();
+    for Document { items, rest } in documents {
+        let single = || Item::try_from(Value::Object(rest)).map(|item| vec![item]).map_err(|cause| anyhow!(cause));
+        objects.extend(items.map_or_else(single, Ok)?.into_iter().filter_map(|item| item.0));
+    }
+    Ok(objects)
+}
+
+/// With a kind left out the controller would refuse to act, and the result would mislead.
+pub fn check_complete(objects: &[Object]) -> Result<()> {
+    let (mut nodes, mut kinds, mut owners) = (0, HashSet::new(), Vec::new());
+    for object in objects {
+        match object {
+            Object::Node(_) => nodes += 1,
+            Object::DaemonSet(_) => drop(kinds.insert("DaemonSet")),
+            Object::Pod(pod) => owners.extend(pod.spec.owner.iter().map(|owner| (&pod.name.name, owner))),
+            Object::Workload(workload) => {
+                kinds.insert(&workload.identity.kind);
+                owners.extend(workload.owner.iter().map(|owner| (&workload.identity.name, owner)));
+            }
+            _ => {}
+        }
+    }
+    owners.retain(|(_, owner)| owner.is_watched() || (owner.is_daemon_set() && &*owner.api_version == "apps/v1"));
+    if let Some((name, owner)) = owners.iter().find(|(_, owner)| !kinds.contains(&*owner.kind)) {
+        bail!("{name} belongs to {owner}, and there is no {}; use the output of {COMMAND}", owner.kind);
+    }
+    (nodes > 0).then_some(()).with_context(|| format!("there is no Node; use the output of {COMMAND}"))
+}

@@ -1,0 +1,225 @@
+//! A simulation as text: the timeline, a chart and the totals.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use super::{Run, Simulation};
+use crate::{
+    cli::output::{Cell, Page, bad, bold, count, good, span, warn},
+    model::{Action, Method},
+    sim::record::{Happening, Held, Moment, SAMPLES, Sample, Totals},
+};
+
+/// Like events share a line if they fall within this share of the scenario.
+const LINE_SPAN: f64 = 1.0 / 12.0;
+const MAX_LINES: usize = 60;
+const NAMES_PER_LINE: usize = 3;
+const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+
+pub fn page(simulation: &Simulation) -> Page {
+    let Simulation { scenario, description, duration_seconds, nodes, pods, ignored_budgets, runs } = simulation;
+    let mut page = Page::default();
+    page.spans([bold(scenario), if description.is_empty() { "".into() } else { format!(": {description}").into() }]);
+    page.line(format!(
+        "{}, {}, {} of virtual time",
+        count(*nodes, "node"),
+        count(*pods, "pod"),
+        clock(*duration_seconds)
+    ));
+    if *ignored_budgets > 0 {
+        let budgets = count(*ignored_budgets, "PodUnavailableBudget");
+        page.line(warn(format!("Not simulated: {budgets}. Real drains may be slower.")));
+    }
+    let samples = runs.iter().flat_map(|run| &run.record.samples);
+    let scale = samples.map(|sample| sample.failing.max(sample.tainted)).max().unwrap_or(0);
+    for run in runs {
+        page.gap().spans(["Configuration: ".into(), bold(&run.config)]);
+        if run.record.dry_run_ignored {
+            page.line(warn("It has dryRun: true. This is what it would do once that is switched off."));
+        }
+        timeline(&mut page, &run.record.timeline, *duration_seconds);
+        chart(&mut page, &run.record.samples, scale, *duration_seconds);
+        still_waiting(&mut page, run);
+    }
+    totals(&mut page, runs);
+    page
+}
+
+fn clock(seconds: f64) -> String {
+    span(Duration::from_secs_f64(seconds))
+}
+
+/// What events must have in common to share a line.
+fn likeness(event: &Happening) -> Option<(&'static str, &str)> {
+    match event {
+        Happening::Taint { key, .. } => Some(("taint", key)),
+        Happening::Untaint { key, .. } => Some(("untaint", key)),
+        Happening::Evict { method: Method::Evict, .. } => Some(("evict", "")),
+        Happening::Evict { method: Method::Delete, .. } => Some(("delete", "")),
+        Happening::Hold { .. } => Some(("hold", "")),
+        Happening::HoldEnds { .. } => Some(("hold ends", "")),
+        Happening::Scenario { .. } | Happening::Capped { .. } => None,
+    }
+}
+
+fn timeline(page: &mut Page, moments: &[Moment], duration: f64) {
+    let mut lines: Vec<Vec<&Moment>> = Vec::new();
+    for moment in moments {
+        let kind = likeness(&moment.event);
+        let is_hold = |moment: &Moment| matches!(moment.event, Happening::Hold { .. } | Happening::HoldEnds { .. });
+        let reach = if is_hold(moment) { 0.0 } else { duration * LINE_SPAN };
+        // No line reaches across a turn of events, so that cause and effect stay in order.
+        let open = |line: &&mut Vec<&Moment>| {
+            let is_turn = is_hold(line[0]) || likeness(&line[0].event).is_none();
+            moment.at - line[0].at <= if is_turn { 0.0 } else { reach }
+        };
+        match lines.iter_mut().rev().take_while(open).find(|line| kind.is_some() && likeness(&line[0].event) == kind) {
+            Some(line) => line.push(moment),
+            None => lines.push(vec![moment]),
+        }
+    }
+    let row = |line: &Vec<&Moment>| {
+        let (first, last) = (clock(line[0].at), clock(line[line.len() - 1].at));
+        let (what, detail) = describe(line);
+        [if first == last { first } else { format!("{first}-{last}") }.into(), what, detail.into()]
+    };
+    page.table(["TIME", "EVENT", ""], lines.iter().take(MAX_LINES).map(row));
+    if lines.len() > MAX_LINES {
+        page.line(format!("... and {} more; -o json has every event", count(lines.len() - MAX_LINES, "line")));
+    }
+}
+
+fn describe(line: &[&Moment]) -> (Cell, String) {
+    let (mut subjects, mut actions) = (BTreeSet::new(), BTreeSet::new());
+    for moment in line {
+        match &moment.event {
+            Happening::Taint { node, .. } | Happening::Untaint { node, .. } | Happening::Evict { node, .. } => {
+                subjects.insert(&**node);
+            }
+            Happening::Hold { action, hold, .. } | Happening::HoldEnds { action, hold } => {
+                subjects.insert(hold);
+                actions.insert(*action);
+            }
+            Happening::Scenario { .. } | Happening::Capped { .. } => {}
+        }
+    }
+    let mut names = subjects.iter().take(NAMES_PER_LINE).copied().collect::<Vec<_>>().join(", ");
+    if subjects.len() > NAMES_PER_LINE {
+        names += &format!(" and {} more", subjects.len() - NAMES_PER_LINE);
+    }
+    let actions = actions.iter().map(Action::to_string).collect::<Vec<_>>().join(" and ");
+    match &line[0].event {
+        Happening::Scenario { text } => (bold("scenario"), text.clone()),
+        Happening::Taint { key, .. } => (warn("taint"), format!("{key} on {names}")),
+        Happening::Untaint { key, .. } => (good("untaint"), format!("{key} off {names}")),
+        Happening::Evict { method, .. } => (bad(method), format!("{} from {names}", count(line.len(), "pod"))),
+        Happening::Hold { why, .. } if subjects.len() == 1 => (warn("hold"), format!("{actions}, by {names}: {why}")),
+        Happening::Hold { .. } => (warn("hold"), format!("{actions}, by {names}")),
+        Happening::HoldEnds { .. } => (good("hold ends"), format!("{actions}, by {names}")),
+        Happening::Capped { reason, .. } => (warn("cap"), reason.meaning().into()),
+    }
+}
+
+fn chart(page: &mut Page, samples: &[Sample], scale: usize, duration: f64) {
+    let nodes = |name: &str, value: fn(&Sample) -> usize| {
+        let bar = |sample| BARS[(value(sample) * (BARS.len() - 1)).div_ceil(scale.max(1))];
+        let peak = samples.iter().map(value).max().unwrap_or(0);
+        [name.into(), framed(samples.iter().map(bar)), format!("up to {peak}").into()]
+    };
+    let holds = |name: &str, value: fn(&Sample) -> Held, legend: &str| {
+        let mark = |sample| match value(sample) {
+            Held::No => ' ',
+            Held::Scope => '-',
+            Held::Queue => '=',
+        };
+        [name.into(), framed(samples.iter().map(mark)), legend.into()]
+    };
+    let half = SAMPLES as usize / 2;
+    let axis = format!(
+        "{:half$}{}{:>rest$}",
+        "0",
+        clock(duration / 2.0),
+        clock(duration),
+        rest = half + 2 - clock(duration / 2.0).len()
+    );
+    page.gap().columns([
+        nodes("failing", |sample| sample.failing),
+        nodes("tainted", |sample| sample.tainted),
+        nodes("drained", |sample| sample.drained),
+        holds("taint held", |sample| sample.taint_held, "= everywhere"),
+        holds("evict held", |sample| sample.evict_held, "- in a scope"),
+        ["".into(), axis.into(), "".into()],
+    ]);
+}
+
+fn framed(marks: impl Iterator<Item = char>) -> Cell {
+    format!("|{}|", marks.collect::<String>()).into()
+}
+
+fn still_waiting(page: &mut Page, run: &Run) {
+    let nodes = run.record.blocked_nodes.iter().map(|blocked| {
+        (format!("{}, to {} for {}", count(blocked.nodes, "node"), blocked.action, blocked.agent), blocked.reason)
+    });
+    let pods = run.record.blocked_pods.iter().map(|blocked| (count(blocked.pods, "pod"), blocked.reason));
+    let row = |(what, reason): (String, crate::model::Reason)| [what.into(), reason.meaning().into()];
+    page.table(["WAITING AT THE END", "WHY"], nodes.chain(pods).map(row));
+}
+
+#[derive(Clone, Copy)]
+enum Figure {
+    Count(usize),
+    Seconds(Option<f64>),
+}
+
+fn figures(totals: &Totals) -> [(&'static str, Figure); 11] {
+    [
+        ("most nodes failing", Figure::Count(totals.peak_failing)),
+        ("nodes tainted", Figure::Count(totals.nodes_tainted)),
+        ("nodes drained", Figure::Count(totals.nodes_drained)),
+        ("pods evicted", Figure::Count(totals.pods_evicted)),
+        ("pods deleted", Figure::Count(totals.pods_deleted)),
+        ("first taint", Figure::Seconds(totals.first_taint)),
+        ("first eviction", Figure::Seconds(totals.first_eviction)),
+        ("taints held for", Figure::Seconds(Some(totals.taint_held_seconds))),
+        ("evictions held for", Figure::Seconds(Some(totals.evict_held_seconds))),
+        ("tainted at the end", Figure::Count(totals.tainted_at_end)),
+        ("pods with no node at the end", Figure::Count(totals.unscheduled_pods_at_end)),
+    ]
+}
+
+impl Figure {
+    fn cell(self) -> Cell {
+        match self {
+            Self::Count(count) => count.into(),
+            Self::Seconds(seconds) => seconds.map_or("never".into(), clock).into(),
+        }
+    }
+
+    fn change_to(self, other: Self) -> Cell {
+        let signed = |from: f64, to: f64, show: fn(f64) -> String| match to.floor() - from.floor() {
+            0.0 => String::new(),
+            change => format!("{}{}", if change > 0.0 { '+' } else { '-' }, show(change.abs())),
+        };
+        bold(match (self, other) {
+            (Self::Count(from), Self::Count(to)) => signed(from as f64, to as f64, |change| change.to_string()),
+            (Self::Seconds(Some(from)), Self::Seconds(Some(to))) => signed(from, to, clock),
+            (Self::Seconds(None), Self::Seconds(None)) => String::new(),
+            _ => "differs".into(),
+        })
+    }
+}
+
+fn totals(page: &mut Page, runs: &[Run]) {
+    match runs {
+        [first, second] => {
+            let pairs = figures(&first.record.totals).into_iter().zip(figures(&second.record.totals));
+            let row = |((name, a), (_, b)): ((&str, Figure), (&str, Figure))| {
+                [name.into(), a.cell(), b.cell(), a.change_to(b)]
+            };
+            page.table(["TOTALS", &first.config, &second.config, "DIFFERENCE"], pairs.map(row));
+        }
+        _ => {
+            let figures = runs.iter().flat_map(|run| figures(&run.record.totals));
+            page.table(["TOTALS", ""], figures.map(|(name, figure)| [name.into(), figure.cell()]));
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! The real core against a virtual cluster, on a virtual clock.
+//!
+//! `simulate` lays a [`Scenario`] out on a fleet as a [`Script`], and [`play`]s it into a [`Record`].
+//! The tests put the same cluster behind a faulty network, and check the promises at every step.
+
+mod cluster;
+mod generate;
+mod play;
+pub mod record;
+mod scenario;
+mod script;
+
+pub use cluster::Cluster;
+pub use generate::{EPOCH, Shape, generate};
+pub use play::play;
+pub use record::Record;
+pub use scenario::{BUILT_IN_CONFIG, BUILT_IN_SCENARIOS, Scenario};
+pub use script::Script;

@@ -1,0 +1,201 @@
+//! A virtual cluster: the API server's store, and the components that react to it.
+//!
+//! Work is done only when something changes or a timer ends, so a quiet hour costs nothing.
+
+mod api;
+mod controllers;
+mod kubelet;
+mod scheduler;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    time::Duration,
+};
+
+pub use self::controllers::daemon_pod;
+use self::{controllers::Controllers, kubelet::Kubelets, scheduler::Scheduler};
+use crate::{
+    decide::state::{Controls, Ledger, StoredState},
+    model::{Change, CustomNodeResource, Fleet, Kind, Name, Node, Object, ObjectName, Pod, Time, Uid},
+};
+
+pub struct Cluster {
+    now: Time,
+    objects: Fleet,
+    state: Option<StoredState>,
+    /// The last resourceVersion or UID handed out.
+    counter: u64,
+    journal: Vec<Entry>,
+    timers: BTreeSet<(Time, u64, Timer)>,
+    controllers: Controllers,
+    scheduler: Scheduler,
+    kubelets: Kubelets,
+    /// Katalyst's objects, which the fleet cannot list.
+    custom_nodes: BTreeMap<Name, CustomNodeResource>,
+}
+
+/// One event of a watch.
+#[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly all entries are of the large kind")]
+pub enum Entry {
+    Changed(Change),
+    State(Option<StoredState>),
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    Started(ObjectName, Uid),
+    Stopped(ObjectName, Uid),
+    Schedule,
+}
+
+impl Cluster {
+    pub fn new(objects: impl IntoIterator<Item = Object>, now: Time) -> Self {
+        let mut custom_nodes = BTreeMap::new();
+        let note_custom = |object: &Object| {
+            if let Object::CustomNodeResource(custom) = object {
+                custom_nodes.insert(custom.name.clone(), custom.clone());
+            }
+        };
+        let objects: Fleet = objects.into_iter().inspect(note_custom).collect();
+        Self {
+            now,
+            scheduler: Scheduler::new(&objects),
+            objects,
+            state: None,
+            counter: 0,
+            journal: Vec::new(),
+            timers: BTreeSet::new(),
+            controllers: Controllers::default(),
+            kubelets: Kubelets::default(),
+            custom_nodes,
+        }
+    }
+
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    pub fn objects(&self) -> &Fleet {
+        &self.objects
+    }
+
+    /// What has changed since the last call.
+    pub fn take_journal(&mut self) -> Vec<Entry> {
+        mem::take(&mut self.journal)
+    }
+
+    pub fn next_timer(&self) -> Option<Time> {
+        self.timers.first().map(|(at, ..)| *at)
+    }
+
+    pub fn advance(&mut self, to: Time) {
+        while self.next_timer().is_some_and(|at| at <= to)
+            && let Some((at, _, timer)) = self.timers.pop_first()
+        {
+            self.now = at;
+            match timer {
+                Timer::Started(pod, uid) => self.finish_start(&pod, &uid),
+                Timer::Stopped(pod, uid) => self.finish_stop(&pod, &uid),
+                Timer::Schedule => self.schedule_pending(),
+            }
+        }
+        self.now = self.now.max(to);
+    }
+
+    fn after(&mut self, wait: Duration, timer: Timer) {
+        self.counter += 1;
+        self.timers.insert((self.now + wait, self.counter, timer));
+    }
+
+    /// Distinct from the UIDs and resourceVersions of a fleet that was read from elsewhere.
+    fn fresh_id(&mut self) -> Name {
+        self.counter += 1;
+        format!("v{}", self.counter).into()
+    }
+
+    fn record(&mut self, change: Change) {
+        self.objects.apply(change.clone());
+        self.journal.push(Entry::Changed(change));
+    }
+
+    /// Creates or replaces an object. No controller reacts, except to a change of a pod's health.
+    pub fn put(&mut self, mut object: Object) {
+        match &mut object {
+            Object::Node(node) => node.version = self.fresh_id(),
+            Object::MigrationJob(job) => job.version = self.fresh_id(),
+            Object::CustomNodeResource(custom) => {
+                custom.version = self.fresh_id();
+                self.custom_nodes.insert(custom.name.clone(), custom.clone());
+            }
+            Object::Pod(pod) => self.recount_budgets(pod, pod.is_available()),
+            _ => {}
+        }
+        self.record(Change::Put(object));
+    }
+
+    pub fn delete(&mut self, object: Object) {
+        match &object {
+            Object::Pod(pod) => self.recount_budgets(pod, false),
+            Object::CustomNodeResource(custom) => drop(self.custom_nodes.remove(&custom.name)),
+            _ => {}
+        }
+        self.record(Change::Delete(object));
+    }
+
+    /// Changes a node, if it exists, and lets the controllers see what the change allows.
+    pub fn edit_node(&mut self, name: &str, edit: impl FnOnce(&mut Node)) {
+        let Some(mut node) = self.objects.node(name).cloned() else { return };
+        edit(&mut node);
+        if self.objects.node(name) != Some(&node) {
+            self.put(Object::Node(node));
+            self.create_daemon_pods(name);
+            self.wake_scheduler();
+        }
+    }
+
+    /// Writes the operators' part of the state ConfigMap, as `pause` and `release` do.
+    pub fn edit_controls(&mut self, edit: impl FnOnce(&mut Controls)) {
+        let stored = self.state.take().map(|state| (state.controls, state.ledger));
+        let (mut controls, ledger) = stored.unwrap_or((Controls::default(), Ok(Ledger::default())));
+        edit(&mut controls);
+        self.store_state(controls, ledger);
+    }
+
+    fn store_state(&mut self, controls: Controls, ledger: Result<Ledger, String>) -> u64 {
+        self.counter += 1;
+        self.state = Some(StoredState { version: self.counter, controls, ledger });
+        self.journal.push(Entry::State(self.state.clone()));
+        self.counter
+    }
+
+    fn pod(&self, name: &ObjectName, uid: &Uid) -> Option<Pod> {
+        self.objects.pod(name).filter(|pod| pod.uid == *uid).map(|pod| Pod::clone(pod))
+    }
+
+    /// What a new watch of this kind begins with.
+    pub fn list(&self, kind: Kind) -> impl Iterator<Item = Entry> {
+        let fleet = &self.objects;
+        let objects: Box<dyn Iterator<Item = Object>> = match kind {
+            Kind::State => {
+                return Box::new([Entry::State(self.state.clone())].into_iter()) as Box<dyn Iterator<Item = _>>;
+            }
+            Kind::Node => Box::new(fleet.nodes().cloned().map(Object::Node)),
+            Kind::Pod => Box::new(fleet.pods().map(|pod| Object::Pod(Pod::clone(pod)))),
+            Kind::DaemonSet => Box::new(fleet.daemon_sets().cloned().map(Object::DaemonSet)),
+            Kind::PodDisruptionBudget => Box::new(fleet.disruption_budgets().cloned().map(Object::DisruptionBudget)),
+            Kind::CustomNodeResource => Box::new(self.custom_nodes.values().cloned().map(Object::CustomNodeResource)),
+            Kind::PodMigrationJob => Box::new(fleet.jobs().cloned().map(Object::MigrationJob)),
+            // They need their webhook, which is not simulated.
+            Kind::PodUnavailableBudget => Box::new(std::iter::empty()),
+            Kind::Deployment | Kind::ReplicaSet | Kind::StatefulSet | Kind::Job => {
+                let listed: &str = kind.into();
+                let workloads = fleet.workloads().filter(move |workload| &*workload.identity.kind == listed);
+                Box::new(workloads.cloned().map(Object::Workload))
+            }
+        };
+        let changes = [Change::Listing(kind)].into_iter().chain(objects.map(Change::Put));
+        Box::new(changes.chain([Change::Listed(kind)]).map(Entry::Changed))
+    }
+}

@@ -1,0 +1,123 @@
+//! The API server's answers to the controller.
+
+use super::Cluster;
+use crate::{
+    decide::{
+        eviction_api,
+        io::{Kill, Outcome, ReadScale, Recheck, Reply, Request, SetTaints, WriteJob},
+    },
+    model::{CustomNodeResource, Fleet, Method, MigrationJob, Object, Pod, TaintTarget, Time},
+    warden::{SaveState, Saved},
+};
+
+impl Cluster {
+    pub fn serve(&mut self, request: Request) -> Reply {
+        match request {
+            Request::SetTaints(write) => {
+                let outcome = self.set_taints(&write);
+                Reply::SetTaints(write, outcome)
+            }
+            Request::Recheck(read) => {
+                let found = read_live(&self.objects, &read);
+                Reply::Recheck(read, Ok(found))
+            }
+            Request::Kill(kill) => {
+                let outcome = self.kill(&kill);
+                Reply::Kill(kill, outcome)
+            }
+            Request::ReadScale(read) => {
+                let replicas = self.read_scale(&read);
+                Reply::ReadScale(read, replicas)
+            }
+            Request::WriteJob(write) => {
+                let outcome = self.write_job(&write);
+                Reply::WriteJob(write, outcome)
+            }
+            // No PodUnavailableBudget is ever listed.
+            Request::WriteBudget(write) => Reply::WriteBudget(write, Outcome::Gone),
+            Request::ReadReserved(read) => Reply::ReadReserved(read, Err(Outcome::Gone)),
+        }
+    }
+
+    pub fn save(&mut self, save: SaveState) -> Saved {
+        if save.version != self.state.as_ref().map(|state| state.version) {
+            return Saved::Conflict(self.state.clone());
+        }
+        let controls = self.state.take().map_or(save.controls, |state| state.controls);
+        Saved::Done { version: self.store_state(controls, Ok(save.ledger)) }
+    }
+
+    fn set_taints(&mut self, write: &SetTaints) -> Outcome {
+        let stored = match write.target {
+            TaintTarget::Node => self.objects.node(&write.node).map(|node| &node.version),
+            TaintTarget::CustomNodeResource => self.objects.custom_node(&write.node).map(|custom| &custom.version),
+        };
+        match stored {
+            None => return Outcome::Gone,
+            Some(version) if *version != write.version => return Outcome::Conflict,
+            Some(_) => {}
+        }
+        let mut taints = write.taints.clone();
+        for taint in &mut taints {
+            taint.time_added = taint.time_added.map(Time::whole_seconds);
+        }
+        match (write.target, self.objects.custom_node(&write.node).cloned()) {
+            (TaintTarget::CustomNodeResource, Some(custom)) => {
+                self.put(Object::CustomNodeResource(CustomNodeResource { taints, ..custom }));
+                self.wake_scheduler();
+            }
+            _ => self.edit_node(&write.node, |node| node.taints = taints),
+        }
+        Outcome::Done
+    }
+
+    fn kill(&mut self, kill: &Kill) -> Outcome {
+        let Some(pod) = self.objects.pod(&kill.pod) else { return Outcome::Gone };
+        // Budgets are recounted with each change, so no eviction is ever unconfirmed.
+        if kill.method == Method::Evict
+            && let Err(refusal) = eviction_api::verdict(pod, &self.objects, |_| 0)
+        {
+            return Outcome::Refused { refusal, retry_after: None };
+        }
+        if pod.uid != kill.uid {
+            return Outcome::Conflict;
+        }
+        self.terminate(&kill.pod, kill.grace_seconds);
+        Outcome::Done
+    }
+
+    /// The fleet does not hold such an owner, so its size is the pods that it keeps alive.
+    fn read_scale(&self, read: &ReadScale) -> Result<Option<usize>, Outcome> {
+        let owned = |pod: &Pod| self.objects.workload_of(pod) == Some(&read.owner) && pod.is_active();
+        match self.objects.pods_in(&read.namespace).filter(|pod| owned(pod)).count() {
+            0 => Err(Outcome::Gone),
+            replicas => Ok(Some(replicas)),
+        }
+    }
+
+    fn write_job(&mut self, write: &WriteJob) -> Outcome {
+        let Some(job) = self.objects.jobs().find(|job| job.name == write.job).cloned() else { return Outcome::Gone };
+        if job.uid != write.uid || job.version != write.version {
+            return Outcome::Conflict;
+        }
+        match write.status.clone() {
+            Some(status) => self.put(Object::MigrationJob(MigrationJob { status, ..job })),
+            None => self.delete(Object::MigrationJob(job)),
+        }
+        Outcome::Done
+    }
+}
+
+pub fn read_live(fleet: &Fleet, read: &Recheck) -> Vec<Object> {
+    let node = read.node.iter().filter_map(|name| fleet.node(name)).cloned().map(Object::Node);
+    let custom = read.custom_node.iter().filter_map(|name| fleet.custom_node(name));
+    let sets = read.daemon_sets.iter().filter_map(|name| fleet.daemon_set(name));
+    let searched = read.node.iter().flat_map(|node| fleet.pods_on(node)).filter(|pod| {
+        !read.pods.contains(&pod.name) && read.searches.iter().any(|search| search.namespace == pod.name.namespace)
+    });
+    let pods = read.pods.iter().filter_map(|name| fleet.pod(name)).chain(searched);
+    node.chain(custom.cloned().map(Object::CustomNodeResource))
+        .chain(sets.cloned().map(Object::DaemonSet))
+        .chain(pods.map(|pod| Object::Pod(Pod::clone(pod))))
+        .collect()
+}

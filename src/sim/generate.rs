@@ -1,0 +1,212 @@
+//! A healthy fleet from a few numbers, shaped so that the configurations' agents and selectors match.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use super::cluster::daemon_pod;
+use crate::{
+    config::{Agent, Config, Handler, PodFilter},
+    model::{
+        Condition, CustomNodeResource, DaemonSet, DisruptionBudget, Name, Node, NodeResource, Object, ObjectName,
+        Owner, Phase, Placement, Pod, PodSpec, QosLevel, Selector, Status, TaintTarget, Time, Toleration, Workload,
+        selector::{Operator, Requirement},
+    },
+};
+
+/// The present, in a generated fleet. Everything in it was created a day earlier.
+pub const EPOCH: Time = Time::from_secs(1_800_000_000);
+const AGE: Duration = Duration::from_hours(24);
+const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+const WORKLOADS_PER_NAMESPACE: usize = 20;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    pub nodes: usize,
+    pub zones: usize,
+    /// Beside the agents' pods.
+    pub pods_per_node: usize,
+    /// Pods in each Deployment. Each has a PodDisruptionBudget that lets a tenth of them be unavailable.
+    pub replicas: usize,
+}
+
+type LabelMap = BTreeMap<String, String>;
+
+/// The objects are made as they are asked for, so that a large fleet is not held twice.
+pub fn generate(shape: Shape, configs: &[&Config]) -> impl Iterator<Item = Object> {
+    let agents: Vec<&Agent> = configs.iter().flat_map(|config| &config.agents).collect();
+    let sets = daemon_sets(&agents);
+    let names: Vec<Name> = (0..shape.nodes).map(|index| node_name(index, shape.nodes)).collect();
+    let nodes: Vec<Node> = names.iter().enumerate().map(|(index, name)| node(shape, index, name, configs)).collect();
+    let custom = agents.iter().flat_map(|agent| &agent.taint).any(|taint| taint.target != TaintTarget::Node);
+    let set_objects: Vec<Object> = sets.iter().cloned().map(Object::DaemonSet).collect();
+    let per_node = nodes.into_iter().flat_map(move |node| {
+        let name = node.name.clone();
+        let pod = |set| Object::Pod(running(daemon_pod(set, &name, "initial", &name)));
+        let mut objects: Vec<Object> = sets.iter().map(pod).collect();
+        let twin =
+            || CustomNodeResource { name: name.clone(), uid: format!("custom-{name}").into(), ..Default::default() };
+        objects.extend(custom.then(twin).map(Object::CustomNodeResource));
+        objects.push(Object::Node(node));
+        objects
+    });
+    let evicting: Vec<&Agent> = agents.into_iter().filter(|agent| agent.evict.is_some()).collect();
+    let pods = shape.nodes * shape.pods_per_node;
+    let workloads = (0..pods).step_by(shape.replicas).enumerate().flat_map(move |(index, first)| {
+        let hosts: Vec<&Name> =
+            (first..pods.min(first + shape.replicas)).map(|pod| &names[pod % names.len()]).collect();
+        let (mut template, name) = template(index, evicting.get(index % evicting.len().max(1)).copied());
+        template.labels =
+            template.labels.iter().filter(|(key, _)| *key != "workload").chain([("workload", &*name)]).collect();
+        let mut objects = workload("Deployment", &name, &template, &hosts);
+        objects.push(budget(&template.name.namespace, &name, &name, hosts.len(), hosts.len().div_ceil(10)));
+        objects
+    });
+    set_objects.into_iter().chain(per_node).chain(workloads)
+}
+
+pub fn node_name(index: usize, nodes: usize) -> Name {
+    format!("node-{index:0width$}", width = nodes.saturating_sub(1).to_string().len()).into()
+}
+
+/// Sets the labels that make `selector` match.
+fn satisfy(selector: &Selector, labels: &mut LabelMap) {
+    for Requirement { key, operator } in &selector.requirements {
+        if operator.accepts(labels.get(&**key).map(String::as_str)) {
+            continue;
+        }
+        let value = match operator {
+            Operator::In(values) => values.first().map(Name::to_string),
+            Operator::Exists => Some("true".into()),
+            Operator::GreaterThan(bound) => Some(bound.saturating_add(1).to_string()),
+            Operator::LessThan(bound) => Some(bound.saturating_sub(1).to_string()),
+            Operator::NotIn(_) | Operator::DoesNotExist => None,
+        };
+        match value {
+            Some(value) => labels.insert(key.to_string(), value),
+            None => labels.remove(&**key),
+        };
+    }
+}
+
+fn node(shape: Shape, index: usize, name: &Name, configs: &[&Config]) -> Node {
+    let zone = format!("zone-{}", index % shape.zones + 1);
+    let mut labels = LabelMap::from([(ZONE_LABEL.into(), zone.clone())]);
+    let condition = |kind: &str, status| Condition { kind: kind.into(), status, since: Some(EPOCH - AGE) };
+    let mut node = Node { conditions: vec![condition("Ready", Status::True)], ..Node::default() };
+    for config in configs {
+        labels.extend(config.failure_domains.iter().map(|label| (label.to_string(), zone.clone())));
+        // Where agents' selectors contradict each other, the last wins, so they take turns at it.
+        let turn = index / shape.zones % config.agents.len().max(1);
+        for agent in config.agents[turn..].iter().chain(&config.agents[..turn]) {
+            satisfy(&agent.node_selector, &mut labels);
+            match &agent.handler {
+                Handler::Condition { kind, healthy } if node.condition(kind).is_none() => {
+                    node.conditions.push(condition(kind, *healthy));
+                }
+                Handler::Resource(name) if node.resources.iter().all(|resource| resource.name != *name) => {
+                    node.resources.push(NodeResource { name: name.clone(), capacity: 8.0, allocatable: 8.0 });
+                }
+                _ => {}
+            }
+        }
+        satisfy(&config.node_selector, &mut labels);
+    }
+    Node { name: name.clone(), uid: name.clone(), created: EPOCH - AGE, labels: labels.iter().collect(), ..node }
+}
+
+/// One for each DaemonSet or set of pods that an agent names. They tolerate every taint.
+fn daemon_sets(agents: &[&Agent]) -> Vec<DaemonSet> {
+    let mut sets: BTreeMap<ObjectName, LabelMap> = BTreeMap::new();
+    for agent in agents {
+        let own = if let Handler::DaemonSet(name) = &agent.handler { Some(name) } else { None };
+        for name in agent.repaired_by.iter().chain(own) {
+            sets.insert(name.clone(), LabelMap::from([("daemon".into(), name.name.to_string())]));
+        }
+    }
+    for agent in agents {
+        let Handler::Pods { namespace, selector } = &agent.handler else { continue };
+        let mut labels = LabelMap::new();
+        satisfy(selector, &mut labels);
+        if !sets.iter().any(|(name, other)| name.namespace == *namespace && *other == labels) {
+            sets.insert(ObjectName::new(namespace.clone(), format!("{}-agent", agent.name)), labels);
+        }
+    }
+    let set = |(name, labels): (ObjectName, LabelMap)| DaemonSet {
+        uid: name.to_string().into(),
+        name,
+        deleting: false,
+        selector: Selector { requirements: labels.iter().map(|(key, value)| equals(key, value)).collect() },
+        template_labels: labels.iter().collect(),
+        placement: Placement { tolerations: vec![Toleration::default()], ..Placement::default() },
+    };
+    sets.into_iter().map(set).collect()
+}
+
+fn equals(key: &str, value: &str) -> Requirement {
+    Requirement { key: key.into(), operator: Operator::In(vec![value.into()]) }
+}
+
+fn running(pod: Pod) -> Pod {
+    let (uid, created) = (pod.name.to_string().into(), EPOCH - AGE);
+    Pod { uid, created, phase: Phase::Running, ready: true, ready_changed: Some(created), ..pod }
+}
+
+/// A pod that `agent` would evict, and a name for its workload.
+fn template(index: usize, agent: Option<&Agent>) -> (Pod, String) {
+    let anything = PodFilter::default();
+    let filter = agent.and_then(|agent| agent.evict.as_ref()).map_or(&anything, |rule| &rule.pods);
+    let group = index / WORKLOADS_PER_NAMESPACE;
+    let namespace = filter.namespaces.get(group % filter.namespaces.len().max(1)).cloned();
+    let mut labels = LabelMap::new();
+    satisfy(&filter.selector, &mut labels);
+    let qos_level = agent.and_then(|agent| agent.taint.as_ref()?.qos_level).or(Some(QosLevel::SharedCores));
+    let pod = Pod {
+        name: ObjectName::new(namespace.unwrap_or_else(|| format!("team-{group}").into()), ""),
+        labels: labels.iter().collect(),
+        annotations: filter.annotations.iter().collect(),
+        spec: Arc::new(PodSpec {
+            qos_level,
+            resources: filter.using_resource.iter().cloned().collect(),
+            ..Default::default()
+        }),
+        ..Pod::default()
+    };
+    (pod, format!("app-{index}"))
+}
+
+/// A controller of this kind with a pod like `template` on each host, named `NAME-0` and so on.
+pub fn workload(kind: &str, name: &str, template: &Pod, hosts: &[&Name]) -> Vec<Object> {
+    let namespace = &template.name.namespace;
+    let mut objects = Vec::new();
+    let mut owner = None;
+    for kind in [kind].into_iter().chain((kind == "Deployment").then_some("ReplicaSet")) {
+        let api_version = if kind == "Job" { "batch/v1" } else { "apps/v1" }.into();
+        let uid = format!("{kind}/{namespace}/{name}").into();
+        let identity = Owner { api_version, kind: kind.into(), name: name.into(), uid };
+        let above = owner.replace(identity.clone());
+        let replicas = hosts.len();
+        let workload = Workload { namespace: namespace.clone(), identity, owner: above, replicas, deleting: false };
+        objects.extend(workload.identity.is_watched().then_some(Object::Workload(workload)));
+    }
+    let spec = Arc::new(PodSpec { owner, ..PodSpec::clone(&template.spec) });
+    objects.extend(hosts.iter().enumerate().map(|(index, host)| {
+        let name = ObjectName::new(namespace.clone(), format!("{name}-{index}"));
+        Object::Pod(running(Pod { name, node: Some(Name::clone(host)), spec: spec.clone(), ..template.clone() }))
+    }));
+    objects
+}
+
+/// A PodDisruptionBudget for the pods labelled `workload=WORKLOAD`, all of them healthy.
+pub fn budget(namespace: &Name, name: &str, workload: &str, replicas: usize, max_unavailable: usize) -> Object {
+    let [replicas, allowed] = [replicas, max_unavailable].map(|count| i32::try_from(count).unwrap_or(i32::MAX));
+    Object::DisruptionBudget(DisruptionBudget {
+        name: ObjectName::new(namespace.clone(), name),
+        uid: format!("budget/{namespace}/{name}").into(),
+        selector: Some(Selector { requirements: vec![equals("workload", workload)] }),
+        observed: true,
+        allowed,
+        current_healthy: replicas,
+        desired_healthy: replicas - allowed,
+        expected_pods: replicas,
+        ..DisruptionBudget::default()
+    })
+}

@@ -1,0 +1,195 @@
+//! Plays a script: the real controller beside the virtual cluster, over a perfect network.
+
+use std::{sync::Arc, time::Duration};
+
+use strum::IntoEnumIterator;
+
+use super::{
+    cluster::{Cluster, Entry},
+    record::{Record, Recorder},
+    script::{Event, Script},
+};
+use crate::{
+    config::{Config, ConfigError},
+    decide::io::{Outcome, Reply, Request, Subject},
+    model::{Kind, Name, Pod, Time},
+    warden::{Input, Warden},
+};
+
+const MAX_PASSES: u128 = 2_000_000;
+/// Between a request and its reply. It also keeps time moving when every pass leads to another.
+const ROUND_TRIP: Duration = Duration::from_millis(10);
+
+pub struct Player {
+    cluster: Cluster,
+    config: Arc<Config>,
+    warden: Option<Warden>,
+    /// The node in each slot.
+    nodes: Vec<Name>,
+    replaced: usize,
+    replies: Vec<Input>,
+    last_pass: Time,
+    recorder: Recorder,
+}
+
+impl From<Entry> for Input {
+    fn from(entry: Entry) -> Self {
+        match entry {
+            Entry::Changed(change) => Self::Watched(change),
+            Entry::State(state) => Self::State(state),
+        }
+    }
+}
+
+/// The script's time zero comes after the controller's first cooldown, as if it had long been running.
+pub fn play(cluster: Cluster, config: &Config, script: &Script) -> Result<Record, ConfigError> {
+    if (config.cooldown + script.duration).as_millis() / config.sync_period.as_millis().max(1) > MAX_PASSES {
+        let cause = format!("the scenario and one cooldown take more than the limit of {MAX_PASSES} sync passes");
+        return Err(ConfigError::new(cause).suggest("shorten it, or raise syncPeriod"));
+    }
+    let mut player = Player::new(cluster, config, script.duration);
+    player.perform(script);
+    Ok(player.recorder.finish(&player.cluster))
+}
+
+impl Player {
+    pub fn new(cluster: Cluster, config: &Config, duration: Duration) -> Self {
+        let now = cluster.now();
+        let zero = now + config.cooldown + config.sync_period * 3;
+        let mut player = Self {
+            recorder: Recorder::new(&cluster, config, zero, duration),
+            nodes: cluster.objects().nodes().map(|node| node.name.clone()).collect(),
+            // Nothing here is real, and a dry run would leave nothing to see.
+            config: Arc::new(Config { dry_run: false, ..config.clone() }),
+            cluster,
+            warden: None,
+            replaced: 0,
+            replies: Vec::new(),
+            last_pass: now,
+        };
+        player.start_controller();
+        player
+    }
+
+    pub fn perform(&mut self, script: &Script) {
+        let zero = self.recorder.zero();
+        for (at, event) in &script.events {
+            self.run_until(zero + *at);
+            self.apply(event);
+        }
+        self.run_until(zero + script.duration);
+    }
+
+    #[cfg(test)]
+    pub fn into_warden(self) -> Option<Warden> {
+        self.warden
+    }
+
+    fn start_controller(&mut self) {
+        let now = self.cluster.now();
+        self.deliver();
+        let mut warden = Warden::new(self.config.clone(), "simulation".into(), now);
+        warden.handle(Input::Leading(Some(now + Duration::from_hours(24 * 365))), now);
+        Kind::iter().flat_map(|kind| self.cluster.list(kind)).for_each(|entry| warden.handle(entry.into(), now));
+        self.warden = Some(warden);
+    }
+
+    fn apply(&mut self, event: &Event) {
+        let cluster = &mut self.cluster;
+        match event {
+            Event::Announce(text) => self.recorder.announce(cluster.now(), text),
+            Event::Broken(slot, agent, broken) => cluster.set_broken(&self.nodes[*slot], agent, *broken),
+            Event::Reachable(slot, reachable) => cluster.set_reachable(&self.nodes[*slot], *reachable),
+            Event::PodsHang(slot, hang) => cluster.set_pods_hang(&self.nodes[*slot], *hang),
+            Event::Roll(slot, revision) => cluster.roll(&revision.set, &self.nodes[*slot], &revision.hash),
+            Event::ReplacePod(slot) => {
+                let movable = |pod: &Pod| pod.spec.owner.as_ref().is_some_and(|owner| !owner.is_daemon_set());
+                let pods = cluster.objects().pods_on(&self.nodes[*slot]);
+                if let Some(pod) = pods.iter().find(|pod| pod.is_active() && movable(pod)).cloned() {
+                    cluster.terminate(&pod.name, None);
+                }
+            }
+            Event::ReplaceNode(slot) => {
+                let Some(old) = cluster.objects().node(&self.nodes[*slot]).cloned() else { return };
+                self.replaced += 1;
+                self.nodes[*slot] = format!("replacement-{}", self.replaced).into();
+                cluster.remove_node(&old.name);
+                cluster.add_node(self.nodes[*slot].clone(), &old);
+            }
+            Event::Paused(paused) => {
+                cluster.edit_controls(|controls| controls.paused = paused.then(|| "scenario".into()))
+            }
+            Event::ControllerUp(true) => self.start_controller(),
+            Event::ControllerUp(false) => {
+                (self.warden, self.replies) = (None, Vec::new());
+                self.recorder.observe(cluster.now(), None);
+            }
+        }
+    }
+
+    fn deliver(&mut self) {
+        let now = self.cluster.now();
+        for entry in self.cluster.take_journal() {
+            self.recorder.watch(now, &entry);
+            if let Some(warden) = &mut self.warden {
+                warden.handle(entry.into(), now);
+            }
+        }
+    }
+
+    fn run_until(&mut self, end: Time) {
+        loop {
+            self.deliver();
+            let now = self.cluster.now();
+            let answered = self.last_pass + ROUND_TRIP;
+            let next_pass = self.warden.as_ref().map(|warden| warden.next_sync().max(answered));
+            let wakes = [next_pass, (!self.replies.is_empty()).then_some(answered), self.cluster.next_timer()];
+            // A watch is renewed in time even if passes are rare.
+            let renewal = now + self.config.stale_after / 2;
+            let next = wakes.into_iter().flatten().fold(self.recorder.next_sample().min(renewal), Time::min).max(now);
+            self.cluster.advance(next.min(end));
+            if next > end {
+                return;
+            }
+            self.deliver();
+            self.attend(next);
+        }
+    }
+
+    fn attend(&mut self, now: Time) {
+        let mut changed = now >= self.recorder.next_sample();
+        if let Some(warden) = &mut self.warden {
+            Kind::iter().for_each(|kind| warden.handle(Input::Heard(kind), now));
+            let answered = now >= self.last_pass + ROUND_TRIP;
+            if answered {
+                self.replies.drain(..).for_each(|reply| warden.handle(reply, now));
+            }
+            if answered && now >= warden.next_sync() {
+                self.last_pass = now;
+                let effects = warden.sync(now);
+                changed |= effects.notices.iter().any(|notice| notice.subject == Subject::Controller);
+                for request in effects.requests {
+                    let victim = match &request {
+                        Request::Kill(kill) => {
+                            self.cluster.objects().pod(&kill.pod).filter(|pod| pod.is_active()).cloned()
+                        }
+                        _ => None,
+                    };
+                    let reply = self.cluster.serve(request);
+                    if let (Some(pod), Reply::Kill(kill, Outcome::Done)) = (victim, &reply) {
+                        self.recorder.eviction(now, &pod, kill.method);
+                    }
+                    self.replies.push(Input::Reply(reply));
+                }
+                if let Some(save) = effects.save {
+                    self.recorder.observe(now, Some(&save.report));
+                    self.replies.push(Input::Saved(self.cluster.save(save)));
+                }
+            }
+        }
+        if changed {
+            self.recorder.observe(now, self.warden.as_ref().map(|warden| warden.report(now)).as_ref());
+            self.recorder.sample(now);
+        }
+    }
+}

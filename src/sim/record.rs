@@ -1,0 +1,311 @@
+//! What a simulation saw. Actions are taken from the cluster, and holds from the controller's report.
+//!
+//! This is the JSON output: add fields, and never rename one. Times are seconds from the scenario's start.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use serde::Serialize;
+
+use super::cluster::{Cluster, Entry};
+use crate::{
+    config::Config,
+    decide::state::ScopeKind,
+    model::{Action, Change, Method, Name, Object, Pod, Reason, Taint, TaintTarget, Time},
+    warden::{BlockedNodes, BlockedPods, Report},
+};
+
+pub const SAMPLES: u32 = 60;
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    /// The configuration is a dry run, and was played as if it were live.
+    pub dry_run_ignored: bool,
+    pub totals: Totals,
+    pub timeline: Vec<Moment>,
+    pub samples: Vec<Sample>,
+    /// What still waited at the end.
+    pub blocked_nodes: Vec<BlockedNodes>,
+    pub blocked_pods: Vec<BlockedPods>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Totals {
+    pub peak_failing: usize,
+    pub nodes_tainted: usize,
+    /// Nodes that lost at least one pod to us.
+    pub nodes_drained: usize,
+    pub pods_evicted: usize,
+    pub pods_deleted: usize,
+    pub first_taint: Option<f64>,
+    pub first_eviction: Option<f64>,
+    /// How long the queue or any of its scopes was held.
+    pub taint_held_seconds: f64,
+    pub evict_held_seconds: f64,
+    pub tainted_at_end: usize,
+    pub unscheduled_pods_at_end: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Moment {
+    pub at: f64,
+    #[serde(flatten)]
+    pub event: Happening,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "event", rename_all = "camelCase")]
+pub enum Happening {
+    Scenario {
+        text: String,
+    },
+    Hold {
+        action: Action,
+        hold: String,
+        why: String,
+    },
+    HoldEnds {
+        action: Action,
+        hold: String,
+    },
+    /// A cap keeps nodes waiting.
+    Capped {
+        action: Action,
+        reason: Reason,
+    },
+    Taint {
+        node: Name,
+        key: Name,
+    },
+    Untaint {
+        node: Name,
+        key: Name,
+    },
+    Evict {
+        node: Name,
+        pod: String,
+        method: Method,
+    },
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Sample {
+    pub at: f64,
+    pub failing: usize,
+    pub tainted: usize,
+    /// Tainted nodes that have lost a pod to us.
+    pub drained: usize,
+    /// The widest hold since the sample before.
+    pub taint_held: Held,
+    pub evict_held: Held,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Held {
+    #[default]
+    No,
+    Scope,
+    Queue,
+}
+
+pub struct Recorder {
+    record: Record,
+    zero: Time,
+    duration: Duration,
+    next: Sample,
+    observed: Time,
+    holds: BTreeMap<(Action, String), Held>,
+    caps: BTreeSet<(Action, Reason)>,
+    /// The keys of our taints, on each object that has one.
+    marks: BTreeMap<(Name, TaintTarget), Vec<Name>>,
+    ever_tainted: BTreeSet<Name>,
+    ever_drained: BTreeSet<Name>,
+    drained: BTreeSet<Name>,
+}
+
+fn our_keys(taints: &[Taint]) -> Vec<Name> {
+    taints.iter().filter(|taint| taint.is_ours()).map(|taint| taint.key.clone()).collect()
+}
+
+impl Recorder {
+    pub fn new(cluster: &Cluster, config: &Config, zero: Time, duration: Duration) -> Self {
+        let fleet = cluster.objects();
+        let marks = fleet.nodes().flat_map(|node| {
+            let custom = fleet.custom_node(&node.name).map_or(&[][..], |custom| &custom.taints);
+            [(TaintTarget::Node, our_keys(&node.taints)), (TaintTarget::CustomNodeResource, our_keys(custom))]
+                .map(|(target, keys)| ((node.name.clone(), target), keys))
+        });
+        Self {
+            record: Record { dry_run_ignored: config.dry_run, ..Record::default() },
+            zero,
+            duration,
+            next: Sample::default(),
+            observed: zero,
+            holds: BTreeMap::new(),
+            caps: BTreeSet::new(),
+            marks: marks.filter(|(_, keys)| !keys.is_empty()).collect(),
+            ever_tainted: BTreeSet::new(),
+            ever_drained: BTreeSet::new(),
+            drained: BTreeSet::new(),
+        }
+    }
+
+    pub fn zero(&self) -> Time {
+        self.zero
+    }
+
+    fn note(&mut self, now: Time, event: Happening) -> f64 {
+        let at = now.since(self.zero).as_secs_f64();
+        self.record.timeline.push(Moment { at, event });
+        at
+    }
+
+    pub fn announce(&mut self, now: Time, text: &str) {
+        self.note(now, Happening::Scenario { text: text.into() });
+    }
+
+    pub fn watch(&mut self, now: Time, entry: &Entry) {
+        let Entry::Changed(change @ (Change::Put(object) | Change::Delete(object))) = entry else { return };
+        let (node, target, taints) = match object {
+            Object::Node(node) => (&node.name, TaintTarget::Node, &node.taints),
+            Object::CustomNodeResource(custom) => (&custom.name, TaintTarget::CustomNodeResource, &custom.taints),
+            _ => return,
+        };
+        let before = self.marks.remove(&(node.clone(), target)).unwrap_or_default();
+        if matches!(change, Change::Put(_)) {
+            let after = our_keys(taints);
+            for key in before.iter().filter(|key| !after.contains(key)) {
+                self.note(now, Happening::Untaint { node: node.clone(), key: key.clone() });
+            }
+            for key in after.iter().filter(|key| !before.contains(key)) {
+                let at = self.note(now, Happening::Taint { node: node.clone(), key: key.clone() });
+                self.record.totals.first_taint.get_or_insert(at);
+                self.ever_tainted.insert(node.clone());
+            }
+            if !after.is_empty() {
+                self.marks.insert((node.clone(), target), after);
+            }
+        }
+        if ![TaintTarget::Node, TaintTarget::CustomNodeResource]
+            .iter()
+            .any(|on| self.marks.contains_key(&(node.clone(), *on)))
+        {
+            self.drained.remove(node);
+        }
+    }
+
+    pub fn eviction(&mut self, now: Time, pod: &Pod, method: Method) {
+        let node = pod.node.clone().unwrap_or_default();
+        let at = self.note(now, Happening::Evict { node: node.clone(), pod: pod.name.to_string(), method });
+        let totals = &mut self.record.totals;
+        totals.first_eviction.get_or_insert(at);
+        *if method == Method::Evict { &mut totals.pods_evicted } else { &mut totals.pods_deleted } += 1;
+        self.ever_drained.insert(node.clone());
+        self.drained.insert(node);
+    }
+
+    /// `None` says that the controller is down.
+    pub fn observe(&mut self, now: Time, report: Option<&Report>) {
+        if now < self.zero {
+            return;
+        }
+        self.count_held_time(now);
+        let holds = holds(report);
+        let ended: Vec<_> = self.holds.extract_if(.., |key, _| !holds.contains_key(key)).collect();
+        for ((action, hold), _) in ended {
+            self.note(now, Happening::HoldEnds { action, hold });
+        }
+        for ((action, hold), (width, why)) in holds {
+            if self.holds.insert((action, hold.clone()), width).is_none() {
+                self.note(now, Happening::Hold { action, hold, why });
+            }
+        }
+        self.next.taint_held = self.next.taint_held.max(self.held(Action::Taint));
+        self.next.evict_held = self.next.evict_held.max(self.held(Action::Evict));
+        let Some(report) = report else { return };
+        let in_fleet = report.scopes.iter().filter(|one| one.scope.kind == ScopeKind::Fleet).map(|one| one.failing);
+        self.next.failing = in_fleet.chain(report.agents.iter().map(|agent| agent.failing)).max().unwrap_or(0);
+        self.record.totals.peak_failing = self.record.totals.peak_failing.max(self.next.failing);
+        for BlockedNodes { action, reason, .. } in &report.blocked {
+            if matches!(reason, Reason::TaintCap | Reason::HourlyCap) && self.caps.insert((*action, *reason)) {
+                self.note(now, Happening::Capped { action: *action, reason: *reason });
+            }
+        }
+        self.record.blocked_nodes.clone_from(&report.blocked);
+        self.record.blocked_pods.clone_from(&report.blocked_pods);
+    }
+
+    fn held(&self, action: Action) -> Held {
+        self.holds.iter().filter(|((held, _), _)| *held == action).map(|(_, width)| *width).max().unwrap_or_default()
+    }
+
+    fn count_held_time(&mut self, now: Time) {
+        let passed = now.since(self.observed).as_secs_f64();
+        let time_held = |action| if self.held(action) == Held::No { 0.0 } else { passed };
+        let [taint, evict] = Action::ALL.map(time_held);
+        self.record.totals.taint_held_seconds += taint;
+        self.record.totals.evict_held_seconds += evict;
+        self.observed = now;
+    }
+
+    pub fn next_sample(&self) -> Time {
+        self.zero + self.duration.mul_f64((self.record.samples.len() + 1) as f64 / f64::from(SAMPLES))
+    }
+
+    /// Takes a sample, if one is due.
+    pub fn sample(&mut self, now: Time) {
+        if now < self.next_sample() {
+            return;
+        }
+        let at = now.since(self.zero).as_secs_f64();
+        self.record.samples.push(Sample { at, tainted: self.tainted(), drained: self.drained.len(), ..self.next });
+        (self.next.taint_held, self.next.evict_held) = (self.held(Action::Taint), self.held(Action::Evict));
+    }
+
+    fn tainted(&self) -> usize {
+        self.marks.keys().map(|(node, _)| node).collect::<BTreeSet<_>>().len()
+    }
+
+    pub fn finish(mut self, cluster: &Cluster) -> Record {
+        let unscheduled = cluster.objects().pods().filter(|pod| pod.node.is_none() && pod.is_active());
+        self.record.totals = Totals {
+            nodes_tainted: self.ever_tainted.len(),
+            nodes_drained: self.ever_drained.len(),
+            tainted_at_end: self.tainted(),
+            unscheduled_pods_at_end: unscheduled.count(),
+            taint_held_seconds: self.record.totals.taint_held_seconds.round(),
+            evict_held_seconds: self.record.totals.evict_held_seconds.round(),
+            ..self.record.totals
+        };
+        self.record
+    }
+}
+
+/// Each hold by its name, with its width and its cause. A brake keeps its name while it cools down.
+fn holds(report: Option<&Report>) -> BTreeMap<(Action, String), (Held, String)> {
+    let mut holds = BTreeMap::new();
+    for action in Action::ALL {
+        let Some(report) = report else {
+            holds.insert((action, "Down".into()), (Held::Queue, "the controller is not running".into()));
+            continue;
+        };
+        for scope in report.scopes.iter().filter(|scope| scope.action == action && scope.held) {
+            let width = if scope.scope.kind == ScopeKind::Fleet { Held::Queue } else { Held::Scope };
+            let why = format!("{} of {} nodes are failing", scope.failing, scope.total);
+            holds.insert((action, scope.scope.to_string()), (width, why));
+        }
+        let braked = holds.contains_key(&(action, ScopeKind::Fleet.to_string()));
+        for hold in &report.queue(action).holds {
+            if !(braked && matches!(hold.reason, Reason::FleetDisrupted | Reason::Cooldown)) {
+                holds.insert((action, hold.reason.to_string()), (Held::Queue, hold.reason.meaning().into()));
+            }
+        }
+    }
+    holds
+}

@@ -1,0 +1,161 @@
+//! Scenario files: what goes wrong, where and when.
+
+use std::{io::Read, time::Duration};
+
+use crate::{
+    config::{
+        self, ConfigError, Limit,
+        values::{duration_in, key, limit, list, parsed, selector},
+        yaml::{Documents, Field, Parsed},
+    },
+    model::{
+        Name, Selector,
+        selector::{SyntaxError, check_subdomain},
+    },
+};
+
+pub const BUILT_IN_CONFIG: &str = include_str!("builtin/config.yaml");
+
+pub const BUILT_IN_SCENARIOS: [(&str, &str); 5] = [
+    ("one-node", include_str!("builtin/one-node.yaml")),
+    ("zone", include_str!("builtin/zone.yaml")),
+    ("bad-rollout", include_str!("builtin/bad-rollout.yaml")),
+    ("slow-burn", include_str!("builtin/slow-burn.yaml")),
+    ("flapping", include_str!("builtin/flapping.yaml")),
+];
+
+const SECOND: Duration = Duration::from_secs(1);
+const MAX_DURATION: Duration = Duration::from_hours(7 * 24);
+const MAX_STEPS: usize = 1000;
+const MAX_NAMES: usize = 5000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scenario {
+    pub description: String,
+    pub duration: Duration,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step {
+    pub deed: Deed,
+    pub at: Duration,
+    /// For each node, from its own start. `None` lasts to the end.
+    pub lasts: Option<Duration>,
+    /// The nodes' starts are spread evenly over this time.
+    pub over: Duration,
+    /// `None` is the configuration's first.
+    pub agent: Option<Name>,
+    pub nodes: NodeChoice,
+    /// The step's place in the file, for a mistake that only the fleet can show.
+    place: ConfigError,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Deed {
+    Fail,
+    Flap { down: Duration, up: Duration },
+    Rollout,
+    Disconnect,
+    HangPods,
+    Churn { pods_per_hour: u32, nodes_per_hour: u32, revisions_per_hour: u32 },
+    Pause,
+    Restart,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeChoice {
+    pub count: Limit,
+    pub selector: Selector,
+    pub names: Vec<Name>,
+    /// A label, of which the nodes must all have one value.
+    pub sharing: Option<Name>,
+}
+
+impl Scenario {
+    pub fn read(input: impl Read) -> Parsed<Self> {
+        let text = config::read_text(input)?;
+        match &Documents::parse(&text)?.roots()[..] {
+            [] => Err(ConfigError::new("the scenario is empty").suggest("it needs the keys duration and steps")),
+            [root] => scenario(root),
+            [_, second, ..] => Err(second.error("a scenario is one YAML document")),
+        }
+    }
+}
+
+impl Step {
+    pub fn error(&self, cause: impl ToString) -> ConfigError {
+        ConfigError { cause: cause.to_string(), ..self.place.clone() }
+    }
+}
+
+fn scenario(root: &Field) -> Parsed<Scenario> {
+    if let Some(agents) = root.get("agents") {
+        return Err(agents.error("this is a configuration, not a scenario").suggest("pass it with --config"));
+    }
+    root.allow_keys(&["description", "duration", "steps"])?;
+    let duration = root.required("duration", duration_in(SECOND..=MAX_DURATION))?;
+    let steps = |field: &Field| field.items(MAX_STEPS)?.iter().map(|item| step(item, duration)).collect();
+    Ok(Scenario {
+        description: root.or("description", |field| Ok(field.scalar("a sentence")?.trim().into()), String::new())?,
+        steps: root.required("steps", steps)?,
+        duration,
+    })
+}
+
+fn step(item: &Field, duration: Duration) -> Parsed<Step> {
+    const DEEDS: [&str; 8] = ["fail", "flap", "rollout", "disconnect", "hangPods", "churn", "pause", "restart"];
+    let entries = item.entries()?;
+    let [(name, map)] = &entries[..] else {
+        let hint = "indent its settings under it, as in fail: {at: 2m, nodes: 1}";
+        return Err(item.error(format!("a step has one key, out of {}", DEEDS.join(", "))).suggest(hint));
+    };
+    item.allow_keys(&DEEDS)?;
+    let on_nodes = ["nodes", "selector", "names", "sharing", "over"];
+    let own_keys = match *name {
+        "fail" | "rollout" => [&on_nodes[..], &["agent"]].concat(),
+        "flap" => [&on_nodes[..], &["agent", "down", "up"]].concat(),
+        "disconnect" | "hangPods" => on_nodes.into(),
+        "churn" => vec!["podsPerHour", "nodesPerHour", "revisionsPerHour"],
+        _ => Vec::new(),
+    };
+    map.allow_keys(&[&["at", "for"], &own_keys[..]].concat())?;
+    let (any_time, some_time) = (duration_in(Duration::ZERO..=MAX_DURATION), duration_in(SECOND..=MAX_DURATION));
+    let start = |field: &Field| match any_time(field)? {
+        at if at < duration => Ok(at),
+        _ => Err(field.error("is not before the scenario's end").suggest("raise duration")),
+    };
+    let deed = match *name {
+        "fail" => Deed::Fail,
+        "flap" => Deed::Flap { down: map.required("down", &some_time)?, up: map.required("up", &some_time)? },
+        "rollout" => Deed::Rollout,
+        "disconnect" => Deed::Disconnect,
+        "hangPods" => Deed::HangPods,
+        "churn" => Deed::Churn {
+            pods_per_hour: map.or("podsPerHour", whole_number, 0)?,
+            nodes_per_hour: map.or("nodesPerHour", whole_number, 0)?,
+            revisions_per_hour: map.or("revisionsPerHour", whole_number, 0)?,
+        },
+        "pause" => Deed::Pause,
+        _ => Deed::Restart,
+    };
+    let node_name = |field: &Field| parsed(field, "a node's name", |text| check_subdomain(text).map(|()| text.into()));
+    Ok(Step {
+        deed,
+        at: map.or("at", start, Duration::ZERO)?,
+        lasts: map.optional("for", &some_time)?.or((deed == Deed::Restart).then_some(SECOND)),
+        over: map.or("over", &any_time, Duration::ZERO)?,
+        agent: map.optional("agent", key)?,
+        nodes: NodeChoice {
+            count: map.or("nodes", limit, Limit::Unlimited)?,
+            selector: map.or("selector", selector, Selector::default())?,
+            names: map.or("names", list(MAX_NAMES, node_name), Vec::new())?,
+            sharing: map.optional("sharing", key)?,
+        },
+        place: map.error(""),
+    })
+}
+
+fn whole_number(field: &Field) -> Parsed<u32> {
+    parsed(field, "a number", |text| text.parse().map_err(|_| SyntaxError::new(text, "is not a whole number")))
+}

@@ -1,0 +1,247 @@
+//! A scenario laid out on one fleet: each thing that happens, at its time.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use humantime::format_duration;
+
+use super::{
+    cluster::Cluster,
+    scenario::{Deed, Scenario, Step},
+};
+use crate::{
+    config::{Agent, Config, Handler, yaml::Parsed},
+    model::{Name, Node, ObjectName},
+};
+
+const MAX_EVENTS: usize = 5_000_000;
+
+/// A place in the fleet's list of nodes. A node that replaces another takes its place.
+pub type Slot = usize;
+
+#[derive(Clone, Debug)]
+pub struct Script {
+    pub duration: Duration,
+    /// In order of time.
+    pub events: Vec<(Duration, Event)>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// A line for the timeline.
+    Announce(String),
+    Broken(Slot, Arc<Handler>, bool),
+    Reachable(Slot, bool),
+    PodsHang(Slot, bool),
+    Roll(Slot, Arc<Revision>),
+    ReplacePod(Slot),
+    ReplaceNode(Slot),
+    Paused(bool),
+    ControllerUp(bool),
+}
+
+#[derive(Debug)]
+pub struct Revision {
+    pub set: ObjectName,
+    pub hash: Name,
+}
+
+struct Writer<'a> {
+    script: Script,
+    config: &'a Config,
+    cluster: &'a Cluster,
+    nodes: Vec<&'a Node>,
+    /// Every slot, shuffled the same way each time.
+    order: Vec<Slot>,
+    used: BTreeSet<Slot>,
+    random: fastrand::Rng,
+}
+
+impl Script {
+    /// The scenario's agents are those of `config`.
+    pub fn new(scenario: &Scenario, config: &Config, cluster: &Cluster) -> Parsed<Self> {
+        let nodes: Vec<&Node> = cluster.objects().nodes().collect();
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut order: Vec<Slot> = (0..nodes.len()).collect();
+        random.shuffle(&mut order);
+        let script = Self { duration: scenario.duration, events: Vec::new() };
+        let mut writer = Writer { script, config, cluster, nodes, order, used: BTreeSet::new(), random };
+        for step in &scenario.steps {
+            writer.step(step)?;
+        }
+        writer.script.events.sort_by_key(|(at, _)| *at);
+        Ok(writer.script)
+    }
+}
+
+impl<'a> Writer<'a> {
+    fn add(&mut self, step: &Step, at: Duration, event: Event) -> Parsed<()> {
+        if self.script.events.len() >= MAX_EVENTS {
+            let cause = format!("on this fleet the scenario has more than the limit of {MAX_EVENTS} events");
+            return Err(step.error(cause).suggest("shorten it, or use fewer nodes"));
+        }
+        if at < self.script.duration {
+            self.script.events.push((at, event));
+        }
+        Ok(())
+    }
+
+    fn end(&self, step: &Step, start: Duration) -> Duration {
+        step.lasts.map_or(self.script.duration, |lasts| self.script.duration.min(start + lasts))
+    }
+
+    fn announce(&mut self, step: &Step, begins: String, ends: &str) -> Parsed<()> {
+        let spread = if step.over.is_zero() { String::new() } else { format!(", over {}", format_duration(step.over)) };
+        self.add(step, step.at, Event::Announce(begins + &spread))?;
+        self.add(step, self.end(step, step.at), Event::Announce(format!("{ends}{spread}")))
+    }
+
+    fn step(&mut self, step: &Step) -> Parsed<()> {
+        match step.deed {
+            Deed::Fail | Deed::Flap { .. } | Deed::Rollout => self.failure(step),
+            Deed::Disconnect => {
+                let (starts, nodes) = self.choose(step, None)?;
+                self.announce(step, format!("contact is lost with {nodes}"), &format!("contact returns with {nodes}"))?;
+                starts.into_iter().try_for_each(|(slot, at)| self.during(step, at, |on| Event::Reachable(slot, !on)))
+            }
+            Deed::HangPods => {
+                let (starts, nodes) = self.choose(step, None)?;
+                self.announce(step, format!("pods cannot stop on {nodes}"), &format!("pods stop again on {nodes}"))?;
+                starts.into_iter().try_for_each(|(slot, at)| self.during(step, at, |on| Event::PodsHang(slot, on)))
+            }
+            Deed::Churn { pods_per_hour, nodes_per_hour, revisions_per_hour } => {
+                self.announce(step, "churn begins".into(), "churn ends")?;
+                self.replacements(step, pods_per_hour, Event::ReplacePod)?;
+                self.replacements(step, nodes_per_hour, Event::ReplaceNode)?;
+                self.revisions(step, revisions_per_hour)
+            }
+            Deed::Pause => {
+                self.announce(step, "the controller is paused".into(), "the controller is resumed")?;
+                self.during(step, step.at, Event::Paused)
+            }
+            Deed::Restart => {
+                self.announce(step, "the controller stops".into(), "the controller starts")?;
+                self.during(step, step.at, |on| Event::ControllerUp(!on))
+            }
+        }
+    }
+
+    fn during(&mut self, step: &Step, start: Duration, event: impl Fn(bool) -> Event) -> Parsed<()> {
+        self.add(step, start, event(true))?;
+        self.add(step, self.end(step, start), event(false))
+    }
+
+    fn failure(&mut self, step: &Step) -> Parsed<()> {
+        let agent = self.agent(step)?;
+        let (starts, nodes) = self.choose(step, Some(agent))?;
+        let (name, handler) = (&agent.name, Arc::new(agent.handler.clone()));
+        let (begins, ends) = match step.deed {
+            Deed::Flap { .. } => ("starts flapping", "stops flapping"),
+            Deed::Rollout => ("gets a broken revision", "is rolled back"),
+            _ => ("fails", "is repaired"),
+        };
+        self.announce(step, format!("{name} {begins} on {nodes}"), &format!("{name} {ends} on {nodes}"))?;
+        // An agent with no DaemonSet has no revisions, so its rollout is a failure that spreads.
+        let revisions = match (&agent.handler, step.deed) {
+            (Handler::DaemonSet(set), Deed::Rollout) => {
+                Some(["repaired", "broken"].map(|hash| Arc::new(Revision { set: set.clone(), hash: hash.into() })))
+            }
+            _ => None,
+        };
+        for (slot, mut start) in starts {
+            let end = self.end(step, start);
+            if let Some(revisions) = &revisions {
+                self.during(step, start, |broken| Event::Roll(slot, revisions[usize::from(broken)].clone()))?;
+            }
+            let (down, up) = if let Deed::Flap { down, up } = step.deed { (down, up) } else { (end, Duration::ZERO) };
+            while start < end {
+                self.add(step, start, Event::Broken(slot, handler.clone(), true))?;
+                self.add(step, end.min(start + down), Event::Broken(slot, handler.clone(), false))?;
+                start += down + up;
+            }
+        }
+        Ok(())
+    }
+
+    fn agent(&self, step: &Step) -> Parsed<&'a Agent> {
+        let agents = &self.config.agents;
+        let Some(name) = &step.agent else {
+            return agents.first().ok_or_else(|| step.error("the configuration has no agent that could fail"));
+        };
+        agents.iter().find(|agent| agent.name == *name).ok_or_else(|| {
+            let names: Vec<&str> = agents.iter().map(|agent| &*agent.name).collect();
+            step.error(format!("the configuration has no agent {name}")).suggest_among(name, &names)
+        })
+    }
+
+    /// Each chosen node with its start, and how to speak of them. Nodes that an earlier step chose come last.
+    fn choose(&mut self, step: &Step, agent: Option<&Agent>) -> Parsed<(Vec<(Slot, Duration)>, String)> {
+        let choice = &step.nodes;
+        let hosts = |node: &Node| {
+            agent.is_none_or(|agent| {
+                self.cluster.runs(node, &agent.handler)
+                    && agent.node_selector.matches(&node.labels)
+                    && self.config.node_selector.matches(&node.labels)
+            })
+        };
+        let with_agent = agent.map(|agent| format!(" with agent {} ({})", agent.name, agent.handler));
+        let with_agent = with_agent.unwrap_or_default();
+        let named = |name: &Name| {
+            let slot = self.nodes.binary_search_by_key(&name, |node| &node.name).ok();
+            slot.filter(|slot| hosts(self.nodes[*slot]))
+                .ok_or_else(|| step.error(format!("the fleet has no node {name}{with_agent}")))
+        };
+        let mut slots: Vec<Slot> = choice.names.iter().map(named).collect::<Parsed<_>>()?;
+        if slots.is_empty() {
+            slots.extend(self.order.iter().filter(|slot| hosts(self.nodes[**slot])));
+            slots.sort_by_key(|slot| self.used.contains(slot));
+        }
+        slots.retain(|slot| choice.selector.matches(&self.nodes[*slot].labels));
+        let mut place = String::new();
+        if let Some(label) = &choice.sharing {
+            let value = |slot: &Slot| self.nodes[*slot].labels.get(label);
+            let shared = slots.iter().find_map(value);
+            let shared = shared.ok_or_else(|| step.error(format!("no node{with_agent} has the label {label}")))?;
+            slots.retain(|slot| value(slot) == Some(shared));
+            place = format!(" in {shared}");
+        }
+        let count = choice.count.of_nodes(slots.len()).unwrap_or(slots.len());
+        if slots.is_empty() {
+            return Err(step.error(format!("the step matches no node{with_agent}")));
+        } else if count == 0 || count > slots.len() {
+            return Err(step.error(format!("the step asks for {count} nodes, and can have 1 to {}", slots.len())));
+        }
+        slots.truncate(count);
+        self.used.extend(&slots);
+        let spoken = if count == 1 { self.nodes[slots[0]].name.to_string() } else { format!("{count} nodes") };
+        let start = |(index, slot)| (slot, step.at + step.over.mul_f64(index as f64 / count as f64));
+        Ok((slots.into_iter().enumerate().map(start).collect(), spoken + &place))
+    }
+
+    /// The start and length of each of a step's rounds.
+    fn rounds(&self, step: &Step, per_hour: u32) -> impl Iterator<Item = (Duration, Duration)> + use<> {
+        let (start, end) = (step.at, self.end(step, step.at));
+        let length = Duration::from_hours(1).checked_div(per_hour).filter(|_| !self.nodes.is_empty());
+        let round = move |index| length.map(|length| (start + length * index, length));
+        (0..).map_while(round).take_while(move |(at, _)| *at < end)
+    }
+
+    fn replacements(&mut self, step: &Step, per_hour: u32, event: fn(Slot) -> Event) -> Parsed<()> {
+        self.rounds(step, per_hour).try_for_each(|(at, _)| {
+            let slot = self.random.usize(..self.nodes.len());
+            self.add(step, at, event(slot))
+        })
+    }
+
+    /// The DaemonSets take turns, and each revision is rolled over the whole fleet.
+    fn revisions(&mut self, step: &Step, per_hour: u32) -> Parsed<()> {
+        let sets: Vec<&ObjectName> = self.cluster.objects().daemon_sets().map(|set| &set.name).collect();
+        for ((start, length), set) in self.rounds(step, per_hour).zip(sets.into_iter().cycle()) {
+            let revision = Arc::new(Revision { set: set.clone(), hash: format!("r{}", start.as_millis()).into() });
+            for index in 0..self.order.len() {
+                let at = start + length.mul_f64(index as f64 / self.order.len() as f64);
+                self.add(step, at, Event::Roll(self.order[index], revision.clone()))?;
+            }
+        }
+        Ok(())
+    }
+}
