@@ -8,6 +8,8 @@ mod holds;
 mod report;
 mod reporter;
 mod store;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 

@@ -1,0 +1,70 @@
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::{objects::*, rig::*};
+use crate::{decide::eligibility::for_health, model::*};
+
+fn verdict(filter: serde_json::Value, edit: impl FnOnce(&mut Pod, &mut PodSpec)) -> Option<Reason> {
+    let second = json!({"name": "side", "pods": {"namespace": "app", "selector": "app=side"}});
+    let config = config(json!({"agent": {"evict": {"pods": filter}}, "second": second}));
+    let mut pod = pod("web-0", "n0", owner("StatefulSet", "web"));
+    let mut spec = PodSpec::clone(&pod.spec);
+    edit(&mut pod, &mut spec);
+    pod.spec = Arc::new(spec);
+    for_health(&pod, &config.agents[0], &config, &Fleet::default()).err().map(|refusal| refusal.reason)
+}
+
+#[test]
+fn some_pods_never_move() {
+    fn annotate(pod: &mut Pod, key: &str, value: &str) {
+        pod.annotations = [(key, value)].into_iter().collect();
+    }
+    type Edit = fn(&mut Pod, &mut PodSpec);
+    let table: [(Edit, _); 13] = [
+        (|_, _| {}, None),
+        (|_, spec| spec.owner = Some(owner("DaemonSet", "logs")), Some(Reason::DaemonSetPod)),
+        (|_, spec| spec.mirror = true, Some(Reason::MirrorPod)),
+        (|pod, _| pod.phase = Phase::Finished, Some(Reason::Finished)),
+        (|_, spec| spec.priority = 2_000_000_000, Some(Reason::SystemCritical)),
+        (|pod, _| pod.labels = [("app", "side")].into_iter().collect(), Some(Reason::WatchedAgent)),
+        (|_, spec| spec.placement.tolerations = vec![Toleration::default()], Some(Reason::ToleratesTaint)),
+        (|pod, _| annotate(pod, "fleetwarden.io/do-not-evict", "true"), Some(Reason::DoNotEvict)),
+        (|pod, _| annotate(pod, "karpenter.sh/do-not-disrupt", "true"), Some(Reason::DoNotEvict)),
+        (|pod, _| annotate(pod, "cluster-autoscaler.kubernetes.io/safe-to-evict", "false"), Some(Reason::DoNotEvict)),
+        (|pod, _| annotate(pod, "cluster-autoscaler.kubernetes.io/safe-to-evict", "true"), None),
+        (|_, spec| spec.local_storage = true, Some(Reason::LocalStorage)),
+        (|_, spec| spec.owner = None, Some(Reason::BarePod)),
+    ];
+    for (row, (edit, expected)) in table.into_iter().enumerate() {
+        assert_eq!(verdict(json!({}), edit), expected, "row {row}");
+    }
+}
+
+#[test]
+fn each_filter_narrows_the_drain() {
+    let suit = |pod: &mut Pod, spec: &mut PodSpec| {
+        pod.name.namespace = "batch".into();
+        pod.labels = [("tier", "low")].into_iter().collect();
+        pod.annotations = [("team", "ml")].into_iter().collect();
+        (pod.ready, spec.resources) = (false, vec!["nvidia.com/gpu".into()]);
+    };
+    let filters = [
+        json!({"selector": "tier=low"}),
+        json!({"annotations": {"team": "ml"}}),
+        json!({"namespaces": ["batch"]}),
+        json!({"excludeNamespaces": ["app"]}),
+        json!({"usingResource": "nvidia.com/gpu"}),
+        json!({"onlyUnready": true}),
+    ];
+    for filter in filters {
+        assert_eq!(verdict(filter.clone(), |_, _| {}), Some(Reason::NotSelected), "{filter}");
+        assert_eq!(verdict(filter.clone(), suit), None, "{filter}");
+    }
+}
+
+#[test]
+fn local_storage_and_bare_pods_move_when_included() {
+    let filter = json!({"includeLocalStorage": true, "includeBarePods": true});
+    assert_eq!(verdict(filter, |_, spec| (spec.local_storage, spec.owner) = (true, None)), None);
+}

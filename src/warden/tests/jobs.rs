@@ -1,0 +1,115 @@
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::{objects::*, rig::*};
+use crate::model::{JobPhase::*, *};
+
+pub fn job(name: &str, pod: &str, created: Time, edit: impl FnOnce(&mut JobRequest)) -> Object {
+    let mut request = JobRequest { pod: pod.into(), ..JobRequest::default() };
+    edit(&mut request);
+    let (uid, version, status) = (format!("job-{name}").into(), "".into(), JobStatus::default());
+    Object::MigrationJob(MigrationJob { name: app(name), uid, version, created, request: Ok(request), status })
+}
+
+fn rig_with(edit: impl FnOnce(&mut JobRequest)) -> Rig {
+    let mut rig = Rig::new(10, json!({"syncPeriod": "2s"}));
+    rig.deploy("web", &["n0"]);
+    rig.put(job("move", "web-0", rig.now, edit));
+    rig
+}
+
+#[track_caller]
+fn assert_status(rig: &Rig, name: &str, phase: JobPhase, reason: &str) {
+    let status = rig.job(name).unwrap().status;
+    assert_eq!((status.phase, &*status.reason), (phase, reason));
+}
+
+#[test]
+fn a_job_needs_no_taint_succeeds_when_its_pod_is_gone_and_is_swept() {
+    let mut rig = rig_with(|_| {});
+    rig.run(4);
+    assert_status(&rig, "move", Running, "Terminating");
+    rig.put(Object::Pod(Pod { uid: "namesake".into(), ..pod("web-0", "n1", owner("StatefulSet", "web")) }));
+    rig.run(3590);
+    assert_status(&rig, "move", Succeeded, "PodGone");
+    rig.run(20);
+    assert_eq!((rig.job("move"), rig.killed()), (None, vec!["web-0"]));
+}
+
+#[test]
+fn a_paused_job_waits_expires_and_spares_a_namesake_across_a_restart() {
+    let mut rig = rig_with(|request| (request.paused, request.ttl) = (true, Some(Duration::from_mins(1))));
+    rig.put(job("other", "web-0", rig.now, |request| request.paused = true));
+    rig.run(58);
+    assert_status(&rig, "move", Pending, "JobPaused");
+    rig.run(4);
+    assert_status(&rig, "move", Failed, "Expired");
+    rig.edit_pod("web-0", |pod| pod.uid = "namesake".into());
+    let mut other = rig.job("other").unwrap();
+    other.request.as_mut().unwrap().paused = false;
+    rig.put(Object::MigrationJob(other));
+    rig.restart();
+    rig.run(30);
+    assert_status(&rig, "other", Succeeded, "PodGone");
+    assert!(rig.killed().is_empty());
+}
+
+#[test]
+fn forbidden_missing_and_malformed_jobs_fail_without_disturbing_another() {
+    let mut rig = rig_with(|_| {});
+    rig.deploy("db", &["n1"]);
+    rig.edit_pod("db-0", |pod| pod.annotations = [("fleetwarden.io/do-not-evict", "true")].into_iter().collect());
+    rig.put(job("forbidden", "db-0", rig.now, |_| {}));
+    rig.put(job("elsewhere", "cni-n0", rig.now, |_| {}));
+    rig.put(job("malformed", "", rig.now, |_| {}));
+    rig.put(Object::MigrationJob(MigrationJob { request: Err("bad ttl".into()), ..rig.job("malformed").unwrap() }));
+    rig.run(10);
+    assert_status(&rig, "forbidden", Failed, "ForbiddenMigratePod");
+    assert_status(&rig, "elsewhere", Failed, "PodNotFound");
+    assert_status(&rig, "malformed", Failed, "InvalidJob");
+    assert_eq!((rig.killed(), rig.said("ForbiddenMigratePod")), (vec!["web-0"], 1));
+}
+
+#[test]
+fn a_job_obeys_what_holds_the_whole_evict_queue() {
+    let mut rig = rig_with(|_| {});
+    rig.fail(3..8);
+    rig.run(60);
+    assert_status(&rig, "move", Pending, "FleetDisrupted");
+    assert!(rig.killed().is_empty());
+}
+
+#[test]
+fn only_a_strictly_shorter_grace_makes_a_second_request() {
+    let mut rig = rig_with(|request| request.grace_seconds = Some(60));
+    for (name, grace) in [("same", Some(60)), ("longer", Some(90)), ("own", None), ("shorter", Some(20))] {
+        rig.run(4);
+        rig.put(job(name, "web-0", rig.now, |request| request.grace_seconds = grace));
+    }
+    rig.run(10);
+    assert_eq!(rig.kills().iter().map(|(_, kill)| kill.grace_seconds).collect::<Vec<_>>(), [Some(60), Some(20)]);
+}
+
+#[test]
+fn the_oldest_job_goes_first() {
+    let mut rig = Rig::new(10, json!({}));
+    rig.deploy("web", &["n0", "n1"]);
+    for (name, age) in [("web-0", 1), ("web-1", 5)] {
+        rig.put(job(name, name, rig.now - Duration::from_secs(age), |request| {
+            request.pod_uid = Some(format!("uid-{name}").into())
+        }));
+    }
+    rig.run(5);
+    assert_eq!(rig.killed(), ["web-1"]);
+    assert_status(&rig, "web-0", Pending, "WorkloadUnavailable");
+}
+
+#[test]
+fn a_dry_run_ends_the_job_so_that_going_live_does_not_run_it() {
+    let mut rig = rig_with(|_| {});
+    rig.send(crate::warden::Input::Configured(config(json!({"dryRun": true}))));
+    rig.run(10);
+    assert_status(&rig, "move", Failed, "DryRun");
+    assert!(rig.killed().is_empty());
+}
