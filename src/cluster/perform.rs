@@ -5,6 +5,7 @@ mod read;
 
 use http::Method as Verb;
 use kube::Client;
+pub(super) use outcome::classify;
 use serde_json::{Value, json};
 
 use super::{
@@ -55,7 +56,7 @@ pub async fn perform(client: &Client, request: Request) -> Reply {
 }
 
 async fn answered<T>(call: impl Future<Output = Result<T, Failure>>) -> Result<T, Outcome> {
-    api::within(REPLY_DEADLINE, call).await.map_err(outcome::classify)
+    api::within(REPLY_DEADLINE, call).await.map_err(classify)
 }
 
 async fn written(call: impl Future<Output = Result<(), Failure>>) -> Outcome {

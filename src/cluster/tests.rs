@@ -3,6 +3,7 @@
 mod decoding;
 mod jobs;
 mod requests;
+mod verdicts;
 mod watching;
 
 use anyhow::{Context, Result};

@@ -19,14 +19,14 @@ fn every_kind_of_the_fleet_has_one_source() {
 
 #[tokio::test]
 async fn what_the_server_stores_reaches_the_model() -> Result<()> {
-    let cluster = Cluster::start().await?;
-    let client = client_of(&cluster.controller).await?;
+    let cluster = Cluster::options().without_chart().start().await?;
+    let client = client_of(&cluster.admin).await?;
     pods_read_the_same_from_protobuf_and_json(&cluster, &client).await?;
     nodes_keep_their_resources_and_conditions(&cluster, &client).await?;
     workloads_know_their_size_and_owner(&cluster, &client).await?;
     kubectl_output_reads_like_a_list(&cluster, &client).await?;
     a_snapshot_of_a_node_holds_no_other_nodes_pods(&client).await?;
-    a_refusal_in_protobuf_is_readable(&cluster, &client).await
+    a_refusal_in_protobuf_is_readable(&cluster).await
 }
 
 fn placement() -> Value {
@@ -194,12 +194,10 @@ async fn a_snapshot_of_a_node_holds_no_other_nodes_pods(client: &Client) -> Resu
     Ok(())
 }
 
-async fn a_refusal_in_protobuf_is_readable(cluster: &Cluster, client: &Client) -> Result<()> {
-    cluster.delete(&objects::cluster_role_binding(&cluster.controller.user, "cluster-admin").path()).await?;
-    let error = testbed::eventually("the rights to go", async || {
-        snapshot::kinds(client, &[Kind::Pod]).await.err().context("still allowed")
-    })
-    .await?;
+async fn a_refusal_in_protobuf_is_readable(cluster: &Cluster) -> Result<()> {
+    cluster.create(objects::object("v1", "ServiceAccount", NAMESPACE, "powerless")).await?;
+    let client = client_of(&cluster.service_account(NAMESPACE, "powerless").await?).await?;
+    let error = snapshot::kinds(&client, &[Kind::Pod]).await.err().context("it was allowed")?;
     assert!(format!("{error:#}").starts_with("cannot list /api/v1/pods: pods is forbidden: User"), "{error:#}");
     Ok(())
 }

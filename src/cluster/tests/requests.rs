@@ -227,7 +227,7 @@ async fn any_owner_is_sized_through_its_scale(edge: &Edge) -> Result<()> {
 }
 
 async fn missing_rights_are_named(edge: &Edge) -> Result<()> {
-    edge.cluster.delete(&objects::cluster_role_binding(&edge.cluster.controller.user, "cluster-admin").path()).await?;
+    edge.cluster.delete("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/fleetwarden").await?;
     let absent = objects::pod(NAMESPACE, "absent", "", "");
     testbed::until("the rights to go", async || Ok(edge.evict(&absent).await != Outcome::Gone)).await?;
     assert_refused(edge.evict(&absent).await, Reason::Forbidden, "pods/eviction", None);

@@ -107,7 +107,7 @@ async fn nodes_are_followed(cluster: &Cluster, proxy: &Proxy, client: &Client) -
 
     let mut lists = cluster.audit_of(&cluster.controller)?;
     lists.retain(|entry| entry.is("list", "nodes"));
-    let [_, relist, fallback] = &lists[..] else { anyhow::bail!("{lists:?}") };
+    let [.., relist, fallback] = &lists[..] else { anyhow::bail!("{lists:?}") };
     let (_, from) = relist.uri.split_once("resourceVersion=").context("no version")?;
     let from = from.strip_suffix("&resourceVersionMatch=NotOlderThan").context("no lower bound")?;
     assert!(from.parse::<u64>()? >= second.text("/metadata/resourceVersion").parse()?, "a relist never goes back");
@@ -137,12 +137,12 @@ async fn a_custom_resource_may_come_and_go(cluster: &Cluster, client: &Client) -
 
 async fn one_config_map_is_followed_alone(cluster: &Cluster, client: &Client) -> Result<()> {
     let text = |map: ConfigMap| map.data.unwrap_or_default().into_values().collect();
-    cluster.create(objects::config_map(NAMESPACE, "ours", "first")).await?;
-    let mut watched = Watched::start(client, Source::named(NAMESPACE, "ours"), STALE_AFTER, text);
+    cluster.create(objects::config_map(testbed::NAMESPACE, "fleetwarden", "first")).await?;
+    let mut watched = Watched::start(client, Source::named(testbed::NAMESPACE, "fleetwarden"), STALE_AFTER, text);
     watched.expect(&["listing", "put first", "listed"]).await?;
-    cluster.create(objects::config_map(NAMESPACE, "another", "other")).await?;
+    cluster.create(objects::config_map(testbed::NAMESPACE, "another", "other")).await?;
     let large = "x".repeat(900_000);
-    let ours = cluster.apply(objects::config_map(NAMESPACE, "ours", &large)).await?;
+    let ours = cluster.apply(objects::config_map(testbed::NAMESPACE, "fleetwarden", &large)).await?;
     cluster.delete(&ours.path()).await?;
     watched.expect(&[&format!("put {large}"), &format!("delete {large}")]).await
 }
