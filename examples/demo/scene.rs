@@ -31,7 +31,10 @@ impl Scene {
         symlink(std::env::current_exe()?, bin.join("fleetwarden"))?;
         symlink(testbed::binary("kubectl").await?, bin.join("kubectl"))?;
 
-        println!("Creating {NODES} nodes in {ZONES} zones, DaemonSets {DAEMON_SETS:?}, and Deployments under PDBs...");
+        println!(
+            "Creating {NODES} nodes in {ZONES} zones, DaemonSets {}, and Deployments under PDBs...",
+            DAEMON_SETS.join(" and ")
+        );
         cluster.create_all(objects::nodes(NODES, ZONES)).await?;
         for name in DAEMON_SETS {
             cluster.create(objects::daemon_set("kube-system", name)).await?;

@@ -10,9 +10,10 @@ use futures::TryStreamExt;
 use http_body_util::BodyExt;
 use kube::core::WatchEvent;
 use serde_json::{Value, json};
-use testbed::{Controller, Object, Pods, eventually, objects, until};
+use testbed::{Controller, Fault, Fleetwarden, Object, Pods, Proxy, eventually, objects, until};
 use tokio::{net::TcpListener, task::JoinSet};
 
+use crate::BINARY;
 use crate::fleet::{AGENT, Fleet, draining_agent, node_names, quick_agent, quick_config};
 
 struct Workload {
@@ -103,7 +104,8 @@ async fn each_refusal_of_an_eviction_is_explained_and_holds_up_only_its_own_pod(
         json!({"daemonSet": "kube-system/gpu", "evict": {"after": "0s", "method": "delete", "gracePeriod": "7s"}});
     let config = quick_config([draining_agent(), quick_agent("gpu").with(deleting)])
         .with(json!({"failureDomains": [], "arbiter": {"stuckAfter": "1s", "maxMigratingPerNode": 1}}));
-    let controller = fleet.fleetwarden(&config).start().await?;
+    let proxy = Proxy::start(&fleet, &fleet.controller).await?;
+    let controller = Fleetwarden::new(BINARY, &proxy.identity).config(&config.to_string()).start().await?;
     tokio::try_join!(
         a_spent_pdb_is_named_and_waited_for(&fleet, "node-0"),
         two_pdbs_are_reported_as_a_mistake(&fleet, &controller, "node-1"),
@@ -111,6 +113,7 @@ async fn each_refusal_of_an_eviction_is_explained_and_holds_up_only_its_own_pod(
         method_delete_passes_a_pdb(&fleet, "node-3"),
         a_pod_that_stays_terminating_frees_its_slot(&fleet, "node-4"),
         a_pod_that_tolerates_the_taint_stays(&fleet, "node-5"),
+        a_namesake_on_a_healthy_node_is_spared(&fleet, &proxy, "node-6"),
     )?;
     let deleted = fleet.requests("delete", "pods")?;
     assert!(deleted.iter().all(|entry| entry.name.starts_with("trainer")), "a refusal became a delete: {deleted:#?}");
@@ -227,12 +230,28 @@ async fn a_pod_that_stays_terminating_frees_its_slot(fleet: &Fleet, node: &str) 
     Ok(())
 }
 
+async fn a_namesake_on_a_healthy_node_is_spared(fleet: &Fleet, proxy: &Proxy, node: &str) -> Result<()> {
+    fleet.place(objects::stateful_set("default", "db", 1), &[node], &["node-8"]).await?;
+    let eviction = proxy.inject(Fault::Withhold, |call| call.touches("db-0") && call.touches("eviction"));
+    fleet.kubelet.break_agent(node, AGENT);
+    until("the eviction is on its way", async || Ok(eviction.hits() > 0)).await?;
+    let path = "/api/v1/namespaces/default/pods/db-0";
+    fleet.delete(&format!("{path}?gracePeriodSeconds=0")).await?;
+    until("a new db-0 is on the spare node", async || Ok(fleet.get(path).await?.node_name() == "node-8")).await?;
+    let namesake = fleet.get(path).await?;
+    eviction.lift();
+    let late = eventually("the eviction to arrive", async || fleet.evictions("db-0")?.pop().context("none")).await?;
+    assert_eq!(late.code, 409);
+    assert_eq!(fleet.await_ready_pods("default", "db", 1).await?[0].uid(), namesake.uid());
+    Ok(())
+}
+
 async fn a_pod_that_tolerates_the_taint_stays(fleet: &Fleet, node: &str) -> Result<()> {
     let tolerant = json!({"spec": {"tolerations": [{"operator": "Exists"}]}});
     let pod =
         fleet.place(objects::deployment("default", "tolerant", 1).with_pod(tolerant), &[node], &["node-8"]).await?;
     fleet.kubelet.break_agent(node, AGENT);
-    let operator = testbed::Fleetwarden::new(crate::BINARY, &fleet.admin);
+    let operator = Fleetwarden::new(BINARY, &fleet.admin);
     eventually("explain to say why the pod stays", async || {
         let text = operator.cli(&["explain", node]).await?.success()?;
         ensure!(text.lines().any(|line| line.contains(pod[0].name()) && line.contains("olerates")), "{text}");

@@ -51,6 +51,10 @@ async fn jobs_run_wait_and_fail_with_a_reason_beside_a_malformed_one() -> Result
         jobs_for_the_wrong_pods_fail(&fleet),
         an_owner_of_another_kind_is_sized_through_scale(&fleet),
     )?;
+    let finished = format!("{JOBS}/patient");
+    fleet.patch(&format!("{finished}/status"), json!({"status": {"finishedAt": "2020-01-01T00:00:00Z"}})).await?;
+    until("the long-finished job is swept", async || Ok(!fleet.exists(&finished).await?)).await?;
+    assert!(fleet.exists(&format!("{JOBS}/move-web")).await?);
     assert!(fleet.requests("delete", "pods")?.is_empty());
     assert!(fleet.requests("patch", "nodes")?.is_empty());
     Ok(())

@@ -17,7 +17,7 @@ fn config() -> Value {
         "evict": {"after": format!("{}s", EVICT_AFTER.as_secs())},
     });
     let threshold = json!({"disruptionThreshold": "20%"});
-    quick_config([draining_agent().with(waits)]).with(json!({"taint": threshold, "evict": threshold}))
+    quick_config([draining_agent().with(waits)]).with(json!({"cooldown": "2s", "taint": threshold, "evict": threshold}))
 }
 
 #[tokio::test]

@@ -118,11 +118,12 @@ async fn a_taint_never_overwrites_another_locks_an_agent_out_or_is_taken_for_gra
 
 async fn a_racing_writer_keeps_its_taint(fleet: &Fleet, controller: &Controller, proxy: &Proxy) -> Result<()> {
     let is_node_patch = |call: &testbed::Call| call.is_write() && call.touches("nodes");
-    let held = proxy.inject_times(1, Fault::Delay(Duration::from_secs(3)), is_node_patch);
+    let held = proxy.inject_times(1, Fault::Withhold, is_node_patch);
     fleet.kubelet.break_agent("node-0", AGENT);
     until("our patch is on its way", async || Ok(held.hits() == 1)).await?;
     let theirs = json!([{"key": "example.com/maintenance", "effect": "NoSchedule"}]);
     fleet.patch(&node_path("node-0"), json!({"spec": {"taints": theirs}})).await?;
+    held.lift();
     fleet.await_tainted(&["node-0"]).await?;
     controller.await_metric("fleetwarden_taints_total", &[("op", "add"), ("result", "conflict")], 1.0).await?;
 

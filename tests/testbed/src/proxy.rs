@@ -14,7 +14,7 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
 use crate::{Cluster, Identity};
@@ -59,6 +59,8 @@ pub enum Fault {
     Cut,
     /// Forwards after a wait.
     Delay(Duration),
+    /// Forwards once the fault is lifted, so that a test can get a change in first.
+    Withhold,
 }
 
 struct Rule {
@@ -66,6 +68,8 @@ struct Rule {
     applies: Box<dyn Fn(&Call) -> bool + Send + Sync>,
     remaining: AtomicUsize,
     hits: AtomicUsize,
+    /// Has no permits; closing it wakes the requests that are withheld.
+    in_force: Semaphore,
 }
 
 /// In order of injection; the first that applies wins.
@@ -81,7 +85,7 @@ impl Injected {
     }
 
     pub fn lift(&self) {
-        self.0.remaining.store(0, SeqCst);
+        self.0.lift();
     }
 }
 
@@ -127,24 +131,35 @@ impl Proxy {
         fault: Fault,
         applies: impl Fn(&Call) -> bool + Send + Sync + 'static,
     ) -> Injected {
-        let rule = Arc::new(Rule { fault, applies: Box::new(applies), remaining: times.into(), hits: 0.into() });
+        let rule = Arc::new(Rule {
+            fault,
+            applies: Box::new(applies),
+            remaining: times.into(),
+            hits: 0.into(),
+            in_force: Semaphore::new(0),
+        });
         self.rules.send_modify(|rules| rules.push(rule.clone()));
         Injected(rule)
     }
 
     pub fn lift_all(&self) {
-        self.rules.borrow().iter().for_each(|rule| rule.remaining.store(0, SeqCst));
+        self.rules.borrow().iter().for_each(|rule| rule.lift());
     }
 }
 
 impl Rule {
-    fn claim(&self, call: &Call) -> Option<Fault> {
+    fn lift(&self) {
+        self.remaining.store(0, SeqCst);
+        self.in_force.close();
+    }
+
+    fn claim(&self, call: &Call) -> Option<&Self> {
         if self.remaining.load(SeqCst) == 0 || !(self.applies)(call) {
             return None;
         }
         self.remaining.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).ok()?;
         self.hits.fetch_add(1, SeqCst);
-        Some(self.fault)
+        Some(self)
     }
 }
 
@@ -162,25 +177,26 @@ async fn handle(
         body: body.collect().await?.to_bytes(),
     };
     let known = rules.borrow().clone();
-    let fault = known.iter().find_map(|rule| rule.claim(&call));
-    match fault {
-        Some(Fault::Silence) => pending().await,
-        Some(Fault::Cut) => bail!("cut"),
-        Some(Fault::Throttle) => {
+    let rule = known.iter().find_map(|rule| rule.claim(&call));
+    match rule.map(|rule| (rule.fault, rule)) {
+        Some((Fault::Silence, _)) => pending().await,
+        Some((Fault::Cut, _)) => bail!("cut"),
+        Some((Fault::Throttle, _)) => {
             let reply = Response::builder().status(429).header(RETRY_AFTER, "1").header(CONTENT_TYPE, "text/plain");
             return Ok(reply.body("Too many requests, please try again later.\n".into())?);
         }
-        Some(Fault::Expired) if call.is_watch() => {
+        Some((Fault::Expired, _)) if call.is_watch() => {
             return json_reply(200, json!({"type": "ERROR", "object": failure(410)}));
         }
-        Some(Fault::Expired) => return json_reply(410, failure(410)),
-        Some(Fault::Status(code)) => return json_reply(code, failure(code)),
-        Some(Fault::Delay(wait)) => tokio::time::sleep(wait).await,
-        Some(Fault::LostReply) | None => {}
+        Some((Fault::Expired, _)) => return json_reply(410, failure(410)),
+        Some((Fault::Status(code), _)) => return json_reply(code, failure(code)),
+        Some((Fault::Delay(wait), _)) => tokio::time::sleep(wait).await,
+        Some((Fault::Withhold, rule)) => drop(rule.in_force.acquire().await),
+        Some((Fault::LostReply, _)) | None => {}
     }
     head.headers.remove(HOST);
     let reply = upstream.send(Request::from_parts(head, call.body.clone().into())).await?;
-    if fault == Some(Fault::LostReply) {
+    if rule.is_some_and(|rule| rule.fault == Fault::LostReply) {
         bail!("reply lost");
     }
     if !call.is_watch() {
