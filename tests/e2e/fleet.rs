@@ -89,6 +89,11 @@ impl Fleet {
     }
 }
 
+pub async fn apply_manifest(cluster: &Cluster, manifest: &str) -> Result<()> {
+    let args = ["apply", "--server-side", "--force-conflicts", "--validate=false", "--filename=-"];
+    cluster.admin.tool("kubectl", &args, manifest).await?.success().map(drop)
+}
+
 pub fn node_path(name: &str) -> String {
     format!("/api/v1/nodes/{name}")
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use testbed::{Object, Pods, eventually, objects, until};
 
-use crate::fleet::{Fleet, any_object_schema, crd, draining_agent, quick_config};
+use crate::fleet::{Fleet, any_object_schema, apply_manifest, crd, draining_agent, quick_config};
 
 const JOBS: &str = "/apis/fleetwarden.io/v1alpha1/namespaces/default/podmigrationjobs";
 
@@ -38,12 +38,7 @@ async fn jobs_run_wait_and_fail_with_a_reason_beside_a_malformed_one() -> Result
     fleet.install_crd(lax).await?;
     fleet.create(job("malformed", "none").with(json!({"spec": {"ttl": "soon", "podRef": {"name": 7}}}))).await?;
     await_status(&fleet, "malformed", "Failed", "InvalidJob").await?;
-    let crds = fleetwarden.cli(&["crds"]).await?.success()?;
-    fleet
-        .admin
-        .tool("kubectl", &["apply", "--server-side", "--force-conflicts", "--filename=-"], &crds)
-        .await?
-        .success()?;
+    apply_manifest(&fleet, &fleetwarden.cli(&["crds"]).await?.success()?).await?;
 
     tokio::try_join!(
         a_paused_job_waits_and_then_runs_until_its_pod_is_gone(&fleet),
