@@ -85,7 +85,8 @@ pub async fn run(cluster: Cluster, options: Options) -> Result<()> {
     let listening = TcpListener::bind(options.listen).await;
     let listener = listening.with_context(|| format!("cannot listen on {}", options.listen))?;
     info!(address = %listener.local_addr()?, "listening");
-    let routes = Arc::new(http::Routes { metrics: metrics.clone(), driver: OnceLock::new() });
+    let routes =
+        Arc::new(http::Routes { metrics: metrics.clone(), driver: OnceLock::new(), certificate: OnceLock::new() });
     tasks.spawn(http::serve(listener, routes.clone()));
 
     let store = StateStore::new(client.clone(), namespace);
@@ -113,7 +114,9 @@ pub async fn run(cluster: Cluster, options: Options) -> Result<()> {
 
     let guarded = watch::Sender::default();
     let links = webhook::Links { handle, guarded: guarded.subscribe(), observed: sender };
-    webhook::start(options.webhook, &cluster, links, &mut tasks).await?;
+    if let Some(serving) = webhook::start(options.webhook, &cluster, links, &mut tasks).await? {
+        routes.certificate.get_or_init(|| serving);
+    }
 
     let inbox = Inbox { observed, readings, questions, claim: claim.subscribe() };
     let writes = Writes::new(client.clone(), store, claim.subscribe());

@@ -17,11 +17,12 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use tokio::{net::TcpListener, task::JoinSet, time::timeout};
+use tokio::{net::TcpListener, sync::watch, task::JoinSet, time::timeout};
 
 use super::{
     Handle,
     metrics::{Metrics, Snapshot},
+    webhook::Serving,
 };
 use crate::{model::Time, warden::Warden};
 
@@ -34,6 +35,8 @@ pub struct Routes {
     pub metrics: Arc<Metrics>,
     /// Empty until there is a configuration to start the driver with.
     pub driver: OnceLock<Handle>,
+    /// Empty without the webhook.
+    pub certificate: OnceLock<watch::Receiver<Option<Serving>>>,
 }
 
 impl Routes {
@@ -73,6 +76,10 @@ async fn healthz(State(routes): State<Arc<Routes>>) -> Result<&'static str, Unav
 
 async fn readyz(State(routes): State<Arc<Routes>>) -> Result<&'static str, Unavailable> {
     match routes.ask(|warden, _| warden.is_synced()).await? {
+        // Under failurePolicy Ignore, a review sent to such a replica would be admitted.
+        Some(true) if routes.certificate.get().is_some_and(|serving| serving.borrow().is_none()) => {
+            Err((StatusCode::SERVICE_UNAVAILABLE, "the webhook has no certificate yet\n"))
+        }
         Some(true) => Ok("ok\n"),
         Some(false) => Err((StatusCode::SERVICE_UNAVAILABLE, "the cluster has not been listed yet\n")),
         None => Err((StatusCode::SERVICE_UNAVAILABLE, "the configuration has not been read yet\n")),

@@ -21,7 +21,7 @@ use tokio::{
     task::JoinSet,
 };
 
-pub use self::registrar::Guarded;
+pub use self::{certificate::Serving, registrar::Guarded};
 use self::{certificate::Source, judge::Judge, registrar::Registrar};
 use super::{Handle, driver::Observed};
 use crate::{
@@ -80,8 +80,14 @@ pub fn publish(guarded: &watch::Sender<Guarded>, warden: &Warden, now: Time) {
     }
 }
 
-pub async fn start(options: Options, cluster: &Cluster, links: Links, tasks: &mut JoinSet<()>) -> Result<()> {
-    let Some(listen) = options.webhook_listen else { return Ok(()) };
+/// Returns the certificate in use, or `None` if the webhook is off.
+pub async fn start(
+    options: Options,
+    cluster: &Cluster,
+    links: Links,
+    tasks: &mut JoinSet<()>,
+) -> Result<Option<watch::Receiver<Option<Serving>>>> {
+    let Some(listen) = options.webhook_listen else { return Ok(None) };
     let Cluster { client, namespace } = cluster;
     let (host, address) = match options.webhook_url {
         Some(url) => (url.host().unwrap_or_default().replace(['[', ']'], ""), Address::Url(url.to_string())),
@@ -111,6 +117,7 @@ pub async fn start(options: Options, cluster: &Cluster, links: Links, tasks: &mu
     };
     tasks.spawn(server::serve(listener, serving.subscribe(), Judge::new(client.clone(), links.handle)));
     tasks.spawn(registrar.run(links.guarded, serving.subscribe(), links.observed));
+    let in_use = serving.subscribe();
     tasks.spawn(source.follow(serving));
-    Ok(())
+    Ok(Some(in_use))
 }

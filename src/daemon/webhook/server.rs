@@ -26,6 +26,7 @@ use tokio::{
     task::JoinSet,
     time::timeout,
 };
+use tokio_rustls::TlsAcceptor;
 
 use super::{
     certificate::Serving,
@@ -68,21 +69,15 @@ pub async fn serve(mut listener: TcpListener, serving: watch::Receiver<Option<Se
         if connections.len() >= MAX_CONNECTIONS {
             connections.join_next().await;
         }
-        connections.spawn(converse(stream, serving.clone(), router.clone()));
+        if let Some(serving) = &*serving.borrow() {
+            connections.spawn(converse(stream, serving.acceptor.clone(), router.clone()));
+        }
     }
 }
 
-async fn converse(
-    stream: TcpStream,
-    mut serving: watch::Receiver<Option<Serving>>,
-    router: Router,
-) -> anyhow::Result<()> {
+async fn converse(stream: TcpStream, acceptor: TlsAcceptor, router: Router) -> anyhow::Result<()> {
     stream.set_nodelay(true)?;
-    let handshake = async {
-        let acceptor = serving.wait_for(Option::is_some).await?.as_ref().map(|serving| serving.acceptor.clone());
-        anyhow::Ok(anyhow::Context::context(acceptor, "no certificate")?.accept(stream).await?)
-    };
-    let stream = TokioIo::new(timeout(READ_DEADLINE, handshake).await??);
+    let stream = TokioIo::new(timeout(READ_DEADLINE, acceptor.accept(stream)).await??);
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE_DEADLINE);
     Ok(http.serve_connection(stream, TowerToHyperService::new(router)).await?)
