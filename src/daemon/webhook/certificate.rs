@@ -117,7 +117,10 @@ pub fn serving(pem: &Pem) -> Result<Serving> {
     };
     pem.authority.as_deref().map(certificates).transpose().context("ca.crt")?;
     let key = PrivateKeyDer::from_pem_slice(pem.key.as_bytes()).context("tls.key holds no PEM private key")?;
-    let config = rustls::ServerConfig::builder()
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but it is the provider that kube links")]
+    let provider = rustls::crypto::ring::default_provider();
+    let config = rustls::ServerConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(certificates(&pem.chain).context("tls.crt")?, key)
         .context("tls.key and tls.crt are not a usable pair")?;

@@ -1,15 +1,10 @@
 //! Certificates, against a real API server where the Secret matters.
 
-use std::{fs, sync::Arc, time::Duration};
+use std::{fs, time::Duration};
 
 use anyhow::Result;
 use kube::Api;
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, pem::PemObject},
-};
 use testbed::{Certificate, Cluster, NAMESPACE};
-use tokio_rustls::TlsConnector;
 
 use super::{
     authority::{Authority, SECRET},
@@ -21,10 +16,7 @@ const HOST: &str = "localhost";
 const DAY: Duration = Duration::from_hours(24);
 
 async fn is_trusted(serving: &Serving, authority: &str) -> Result<bool> {
-    let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_slice(authority.as_bytes())?)?;
-    let client =
-        TlsConnector::from(Arc::new(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth()));
+    let client = testbed::tls_client(authority.as_bytes())?;
     let (near, far) = tokio::io::duplex(1 << 16);
     let (connected, _accepted) = tokio::join!(client.connect(HOST.try_into()?, near), serving.acceptor.accept(far));
     Ok(connected.is_ok())

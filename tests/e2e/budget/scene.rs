@@ -1,14 +1,10 @@
 //! Two replicas and the balancer in front of them. A test's namespace, workload and budget share one name.
 
-use std::{net::SocketAddr, ops::Deref, sync::Arc};
+use std::{net::SocketAddr, ops::Deref};
 
 use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Method;
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, pem::PemObject},
-};
 use serde_json::{Value, json};
 use testbed::{Controller, Fleetwarden, Object, Port, Reply, eventually, objects, until};
 use tokio::{
@@ -16,9 +12,8 @@ use tokio::{
     net::{TcpListener, TcpStream},
     task::JoinSet,
 };
-use tokio_rustls::TlsConnector;
 
-use crate::fleet::{Fleet, apply_manifest, draining_agent, quick_config};
+use crate::fleet::{Fleet, draining_agent, quick_config};
 
 pub const REGISTRATION: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/fleetwarden";
 
@@ -42,7 +37,8 @@ impl Deref for Scene {
 impl Scene {
     pub async fn start(fleet: Fleet, failure_policy: &str) -> Result<Self> {
         let fleetwarden = fleet.fleetwarden(&quick_config([draining_agent()]));
-        apply_manifest(&fleet, &fleetwarden.cli(&["crds"]).await?.success()?).await?;
+        let crds = fleetwarden.cli(&["crds"]).await?.success()?;
+        fleet.admin.tool("kubectl", &["create", "--validate=false", "--filename=-"], &crds).await?.success()?;
         for plural in ["podunavailablebudgets", "podmigrationjobs"] {
             eventually(plural, async || fleet.list(&format!("/apis/fleetwarden.io/v1alpha1/{plural}")).await).await?;
         }
@@ -121,10 +117,7 @@ impl Scene {
     pub async fn post_review(&self, body: &[u8], declared_length: usize) -> Result<String> {
         let registration = self.get(REGISTRATION).await?;
         let authority = BASE64_STANDARD.decode(registration.text("/webhooks/0/clientConfig/caBundle"))?;
-        let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_slice(&authority)?)?;
-        let tls =
-            TlsConnector::from(Arc::new(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth()));
+        let tls = testbed::tls_client(&authority)?;
         let mut stream = tls.connect(self.front.ip().into(), TcpStream::connect(self.front).await?).await?;
         let head = format!("POST /validate HTTP/1.1\r\nconnection: close\r\ncontent-length: {declared_length}\r\n\r\n");
         stream.write_all(&[head.as_bytes(), body].concat()).await?;

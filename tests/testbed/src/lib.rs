@@ -47,7 +47,7 @@ pub use objects::Object;
 pub use port::Port;
 pub use process::{Output, Process, Signal, command, run};
 pub use proxy::{Call, Fault, Injected, Proxy};
-pub use tls::Certificate;
+pub use tls::{Certificate, tls_client};
 pub use wait::{PATIENCE, eventually, eventually_within, throughout, until};
 
 /// A failed test poisons nothing that another needs, so poisoning is ignored.

@@ -10,7 +10,7 @@ use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio::{net::TcpListener, task::JoinSet};
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 /// Self-signed, so it is also the authority that clients trust.
 #[derive(Clone)]
@@ -51,9 +51,8 @@ impl Certificate {
         })
     }
 
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, which loopback does not need")]
     fn acceptor(&self) -> Result<TlsAcceptor> {
-        let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+        let config = rustls::ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(
@@ -62,4 +61,17 @@ impl Certificate {
             )?;
         Ok(Arc::new(config).into())
     }
+}
+
+/// A TLS client that trusts this PEM certificate alone.
+pub fn tls_client(authority: &[u8]) -> Result<TlsConnector> {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_slice(authority)?)?;
+    let config = rustls::ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    Ok(Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into())
+}
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, which loopback does not need")]
+fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
 }
