@@ -56,6 +56,7 @@ pub async fn serve(mut listener: TcpListener, serving: watch::Receiver<Option<Se
     describe_counter!(REVIEWS, "Admission reviews, by what was asked and how it was answered.");
     describe_histogram!(DURATION, "How long an admission review took to answer.");
     // A series that starts at zero lets `rate` see its first review.
+    let _ = histogram!(DURATION);
     for operation in PodOperation::ALL {
         Ruling::iter().filter(|it| *it != Ruling::Invalid).for_each(|it| reviews(operation.into(), it).increment(0));
     }
