@@ -26,7 +26,7 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations]
     resourceNames: [fleetwarden]
-    verbs: [delete]
+    verbs: [get, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -42,6 +42,10 @@ rules:
     resources: [configmaps]
     resourceNames: [fleetwarden-state]
     verbs: [get, patch]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [fleetwarden-webhook-ca]
+    verbs: [delete]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [fleetwarden]

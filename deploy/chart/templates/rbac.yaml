@@ -57,7 +57,7 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations]
     resourceNames: [fleetwarden]
-    verbs: [get, create, patch, update]
+    verbs: [get, create, patch]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -74,11 +74,11 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [fleetwarden-state]
-    verbs: [get, list, watch, patch, update]
+    verbs: [get, list, watch, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [fleetwarden]
-    verbs: [get, patch, update]
+    verbs: [get, update]
   # RBAC cannot narrow a POST by name.
   - apiGroups: [""]
     resources: [configmaps]
@@ -93,5 +93,5 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [fleetwarden-webhook-ca]
-    verbs: [get, patch, update]
+    verbs: [get, patch]
   {{- end }}

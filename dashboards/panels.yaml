@@ -1,0 +1,251 @@
+# The source of dashboard.json. `$here` selects the chosen cluster.
+#
+# Gauges of decisions take `max`, since two replicas can both show one for a scrape after a fail-over.
+# Counters take `sum`. A panel is a time series 8 of 24 columns wide unless it says otherwise.
+- row: Is it acting, and if not, why not?
+  panels:
+    - title: Tainting
+      about: Whether failing nodes are tainted now, or everything that holds that queue.
+      stat: names
+      width: 5
+      colors: {1: blue, 2: orange, 3: red}
+      queries:
+        - legend: "{{reason}}"
+          expr: |
+            2 * (max by (reason) (fleetwarden_hold{$here, action="taint"}) == 1)
+            or on () label_replace(max(fleetwarden_dry_run{$here}) == 1, "reason", "Dry run", "", "")
+            or on () label_replace(0 * (max(fleetwarden_leader{$here}) == 1), "reason", "Acting", "", "")
+            or on () label_replace(vector(3), "reason", "No leader", "", "")
+    - title: Evicting
+      about: Whether tainted nodes are drained now, or everything that holds that queue.
+      stat: names
+      width: 5
+      colors: {1: blue, 2: orange, 3: red}
+      queries:
+        - legend: "{{reason}}"
+          expr: |
+            2 * (max by (reason) (fleetwarden_hold{$here, action="evict"}) == 1)
+            or on () label_replace(max(fleetwarden_dry_run{$here}) == 1, "reason", "Dry run", "", "")
+            or on () label_replace(0 * (max(fleetwarden_leader{$here}) == 1), "reason", "Acting", "", "")
+            or on () label_replace(vector(3), "reason", "No leader", "", "")
+    - title: Nodes wait for
+      about: Nodes that are due and not acted on, by reason. `fleetwarden explain NODE` has the details.
+      stat: counts
+      width: 5
+      colors: {1: orange}
+      queries:
+        - legend: "{{reason}}"
+          expr: |
+            sum by (reason) (max by (action, agent, reason) (fleetwarden_blocked_nodes{$here})) > 0
+            or on () label_replace(0 * max(fleetwarden_nodes{$here}), "reason", "Nothing", "", "")
+    - title: Pods wait for
+      about: Pods that should move and have not, by reason.
+      stat: counts
+      width: 5
+      colors: {1: orange}
+      queries:
+        - legend: "{{reason}}"
+          expr: |
+            max by (reason) (fleetwarden_blocked_pods{$here}) > 0
+            or on () label_replace(0 * max(fleetwarden_nodes{$here}), "reason", "Nothing", "", "")
+    - title: Configuration
+      about: After a refused edit the last good configuration stays in force. `fleetwarden status` gives the cause.
+      stat: names
+      width: 4
+      colors: {1: red}
+      queries:
+        - legend: "{{state}}"
+          expr: |
+            label_replace(1 + (min(fleetwarden_config_valid{$here}) == 0), "state", "Edit refused", "", "")
+            or on () label_replace(0 * min(fleetwarden_config_valid{$here}), "state", "Valid", "", "")
+
+- row: Failing share against the threshold
+  panels:
+    - title: Failing share of the fleet
+      about: Above the threshold, with three or more nodes failing, that queue stops.
+      unit: percentunit
+      queries:
+        - legend: "{{action}}"
+          expr: max by (action) (fleetwarden_disruption_ratio{$here, scope="fleet"})
+        - legend: "{{action}} threshold"
+          expr: max by (action) (fleetwarden_disruption_threshold{$here})
+          limit: true
+    - title: Failing share by agent
+      about: A disrupted agent holds only the nodes where it fails.
+      unit: percentunit
+      queries:
+        - legend: "{{name}} ({{action}})"
+          expr: topk(10, max by (action, name) (fleetwarden_disruption_ratio{$here, scope="agent"}))
+        - legend: "{{action}} threshold"
+          expr: max by (action) (fleetwarden_disruption_threshold{$here})
+          limit: true
+    - title: Failing share by domain and revision
+      about: The ten worst. A disrupted domain or DaemonSet revision holds only its own nodes.
+      unit: percentunit
+      queries:
+        - legend: "{{name}} ({{action}})"
+          expr: topk(10, max by (action, name) (fleetwarden_disruption_ratio{$here, scope=~"domain|revision"}))
+        - legend: "{{action}} threshold"
+          expr: max by (action) (fleetwarden_disruption_threshold{$here})
+          limit: true
+    - title: Disrupted scopes
+      about: Scopes whose brake has tripped.
+      queries:
+        - legend: "{{scope}} ({{action}})"
+          expr: |
+            sum by (action, scope) (
+              max by (action, scope, name) (fleetwarden_disruption_state{$here, state="Normal"}) == bool 0
+            )
+    - title: Nodes where an agent is not healthy
+      about: Starting nodes are within their startup grace. Unknown means that the DaemonSet does not exist.
+      queries:
+        - legend: "{{agent}} {{status}}"
+          expr: max by (agent, status) (fleetwarden_agent_nodes{$here, status!="healthy"})
+        - legend: "{{agent}} has no DaemonSet"
+          expr: max by (agent) (fleetwarden_agent_unknown{$here})
+    - title: Nodes in scope
+      about: All that the configuration covers, and where each agent is healthy.
+      queries:
+        - legend: "in scope"
+          expr: max(fleetwarden_nodes{$here})
+        - legend: "{{agent}} healthy"
+          expr: max by (agent) (fleetwarden_agent_nodes{$here, status="healthy"})
+
+- row: Queues
+  panels:
+    - title: Rate in force
+      about: Nodes a minute. Zero while the queue is held.
+      queries:
+        - legend: "{{action}}"
+          expr: 60 * max by (action) (fleetwarden_queue_rate{$here})
+    - title: Due nodes
+      about: Nodes whose wait is over, in each queue.
+      queries:
+        - legend: "{{action}}"
+          expr: max by (action) (fleetwarden_queue_depth{$here})
+    - title: Caps
+      about: Nodes tainted at once, and nodes drained in the last hour. An unlimited cap has no line.
+      queries:
+        - legend: "{{action}} used"
+          expr: max by (action) (fleetwarden_cap_used{$here})
+        - legend: "{{action}} limit"
+          expr: max by (action) (fleetwarden_cap_limit{$here})
+          limit: true
+
+- row: Actions
+  panels:
+    - title: Taints a minute
+      about: A dry run counts as dry_run.
+      width: 6
+      queries:
+        - legend: "{{agent}} {{op}} {{result}}"
+          expr: 60 * sum by (agent, op, result) (rate(fleetwarden_taints_total{$here}[$__rate_interval])) > 0
+    - title: Evictions a minute
+      about: An eviction with no agent was requested by a PodMigrationJob.
+      width: 6
+      queries:
+        - legend: "{{agent}} {{result}}"
+          expr: 60 * sum by (agent, result) (rate(fleetwarden_evictions_total{$here}[$__rate_interval])) > 0
+    - title: Tainted and draining
+      about: A pod is in flight from its admission until it is gone or stuck.
+      width: 6
+      queries:
+        - legend: "tainted for {{agent}}"
+          expr: max by (agent) (fleetwarden_tainted_nodes{$here})
+        - legend: "nodes draining"
+          expr: max(fleetwarden_draining_nodes{$here})
+        - legend: "pods in flight"
+          expr: max(fleetwarden_pods_in_flight{$here})
+    - title: Oldest taint
+      about: fleetwarden repairs nothing, so an old taint is a node that needs someone.
+      unit: s
+      width: 6
+      queries:
+        - legend: "{{agent}}"
+          expr: max by (agent) (fleetwarden_oldest_taint_age_seconds{$here})
+
+- row: Blocked work
+  panels:
+    - title: Holds
+      about: What has held a whole queue.
+      queries:
+        - legend: "{{action}} {{reason}}"
+          expr: max by (action, reason) (fleetwarden_hold{$here}) > 0
+    - title: Due nodes that wait
+      about: docs/runbook.md says what to do about each reason.
+      queries:
+        - legend: "{{action}} {{agent}} {{reason}}"
+          expr: max by (action, agent, reason) (fleetwarden_blocked_nodes{$here}) > 0
+    - title: Pods that wait
+      about: Pods that wait to move, or are stuck terminating.
+      queries:
+        - legend: "{{reason}}"
+          expr: max by (reason) (fleetwarden_blocked_pods{$here}) > 0
+
+- row: Budgets
+  panels:
+    - title: PodUnavailableBudgets
+      about: An exhausted budget denies disruptions. An ineffective one protects nothing.
+      queries:
+        - legend: "{{state}}"
+          expr: max by (state) (fleetwarden_budgets{$here})
+    - title: Webhook reviews a minute
+      about: Over all replicas. Empty unless the chart's budgets.enabled is set.
+      queries:
+        - legend: "{{operation}} {{result}}"
+          expr: 60 * sum by (operation, result) (rate(fleetwarden_webhook_reviews_total{$here}[$__rate_interval]))
+    - title: Webhook latency
+      about: The 99th percentile, over all replicas.
+      unit: s
+      queries:
+        - legend: "p99"
+          expr: |
+            histogram_quantile(0.99,
+              sum by (le) (rate(fleetwarden_webhook_duration_seconds_bucket{$here}[$__rate_interval])))
+
+- row: The controller's own health
+  panels:
+    - title: Leadership
+      about: Exactly one replica should be at 1.
+      queries:
+        - legend: "{{instance}} {{version}}"
+          expr: |
+            max by (instance) (fleetwarden_leader{$here})
+            * on (instance) group_right max by (instance, version) (fleetwarden_build_info{$here})
+    - title: Longest watch silence
+      about: A watch is renewed at half of staleAfter. One silent for all of it holds everything.
+      unit: s
+      queries:
+        - legend: "{{instance}}"
+          expr: max by (instance) (fleetwarden_watch_age_seconds{$here})
+    - title: Sync pass
+      about: The 99th percentile.
+      unit: s
+      queries:
+        - legend: "{{instance}}"
+          expr: |
+            histogram_quantile(0.99,
+              sum by (instance, le) (rate(fleetwarden_sync_duration_seconds_bucket{$here}[$__rate_interval])))
+    - title: API requests a minute
+      about: Over all replicas, with the Events that were dropped unsent.
+      queries:
+        - legend: "{{verb}} {{result}}"
+          expr: 60 * sum by (verb, result) (rate(fleetwarden_api_requests_total{$here}[$__rate_interval])) > 0
+        - legend: "Events dropped"
+          expr: 60 * sum(rate(fleetwarden_events_dropped_total{$here}[$__rate_interval]))
+    - title: Memory
+      about: Resident.
+      unit: bytes
+      queries:
+        - legend: "{{instance}}"
+          expr: |
+            process_resident_memory_bytes{$here}
+            and on (job, instance) fleetwarden_build_info{$here}
+    - title: CPU
+      about: As a share of one core.
+      unit: percentunit
+      queries:
+        - legend: "{{instance}}"
+          expr: |
+            rate(process_cpu_seconds_total{$here}[$__rate_interval])
+            and on (job, instance) fleetwarden_build_info{$here}

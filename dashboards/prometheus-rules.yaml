@@ -1,0 +1,137 @@
+# The source of every alert: grafana-alerts.yaml and the chart's copy are generated from this file.
+#
+# Aggregating away the replica, and looking back two minutes, keeps one alert one alert through a fail-over.
+# Every value is positive, which is what the Grafana rules test. `.Labels` is read by both programs.
+groups:
+  - name: fleetwarden
+    rules:
+      # A fast, healthy rollout can trip the brake for some minutes, but none of its nodes falls due.
+      - alert: FleetwardenFleetBrakeOn
+        expr: |
+          max by (cluster) (max_over_time(fleetwarden_hold{reason="FleetDisrupted"}[2m])) > 0
+          and on (cluster) (
+            max_over_time(fleetwarden_blocked_nodes{reason!~"Starting|Recovering"}[2m]) > 0
+            or
+            sum_over_time(max by (cluster) (fleetwarden_hold{reason="FleetDisrupted"})[20m:1m]) >= 18
+          )
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: Agents are failing on too much of the fleet, so fleetwarden has stopped acting.
+          panel: Failing share of the fleet
+          runbook: docs/runbook.md#fleetwardenfleetbrakeon
+
+      # Left out: waits that end by themselves, and those with an alert of their own.
+      - alert: FleetwardenWorkHeld
+        expr: |
+          max by (cluster, action, reason) (max_over_time(fleetwarden_blocked_nodes{
+            reason!~"RateLimited|Starting|Recovering|Unreachable|JustReturned|NodeDeleting",
+            reason!~"FleetDisrupted|Paused|StaleWatch|StateUnwritable|NotLeader|AgentUnknown"
+          }[2m])) > 0
+          unless on (cluster) max_over_time(fleetwarden_hold{reason="FleetDisrupted"}[2m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Nodes are due for {{ .Labels.action }}, but held by {{ .Labels.reason }}."
+          panel: Due nodes that wait
+          runbook: docs/runbook.md#fleetwardenworkheld
+
+      # Left out: the arbiter's pacing, and holds on the node or the whole queue.
+      - alert: FleetwardenDrainBlocked
+        expr: |
+          max by (cluster, reason) (max_over_time(fleetwarden_blocked_pods{
+            reason!~"MigratingLimit|NodeLimit|NamespaceLimit|WorkloadLimit|WorkloadInterval|JobPaused|Stuck",
+            reason!~"FleetDisrupted|AgentDisrupted|DomainDisrupted|RevisionDisrupted",
+            reason!~"Paused|StaleWatch|StateUnwritable|NotLeader|Cooldown|RateZero"
+          }[2m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pods cannot be moved because of {{ .Labels.reason }}."
+          panel: Pods that wait
+          runbook: docs/runbook.md#fleetwardendrainblocked
+
+      - alert: FleetwardenPodsStuck
+        expr: max by (cluster) (max_over_time(fleetwarden_blocked_pods{reason="Stuck"}[2m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Evicted pods are still terminating long after their grace period.
+          panel: Pods that wait
+          runbook: docs/runbook.md#fleetwardenpodsstuck
+
+      - alert: FleetwardenAgentUnknown
+        expr: max by (cluster, agent) (max_over_time(fleetwarden_agent_unknown[2m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The DaemonSet of agent {{ .Labels.agent }} does not exist, so the agent is not watched."
+          panel: Nodes where an agent is not healthy
+          runbook: docs/runbook.md#fleetwardenagentunknown
+
+      - alert: FleetwardenNodeTaintedLong
+        expr: max by (cluster, agent) (max_over_time(fleetwarden_oldest_taint_age_seconds[2m])) > 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A node has been tainted for agent {{ .Labels.agent }} for over an hour."
+          panel: Oldest taint
+          runbook: docs/runbook.md#fleetwardennodetaintedlong
+
+      # By replica: each new pod of a rollout is blind for a moment, and those moments must not add up.
+      - alert: FleetwardenWatchStale
+        expr: max by (cluster, instance) (fleetwarden_watch_stale) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Replica {{ .Labels.instance }} has a silent watch, and will not act on what it sees."
+          panel: Longest watch silence
+          runbook: docs/runbook.md#fleetwardenwatchstale
+
+      - alert: FleetwardenStateUnwritable
+        expr: max by (cluster) (max_over_time(fleetwarden_hold{reason="StateUnwritable"}[2m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: ConfigMap fleetwarden-state cannot be written, which holds every action.
+          panel: Holds
+          runbook: docs/runbook.md#fleetwardenstateunwritable
+
+      - alert: FleetwardenConfigInvalid
+        expr: count by (cluster) (fleetwarden_config_valid == 0)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The latest configuration was refused, and the last good one is in force.
+          panel: Configuration
+          runbook: docs/runbook.md#fleetwardenconfiginvalid
+
+      # The first half names the cluster. The second keeps firing once all memory of it has gone.
+      - alert: FleetwardenNoLeader
+        expr: |
+          (group by (cluster) (last_over_time(fleetwarden_leader[6h])) unless on (cluster) fleetwarden_leader == 1)
+          or absent_over_time(fleetwarden_leader[6h])
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of fleetwarden leads, so no taint is added or lifted.
+          panel: Leadership
+          runbook: docs/runbook.md#fleetwardennoleader
+
+      - alert: FleetwardenPausedLong
+        expr: max by (cluster) (max_over_time(fleetwarden_hold{reason="Paused"}[2m])) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: fleetwarden has been paused for an hour.
+          panel: Holds
+          runbook: docs/runbook.md#fleetwardenpausedlong
+
+      - alert: FleetwardenBudgetIneffective
+        expr: max by (cluster) (max_over_time(fleetwarden_budgets{state="ineffective"}[2m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A PodUnavailableBudget is not protecting anything.
+          panel: PodUnavailableBudgets
+          runbook: docs/runbook.md#fleetwardenbudgetineffective

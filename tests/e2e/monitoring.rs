@@ -1,0 +1,183 @@
+//! A real Prometheus scrapes two real replicas through an outage and a fail-over.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    net::SocketAddr,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use testbed::{
+    Cluster, Controller, Fleetwarden, Kubelet, Object, Port, Process, command, eventually, http_get, objects,
+    prometheus_binary, repository, until,
+};
+
+use crate::BINARY;
+
+const CONFIG: &str = "
+syncPeriod: 200ms
+cooldown: 1s
+taint: {nodesPerSecond: 10}
+evict: {nodesPerSecond: 10}
+agents:
+  - {name: cni, daemonSet: kube-system/cni, taint: {after: 2s}, evict: {after: 1s}}
+";
+
+struct Prometheus {
+    _process: Process,
+    port: Port,
+    dashboard: Value,
+}
+
+impl Prometheus {
+    async fn start(cluster: &Cluster, targets: &[SocketAddr]) -> Result<Self> {
+        // The shipped rules, but for the brake alert's wait, which `promtool test rules` covers.
+        let mut rules: Value =
+            serde_saphyr::from_str(&fs::read_to_string(repository("dashboards/prometheus-rules.yaml"))?)?;
+        let brake = &mut rules["groups"][0]["rules"][0];
+        assert_eq!(brake["alert"], "FleetwardenFleetBrakeOn");
+        brake["for"] = json!("1s");
+        let config = json!({
+            "global": {"scrape_interval": "500ms", "evaluation_interval": "500ms"},
+            "rule_files": ["rules.json"],
+            "scrape_configs": [{"job_name": "any", "static_configs": [{"targets": targets}]}],
+        });
+        fs::write(cluster.dir().join("rules.json"), rules.to_string())?;
+        fs::write(cluster.dir().join("prometheus.json"), config.to_string())?;
+        let port = Port::reserve()?;
+        let mut server = command(prometheus_binary("prometheus").await?, cluster.dir());
+        server.current_dir(cluster.dir()).args(["--config.file=prometheus.json", "--storage.tsdb.path=tsdb"]);
+        server.arg(format!("--web.listen-address={}", port.address));
+        let mut process = Process::spawn(&mut server, cluster.dir().join("prometheus.log"))?;
+        process.wait_for("Prometheus to listen", async |_| http_get(port.address, "/-/ready").await).await?;
+        let dashboard = serde_json::from_str(&fs::read_to_string(repository("dashboards/dashboard.json"))?)?;
+        Ok(Self { _process: process, port, dashboard })
+    }
+
+    async fn query(&self, expr: &str) -> Result<Vec<Value>> {
+        self.ask("query?", expr).await
+    }
+
+    /// With the dashboard's variables as Grafana sets them where there is no `cluster` label.
+    async fn ask(&self, call: &str, expr: &str) -> Result<Vec<Value>> {
+        let expr = expr.replace("$cluster", "").replace("$__rate_interval", "5m");
+        let encoded: String = expr.bytes().map(|byte| format!("%{byte:02X}")).collect();
+        let (code, body) = http_get(self.port.address, &format!("/api/v1/{call}query={encoded}")).await?;
+        ensure!(code == 200, "{expr}: {body}");
+        Ok(serde_json::from_str::<Value>(&body)?.items("/data/result").to_vec())
+    }
+
+    /// Waits until the panel's first query gives exactly these values of `label`, with these numbers.
+    async fn await_panel(&self, title: &str, label: &str, expected: &[(&str, &str)]) -> Result<()> {
+        let panel = self.dashboard.items("/panels").iter().find(|panel| panel["title"] == title).context("no panel")?;
+        eventually(&format!("{title} to show {expected:?}"), async || {
+            let series = self.query(panel.text("/targets/0/expr")).await?;
+            let shown: BTreeSet<_> =
+                series.iter().map(|one| (one.text(&format!("/metric/{label}")), one.text("/value/1"))).collect();
+            ensure!(series.len() == expected.len() && shown.iter().eq(expected), "it shows {series:?}");
+            Ok(())
+        })
+        .await
+    }
+
+    async fn firing(&self) -> Result<Vec<String>> {
+        let alerts = self.query(r#"ALERTS{alertstate="firing"}"#).await?;
+        Ok(alerts.iter().map(|alert| alert.text("/metric/alertname").into()).collect())
+    }
+
+    async fn queries_without_data(&self) -> Result<Vec<&str>> {
+        let now = SystemTime::UNIX_EPOCH.elapsed()?.as_secs_f64();
+        let history = format!("query_range?start={}&end={now}&step=0.25&", now - 300.0);
+        let mut empty = Vec::new();
+        for target in self.dashboard.items("/panels").iter().flat_map(|panel| panel.items("/targets")) {
+            let expr = target.text("/expr");
+            let series = self.ask(if target["range"] == true { &history } else { "query?" }, expr).await?;
+            let mut samples = series.iter().flat_map(|one| one.items("/values").iter().chain(one.get("value")));
+            if samples.all(|sample| sample[1] == "NaN") {
+                empty.push(expr);
+            }
+        }
+        Ok(empty)
+    }
+}
+
+#[tokio::test]
+async fn prometheus_sees_an_outage_every_panel_has_data_and_the_brake_alert_fires() -> Result<()> {
+    let cluster = Cluster::options().with_workloads().start().await?;
+    let kubelet = Kubelet::start(&cluster);
+    for crd in serde_saphyr::from_multiple(&fs::read_to_string(repository("deploy/chart/crds/fleetwarden.yaml"))?)? {
+        cluster.install_crd(crd).await?;
+    }
+    cluster.create_all(objects::nodes(10, 2)).await?;
+    let on_node_0 = json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": "node-0"}}});
+    let budget = json!({"spec": {"selector": {"matchLabels": {"app": "web"}}, "maxUnavailable": 1}});
+    cluster
+        .create_all([
+            objects::config_map("fleetwarden", "fleetwarden", CONFIG),
+            objects::daemon_set("kube-system", "cni"),
+            objects::deployment("default", "web", 1).with_pod(on_node_0.clone()),
+            objects::object("fleetwarden.io/v1alpha1", "PodUnavailableBudget", "default", "web").with(budget),
+            objects::deployment("default", "db", 1).with_pod(on_node_0),
+            objects::pdb("default", "db", "db", 0),
+        ])
+        .await?;
+    cluster.await_ready_pods("kube-system", "cni", 10).await?;
+    cluster.await_ready_pods("default", "web", 1).await?;
+    cluster.await_ready_pods("default", "db", 1).await?;
+
+    // With no Service to balance them, the webhook's one address is the replica that survives.
+    let port = Port::reserve()?;
+    let replica = async |listen: &str| -> Result<Controller> {
+        let url = format!("https://{}", port.address);
+        let args = ["--webhook-listen", listen, "--webhook-url", &url];
+        Fleetwarden::new(BINARY, &cluster.controller).args(&args).start().await
+    };
+    let mut first = replica("127.0.0.1:0").await?;
+    first.await_metric("fleetwarden_leader", &[], 1.0).await?;
+    let second = replica(&port.address.to_string()).await?;
+    let prometheus = Prometheus::start(&cluster, &[first.address, second.address]).await?;
+    eventually("both replicas to be scraped", async || {
+        prometheus.query("count(fleetwarden_build_info) == 2").await?.pop().context("not yet")
+    })
+    .await?;
+    prometheus.await_panel("Evicting", "reason", &[("Acting", "0")]).await?;
+    prometheus.await_panel("Configuration", "state", &[("Valid", "0")]).await?;
+
+    kubelet.break_agent("node-0", "cni");
+    prometheus.await_panel("Pods wait for", "reason", &[("DisruptionBudget", "1")]).await?;
+    until("web is evicted", async || Ok(cluster.pods_on("default", "node-0").await?.len() == 1)).await?;
+    prometheus.await_panel("Tainted and draining", "agent", &[("cni", "1")]).await?;
+    assert!(prometheus.firing().await?.is_empty());
+
+    (1..8).for_each(|index| kubelet.break_agent(&format!("node-{index}"), "cni"));
+    prometheus.await_panel("Tainting", "reason", &[("FleetDisrupted", "2")]).await?;
+    prometheus.await_panel("Failing share of the fleet", "action", &[("evict", "0.8"), ("taint", "0.8")]).await?;
+    until("the brake alert fires", async || Ok(prometheus.firing().await? == ["FleetwardenFleetBrakeOn"])).await?;
+    eventually("every query to return data", async || {
+        let empty = prometheus.queries_without_data().await?;
+        ensure!(empty.is_empty(), "{empty:#?}");
+        Ok(())
+    })
+    .await?;
+    every_metric_is_documented(&first).await?;
+
+    first.terminate().await?;
+    second.await_metric("fleetwarden_leader", &[], 1.0).await?;
+    testbed::throughout(Duration::from_secs(2), "the one alert lasts", async || {
+        Ok(prometheus.firing().await? == ["FleetwardenFleetBrakeOn"])
+    })
+    .await?;
+    prometheus.await_panel("Tainted and draining", "agent", &[("cni", "1")]).await?;
+    drop(second);
+    prometheus.await_panel("Tainting", "reason", &[("No leader", "3")]).await
+}
+
+async fn every_metric_is_documented(leader: &Controller) -> Result<()> {
+    let page = fs::read_to_string(repository("docs/metrics.md"))?;
+    for name in leader.metrics().await?.0.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
+        assert!(page.contains(&format!("`{name}`")), "docs/metrics.md lacks {name}");
+    }
+    Ok(())
+}

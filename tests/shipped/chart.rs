@@ -1,0 +1,118 @@
+//! The chart's values, through `helm template`.
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use testbed::{Chart, Object, command, repository, run};
+
+use crate::read_yaml;
+
+async fn rendered(values: &str) -> Result<Vec<Value>> {
+    Ok(serde_saphyr::from_multiple(&Chart::template(&[], values).await?.success()?)?)
+}
+
+fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> Result<&'a Value> {
+    objects.iter().find(|each| each["kind"] == kind && each.name() == name).with_context(|| format!("no {kind} {name}"))
+}
+
+#[tokio::test]
+async fn by_default_it_runs_this_version_in_dry_run_with_no_webhook() -> Result<()> {
+    let objects = rendered("").await?;
+    let config: Value = serde_saphyr::from_str(find(&objects, "ConfigMap", "fleetwarden")?.text("/data/config.yaml"))?;
+    assert_eq!(config["dryRun"], true);
+    let image = find(&objects, "Deployment", "fleetwarden")?.text("/spec/template/spec/containers/0/image");
+    assert_eq!(image, concat!("localhost/fleetwarden:", env!("CARGO_PKG_VERSION")));
+    assert!(find(&objects, "ConfigMap", "fleetwarden-state").is_err());
+    let mut of_the_release = objects.iter().filter(|each| each.name() != "fleetwarden-cleanup");
+    assert!(of_the_release.all(|each| !each.to_string().contains("webhook")));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_mistake_in_the_values_is_refused_by_name() -> Result<()> {
+    for (values, word) in [
+        ("replicaCount: 3", "replicaCount"),
+        ("budgets: {failurePolicy: fail}", "failurePolicy"),
+        ("config: {agents: []}", "agents"),
+        // Helm reads null as "remove the key", and the controller's own default is to act.
+        ("config: {dryRun: null}", "dryRun"),
+        ("config: {dryRun: 'true'}", "dryRun"),
+        // YAML would turn 1.10 into 1.1.
+        ("image: {tag: 1.10}", "tag"),
+        ("existingConfigMap: fleetwarden-state", "existingConfigMap"),
+        ("config: {agents: [{name: a, evict: {method: delete}}]}", "rbac.allowPodDelete"),
+    ] {
+        let output = Chart::template(&[], values).await?;
+        assert!(output.code == Some(1) && output.stderr.contains(word), "{values}: {output}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_change_of_configuration_restarts_no_pod() -> Result<()> {
+    let (before, after) = (rendered("").await?, rendered("config: {dryRun: false}").await?);
+    let changed = before.iter().zip(&after).filter(|(old, new)| old != new).map(|(old, _)| old.text("/kind"));
+    assert_eq!(changed.collect::<Vec<_>>(), ["ConfigMap"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_tag_of_digits_stays_as_typed_and_a_digest_wins() -> Result<()> {
+    let digest = format!("sha256:{}", "a".repeat(64));
+    for (image, end) in [
+        ("{tag: 20261225}".into(), ":20261225".into()),
+        (format!("{{tag: x, digest: '{digest}'}}"), format!("@{digest}")),
+    ] {
+        let objects = rendered(&format!("image: {image}")).await?;
+        let hook = find(&objects, "Job", "fleetwarden-cleanup")?;
+        assert_eq!(hook.text("/spec/template/spec/containers/0/image"), format!("localhost/fleetwarden{end}"));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_mounted_certificate_reaches_the_webhook_and_needs_no_right_to_secrets() -> Result<()> {
+    let objects = rendered("budgets: {enabled: true, failurePolicy: Fail, certificateSecret: issued}").await?;
+    let pod = &find(&objects, "Deployment", "fleetwarden")?["spec"]["template"]["spec"];
+    assert_eq!(pod["volumes"][0]["secret"]["secretName"], "issued");
+    let args = pod.items("/containers/0/args");
+    assert!(
+        args.contains(&json!(format!("--webhook-cert-dir={}", pod.text("/containers/0/volumeMounts/0/mountPath"))))
+    );
+    assert!(args.contains(&json!("--webhook-failure-policy=Fail")));
+    assert!(!find(&objects, "Role", "fleetwarden")?.to_string().contains("secrets"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_monitoring_objects_carry_the_shipped_files_and_find_each_replica_once() -> Result<()> {
+    let on = json!({"enabled": true, "labels": {"release": "monitoring"}});
+    let values = json!({"serviceMonitor": on, "prometheusRule": on, "dashboard": on, "budgets": {"enabled": true}});
+    let objects = rendered(&values.to_string()).await?;
+    assert_eq!(find(&objects, "PrometheusRule", "fleetwarden")?["spec"], read_yaml::<Value>(crate::alerts::RULES)?);
+    let dashboard = find(&objects, "ConfigMap", "fleetwarden-dashboard")?.text("/data/fleetwarden.json");
+    assert_eq!(serde_json::from_str::<Value>(dashboard)?, crate::grafana::dashboard()?);
+
+    let monitor = find(&objects, "ServiceMonitor", "fleetwarden")?;
+    assert_eq!(monitor["metadata"]["labels"]["release"], "monitoring");
+    let selected = objects.iter().filter(|each| {
+        let labels = &each["metadata"]["labels"];
+        each["kind"] == "Service" && labels.clone().with(monitor["spec"]["selector"]["matchLabels"].clone()) == *labels
+    });
+    let ports: Vec<_> = selected.map(|service| service.text("/spec/ports/0/name")).collect();
+    assert_eq!(ports, [monitor.text("/spec/endpoints/0/port")]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_default_values_and_those_of_the_install_guide_pass_check() -> Result<()> {
+    let guide = std::fs::read_to_string(repository("docs/install.md"))?;
+    let example = guide.split("```").find_map(|block| block.strip_prefix("yaml\n")).context("no example")?;
+    let home = tempfile::tempdir()?;
+    for values in ["", example] {
+        let manifest = Chart::template(&["--show-only", "templates/config.yaml"], values).await?.success()?;
+        let mut check = command(env!("CARGO_BIN_EXE_fleetwarden"), home.path());
+        check.args(["check", "-"]);
+        run(check, &manifest).await?.success()?;
+    }
+    Ok(())
+}
