@@ -76,9 +76,7 @@ impl Fleet {
 
     /// The controller's requests of one kind, refused ones included.
     pub fn requests(&self, verb: &str, resource: &str) -> Result<Vec<AuditEntry>> {
-        let mut entries = self.audit_of(&self.controller)?;
-        entries.retain(|entry| entry.is(verb, resource));
-        Ok(entries)
+        self.audit_where(|entry| entry.user == self.controller.user && entry.is(verb, resource))
     }
 
     /// The controller's attempts to evict pods whose names start with `prefix`.

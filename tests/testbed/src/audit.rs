@@ -1,8 +1,10 @@
 //! The API server's own record of who did what.
 
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
@@ -72,17 +74,33 @@ pub(crate) fn policy(unrecorded_users: &[&str]) -> Value {
             {"level": "None", "users": ["admin"], "verbs": ["get", "list", "watch"]},
             {"level": "Metadata", "verbs": ["watch"], "omitStages": ["ResponseComplete"]},
             {"level": "Metadata", "verbs": ["get", "list"]},
+            // Their bodies are large, and no test reads them.
+            {"level": "Metadata", "resources": [{"resources": ["secrets"]}, {"group": "apiextensions.k8s.io"}]},
             {"level": "Request"},
         ],
     })
 }
 
-pub(crate) fn read(log: &Path) -> Result<Vec<AuditEntry>> {
-    let bytes = std::fs::read(log)?;
-    // The last line may be half written.
-    let lines = bytes.split_inclusive(|byte| *byte == b'\n').filter(|line| line.ends_with(b"\n"));
-    let entries = lines.map(|line| AuditEntry::from_event(serde_json::from_slice(line)?));
-    let mut entries = entries.collect::<Result<Vec<_>>>()?;
-    entries.sort_by_key(|entry| entry.at);
-    Ok(entries)
+/// Parses each line once. Tests poll it on the thread that also runs their proxy and kubelet.
+#[derive(Default)]
+pub(crate) struct AuditLog {
+    parsed_bytes: usize,
+    entries: Vec<AuditEntry>,
+}
+
+impl AuditLog {
+    /// The entries that `wanted` picks, oldest first.
+    pub fn read(&mut self, path: &Path, wanted: impl Fn(&AuditEntry) -> bool) -> Result<Vec<AuditEntry>> {
+        let mut file = File::open(path).context("cannot read the audit log")?;
+        file.seek(SeekFrom::Start(self.parsed_bytes as u64))?;
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes)?;
+        // The last line may be half written.
+        for line in bytes.split_inclusive(|byte| *byte == b'\n').filter(|line| line.ends_with(b"\n")) {
+            self.entries.push(AuditEntry::from_event(serde_json::from_slice(line)?)?);
+            self.parsed_bytes += line.len();
+        }
+        self.entries.sort_by_key(|entry| entry.at);
+        Ok(self.entries.iter().filter(|entry| wanted(entry)).cloned().collect())
+    }
 }

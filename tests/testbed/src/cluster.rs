@@ -4,8 +4,9 @@ use std::fs;
 use std::io::Read;
 use std::ops::Deref;
 use std::path::Path;
+use std::sync::Mutex;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -107,6 +108,7 @@ pub struct Cluster {
     system_identity: Identity,
     api: Api,
     options: Options,
+    audit_log: Mutex<audit::AuditLog>,
     // Fields drop in order: the processes go before their ports and their folder.
     components: Vec<Process>,
     api_server: Option<Process>,
@@ -150,13 +152,15 @@ impl Cluster {
 
     /// Every recorded request so far, oldest first.
     pub fn audit(&self) -> Result<Vec<AuditEntry>> {
-        audit::read(&self.dir().join("audit.log")).context("cannot read the audit log")
+        self.audit_where(|_| true)
     }
 
     pub fn audit_of(&self, identity: &Identity) -> Result<Vec<AuditEntry>> {
-        let mut entries = self.audit()?;
-        entries.retain(|entry| entry.user == identity.user);
-        Ok(entries)
+        self.audit_where(|entry| entry.user == identity.user)
+    }
+
+    pub fn audit_where(&self, wanted: impl Fn(&AuditEntry) -> bool) -> Result<Vec<AuditEntry>> {
+        crate::lock(&self.audit_log).read(&self.dir().join("audit.log"), wanted)
     }
 
     /// Acts as an existing ServiceAccount, with whatever rights it has.
@@ -269,6 +273,7 @@ impl Cluster {
             admin,
             certificate,
             options,
+            audit_log: Mutex::default(),
             components: Vec::new(),
             api_server: None,
             api_port,
