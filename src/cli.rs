@@ -78,7 +78,7 @@ impl Globals {
 enum Command {
     /// Run the controller
     Run(run::Args),
-    /// Validate a configuration, or a ConfigMap manifest that holds one
+    /// Validate a configuration, and with --cluster say what it would do
     Check(check::Args),
     /// Show what the controller is doing, and what holds it
     Status(status::Args),

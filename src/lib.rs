@@ -8,6 +8,7 @@ mod config;
 mod daemon;
 mod decide;
 mod model;
+mod preflight;
 mod sim;
 mod warden;
 

@@ -11,6 +11,7 @@ mod install;
 mod migration_jobs;
 mod monitoring;
 mod outage;
+mod preflight;
 mod small_fleet;
 mod taints;
 

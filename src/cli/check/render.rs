@@ -1,0 +1,131 @@
+//! `check`'s reports as text.
+
+use std::time::Duration;
+
+use humantime::format_duration;
+
+use crate::{
+    cli::output::{Cell, Page, bad, bold, count, good, span, warn},
+    config::{Agent, Config},
+    preflight::{Forecast, Preflight, Severity},
+    sim::record::{Happening, Moment},
+    warden::AgentStatus,
+};
+
+const MAX_ROWS: usize = 20;
+
+/// Says in words what the configuration does, so that a valid mistake is noticed too.
+pub fn summary(config: &Config) -> Page {
+    let mut page = Page::default();
+    page.line("The configuration is valid.");
+    if config.dry_run {
+        page.line("Dry run: nothing is written to nodes or pods.");
+    }
+    if config.agents.is_empty() {
+        page.line("It has no agents, so no node is watched.");
+    }
+    for agent in &config.agents {
+        page.line(format!("  {} ({}): {}", agent.name, agent.handler, actions(agent)));
+    }
+    page
+}
+
+fn actions(agent: &Agent) -> String {
+    let Some(taint) = &agent.taint else {
+        return "observe only".into();
+    };
+    let removal = agent
+        .evict
+        .as_ref()
+        .map_or("never evict".into(), |evict| format!("{} pods {} later", evict.method, format_duration(evict.after)));
+    format!("taint {}:{} after {}, {removal}", taint.key, taint.effect, format_duration(taint.after))
+}
+
+pub fn preflight(page: &mut Page, preflight: &Preflight) {
+    health(page, preflight);
+    forecast(page, &preflight.forecast);
+    page.gap().line(bold("Worst case: the most that the rates and caps allow"));
+    let rows = preflight.worst_case.map(|case| {
+        let window = span(Duration::from_secs(case.seconds));
+        [window.into(), case.nodes_tainted.into(), case.nodes_drained.into(), case.pods_removed.into()]
+    });
+    page.table(["WITHIN", "NODES TAINTED", "NODES DRAINED", "PODS REMOVED"], rows);
+    findings(page, preflight);
+}
+
+fn first_rows<const N: usize>(page: &mut Page, header: [&str; N], rows: impl IntoIterator<Item = [Cell; N]>) {
+    let mut rows = rows.into_iter();
+    page.table(header, rows.by_ref().take(MAX_ROWS));
+    if rows.next().is_some() {
+        page.line(format!("Only the first {MAX_ROWS} are shown; -o json has more."));
+    }
+}
+
+fn health(page: &mut Page, preflight: &Preflight) {
+    page.gap().line(bold(format!("Now: {} of {} in scope", preflight.nodes_in_scope, count(preflight.nodes, "node"))));
+    let agents = preflight.agents.iter().map(|agent| {
+        let covered = agent.healthy + agent.failing + agent.starting;
+        let failing = if agent.failing > 0 { bad(agent.failing) } else { 0.into() };
+        [
+            (&agent.name).into(),
+            covered.into(),
+            agent.healthy.into(),
+            failing,
+            agent.starting.into(),
+            agent.tainted.into(),
+        ]
+    });
+    page.table(["AGENT", "NODES", "HEALTHY", "FAILING", "STARTING", "TAINTED"], agents);
+
+    let troubles = preflight.troubled_nodes.iter().flat_map(|node| {
+        let unwell = node.agents.iter().filter(|on| !matches!(on.status, AgentStatus::Healthy | AgentStatus::Unknown));
+        unwell.map(|on| {
+            [(&node.name).into(), (&on.agent).into(), on.status.into(), on.cause.as_deref().unwrap_or("").into()]
+        })
+    });
+    first_rows(page, ["NODE", "AGENT", "STATUS", "CAUSE"], troubles);
+    let held = preflight
+        .held_scopes
+        .iter()
+        .map(|held| [(&held.scope).into(), held.action.into(), format!("{} of {}", held.failing, held.total).into()]);
+    first_rows(page, ["BRAKE ON", "FOR", "FAILING"], held);
+}
+
+fn forecast(page: &mut Page, forecast: &Forecast) {
+    page.gap().line(bold(format!(
+        "If it went live now and nothing healed, within an hour: {} tainted, {} drained, {} removed",
+        count(forecast.nodes_tainted, "node"),
+        count(forecast.nodes_drained, "node"),
+        count(forecast.pods_removed, "pod"),
+    )));
+    let row = |moment: &Moment| {
+        let (node, action) = match &moment.event {
+            Happening::Taint { node, key } => (node, format!("taint {key}")),
+            Happening::Untaint { node, key } => (node, format!("untaint {key}")),
+            Happening::Evict { node, pod, method } => (node, format!("{method} {pod}")),
+            _ => return None,
+        };
+        Some([span(Duration::from_secs(moment.at as u64)).into(), node.into(), action.into()])
+    };
+    first_rows(page, ["AFTER", "NODE", "ACTION"], forecast.actions.iter().filter_map(row));
+
+    let nodes = forecast.blocked_nodes.iter().map(|blocked| {
+        (format!("{} to {} for {}", count(blocked.nodes, "node"), blocked.action, blocked.agent), blocked.reason)
+    });
+    let pods = forecast.blocked_pods.iter().map(|blocked| (count(blocked.pods, "pod"), blocked.reason));
+    let waiting =
+        nodes.chain(pods).map(|(what, reason)| [what.into(), format!("{reason}: {}", reason.meaning()).into()]);
+    page.table(["STILL WAITING", "WHY"], waiting);
+}
+
+fn findings(page: &mut Page, preflight: &Preflight) {
+    page.gap();
+    for finding in &preflight.findings {
+        let label = format!("{} {}", finding.severity, finding.check);
+        let label = if finding.severity == Severity::Problem { bad(label) } else { warn(label) };
+        page.spans([label, format!(": {}", finding.message).into()]).line(format!("  {}", finding.remedy));
+    }
+    let (problems, warnings) = (preflight.count(Severity::Problem), preflight.count(Severity::Warning));
+    let verdict = format!("{}, {}.", count(problems, "problem"), count(warnings, "warning"));
+    page.gap().line(if problems > 0 { bad(verdict) } else { good(verdict) });
+}

@@ -1,0 +1,85 @@
+//! What a configuration would do to one fleet, found before it is allowed to do anything.
+//!
+//! Every verdict is the core's: health comes from one pass of the real [`Warden`], and the forecast
+//! from an hour of it beside the simulator's copy of the fleet.
+
+mod autoscaler;
+mod coverage;
+mod finding;
+mod forecast;
+mod pods;
+mod worst_case;
+
+use std::{sync::Arc, time::Duration};
+
+use serde::Serialize;
+
+use self::coverage::Coverage;
+pub use self::{
+    finding::{Finding, Severity},
+    forecast::Forecast,
+    worst_case::WorstCase,
+};
+use crate::{
+    config::{Config, ConfigError},
+    model::{Object, Time},
+    warden::{AgentReport, NodeReport, ScopeReport, Warden},
+};
+
+/// This is the JSON output: add fields, and never rename one.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Preflight {
+    pub nodes: usize,
+    pub nodes_in_scope: usize,
+    pub agents: Vec<AgentReport>,
+    /// Nodes with a failure, a start or a taint of ours.
+    pub troubled_nodes: Vec<NodeReport>,
+    pub omitted_troubled_nodes: usize,
+    pub held_scopes: Vec<ScopeReport>,
+    pub forecast: Forecast,
+    pub worst_case: [WorstCase; 2],
+    /// Problems first.
+    pub findings: Vec<Finding>,
+}
+
+impl Preflight {
+    pub fn run(config: &Config, mut objects: Vec<Object>, now: Time) -> Result<Self, ConfigError> {
+        // Requested evictions would be mistaken for this configuration's.
+        objects.retain(|object| !matches!(object, Object::MigrationJob(_)));
+        let config = Arc::new(Config { dry_run: false, ..config.clone() });
+        let warden = Warden::survey(config.clone(), objects.iter().cloned(), now);
+        let (fleet, mut report) = (warden.fleet(), warden.report(now));
+        report.scopes.retain(|scope| scope.held);
+        // With no troubled node there is nothing to play.
+        let forecast =
+            if report.details.is_empty() { Forecast::default() } else { Forecast::play(&config, objects, now)? };
+
+        let coverage = Coverage::all(&warden, now);
+        let pods = pods::Census::take(&coverage, &config, fleet);
+        let mut findings = coverage::findings(&coverage, &report, &config, fleet);
+        findings.extend(autoscaler::findings(&config, fleet));
+        findings.extend(pods.findings(&config, fleet));
+        findings.sort_by_key(|finding| finding.severity);
+
+        let windows = [Duration::from_mins(10), Duration::from_hours(1)];
+        Ok(Self {
+            nodes: fleet.nodes().count(),
+            nodes_in_scope: report.nodes,
+            agents: report.agents,
+            troubled_nodes: report.details,
+            omitted_troubled_nodes: report.omitted_nodes,
+            held_scopes: report.scopes,
+            forecast,
+            worst_case: windows.map(|window| WorstCase::within(window, &coverage, &pods, &config)),
+            findings,
+        })
+    }
+
+    pub fn count(&self, severity: Severity) -> usize {
+        self.findings.iter().filter(|finding| finding.severity == severity).count()
+    }
+}
+
+#[cfg(test)]
+mod tests;

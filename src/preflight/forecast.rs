@@ -1,0 +1,49 @@
+//! The next hour, if the controller went live now and no agent failed or healed.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::{
+    config::{Config, ConfigError},
+    model::{Object, Time},
+    sim::{
+        self, Cluster, Script,
+        record::{Happening, Moment},
+    },
+    warden::{BlockedNodes, BlockedPods},
+};
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Forecast {
+    pub nodes_tainted: usize,
+    pub nodes_drained: usize,
+    pub pods_removed: usize,
+    /// Taints, untaints and evictions, each at its seconds from now.
+    pub actions: Vec<Moment>,
+    /// What would still wait at the end.
+    pub blocked_nodes: Vec<BlockedNodes>,
+    pub blocked_pods: Vec<BlockedPods>,
+}
+
+impl Forecast {
+    pub(super) fn play(config: &Config, objects: Vec<Object>, now: Time) -> Result<Self, ConfigError> {
+        // A running controller is past its first cooldown, and finer passes would only cost time.
+        let sync_period = config.sync_period.max(Duration::from_secs(1));
+        let config = Config { cooldown: Duration::ZERO, sync_period, ..config.clone() };
+        let quiet_hour = Script { duration: Duration::from_hours(1), events: Vec::new() };
+        let mut record = sim::play(Cluster::new(objects, now), &config, &quiet_hour)?;
+        record.timeline.retain(|moment| {
+            matches!(moment.event, Happening::Taint { .. } | Happening::Untaint { .. } | Happening::Evict { .. })
+        });
+        Ok(Self {
+            nodes_tainted: record.totals.nodes_tainted,
+            nodes_drained: record.totals.nodes_drained,
+            pods_removed: record.totals.pods_evicted + record.totals.pods_deleted,
+            actions: record.timeline,
+            blocked_nodes: record.blocked_nodes,
+            blocked_pods: record.blocked_pods,
+        })
+    }
+}

@@ -1,0 +1,137 @@
+//! The pods that a drain could meet: which would move, which would stay, and what would block them.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::{
+    coverage::Coverage,
+    finding::{Check, Finding, some_of},
+};
+use crate::{
+    config::Config,
+    decide::eligibility,
+    model::{DisruptionBudget, Fleet, Method, Name, Node, ObjectName, Placement, Pod, Reason},
+};
+
+#[derive(Default)]
+pub struct Census<'a> {
+    /// With the gentlest method of any agent that selects the pod.
+    movable: BTreeMap<&'a ObjectName, (&'a Pod, Method)>,
+    staying: BTreeMap<&'a ObjectName, Reason>,
+    /// Agents that evict, and select no pod.
+    idle: Vec<&'a Name>,
+}
+
+impl<'a> Census<'a> {
+    pub fn take(coverage: &[Coverage<'a>], config: &Config, fleet: &'a Fleet) -> Self {
+        let mut census = Self::default();
+        for Coverage { agent, nodes } in coverage.iter().filter(|covered| !covered.nodes.is_empty()) {
+            let mut at_worst = (*agent).clone();
+            let Some(rule) = &mut at_worst.evict else { continue };
+            // Any pod may be unready by the time its node is drained.
+            rule.pods.only_unready = false;
+            let (method, mut selects_any) = (rule.method, false);
+            for pod in nodes.iter().flat_map(|node| fleet.pods_on(&node.name)).filter(|pod| pod.is_active()) {
+                match eligibility::for_health(pod, &at_worst, config, fleet).map_err(|refusal| refusal.reason) {
+                    Ok(()) => {
+                        let (_, gentlest) = census.movable.entry(&pod.name).or_insert((pod, method));
+                        (*gentlest, selects_any) = (method.min(*gentlest), true);
+                    }
+                    // Nobody expects these to move.
+                    Err(Reason::DaemonSetPod | Reason::MirrorPod | Reason::WatchedAgent | Reason::NotSelected) => {}
+                    Err(reason) => drop(census.staying.insert(&pod.name, reason)),
+                }
+            }
+            census.idle.extend((!selects_any).then_some(&agent.name));
+        }
+        census.staying.retain(|name, _| !census.movable.contains_key(name));
+        census
+    }
+
+    /// How many pods would move from each node that has any.
+    pub fn per_node(&self) -> Vec<usize> {
+        let mut counts: BTreeMap<&Option<Name>, usize> = BTreeMap::new();
+        self.movable.values().for_each(|(pod, _)| *counts.entry(&pod.node).or_default() += 1);
+        counts.into_values().collect()
+    }
+
+    pub fn findings(&self, config: &Config, fleet: &Fleet) -> Vec<Finding> {
+        let idle = |agent| {
+            let message = format!("agent {agent}: evict.pods selects no pod that may move on the agent's nodes");
+            Check::MatchesNothing.problem(message, "widen evict.pods, or remove evict")
+        };
+        let mut findings: Vec<Finding> = self.idle.iter().map(idle).collect();
+        findings.extend(self.budget_findings(fleet));
+        findings.extend(self.staying_findings());
+        findings.extend(self.pinned_finding(config, fleet));
+        findings
+    }
+
+    fn budget_findings(&self, fleet: &Fleet) -> Vec<Finding> {
+        let mut by_budgets: BTreeMap<Vec<&ObjectName>, (&DisruptionBudget, Vec<&ObjectName>)> = BTreeMap::new();
+        for (pod, _) in self.movable.values().filter(|(_, method)| *method == Method::Evict) {
+            let budgets: Vec<_> = fleet.disruption_budgets_of(pod).collect();
+            if let Some(first) = budgets.first() {
+                let names = budgets.iter().map(|budget| &budget.name).collect();
+                by_budgets.entry(names).or_insert((first, Vec::new())).1.push(&pod.name);
+            }
+        }
+        let finding = |(names, (budget, pods)): (Vec<_>, (&DisruptionBudget, Vec<_>))| {
+            let DisruptionBudget { name, desired_healthy, expected_pods, .. } = budget;
+            let pods = some_of(pods);
+            if names.len() > 1 {
+                Some(Check::OverlappingBudgets.problem(
+                    format!("PodDisruptionBudgets {} overlap, so the API refuses to evict {pods}", some_of(names)),
+                    "narrow their selectors until each pod has one",
+                ))
+            } else if !budget.observed {
+                Some(Check::BlockingBudget.warning(
+                    format!("PodDisruptionBudget {name} has not been counted, and until it is, it blocks {pods}"),
+                    "if this lasts, kubectl describe shows why",
+                ))
+            } else if budget.allowed <= 0 && desired_healthy >= expected_pods {
+                Some(Check::BlockingBudget.problem(
+                    format!("PodDisruptionBudget {name} needs {desired_healthy} of {expected_pods} pods, so it can never allow evicting {pods}"),
+                    "let it spare one pod, add a replica, or leave these pods out of evict.pods",
+                ))
+            } else {
+                None
+            }
+        };
+        by_budgets.into_iter().filter_map(finding).collect()
+    }
+
+    fn staying_findings(&self) -> Vec<Finding> {
+        let finding = |reason: &Reason| {
+            let pods = self.staying.iter().filter(|(_, why)| *why == reason).map(|(name, _)| name);
+            let remedy = match reason {
+                Reason::LocalStorage => "evict.pods.includeLocalStorage would move them, and lose that data",
+                Reason::BarePod => "evict.pods.includeBarePods would remove them for good",
+                Reason::ToleratesTaint => "narrow their tolerations if they should move",
+                _ => "move them by hand if their node fails",
+            };
+            Check::PodsStay.warning(format!("a pod stays if {}: {}", reason.meaning(), some_of(pods)), remedy)
+        };
+        self.staying.values().collect::<BTreeSet<_>>().into_iter().map(finding).collect()
+    }
+
+    fn pinned_finding(&self, config: &Config, fleet: &Fleet) -> Option<Finding> {
+        // Replicas share a placement, and two hosts are enough to know that one is another node.
+        let mut hosts: HashMap<&Placement, Vec<&Node>> = HashMap::new();
+        let mut pinned = Vec::new();
+        for (pod, _) in self.movable.values() {
+            let placement = &pod.spec.placement;
+            let suits = |node: &&Node| !node.unschedulable && placement.suits(node, |_| false);
+            let hosts = hosts.entry(placement).or_insert_with(|| fleet.nodes().filter(suits).take(2).collect());
+            if hosts.iter().all(|host| Some(&host.name) == pod.node.as_ref()) {
+                pinned.push(&pod.name);
+            }
+        }
+        let (fate, remedy) = if config.arbiter.node_fit {
+            ("would wait on a failing node", "widen their selectors or tolerations")
+        } else {
+            ("would be evicted and stay Pending", "set arbiter.nodeFit: true to leave them running")
+        };
+        let message = format!("pods that no other node suits {fate}: {}", some_of(&pinned));
+        (!pinned.is_empty()).then(|| Check::NowhereToGo.warning(message, remedy))
+    }
+}

@@ -1,0 +1,244 @@
+use super::{finding::Check, *};
+use crate::{
+    model::{DaemonSet, DisruptionBudget, Node, ObjectName, Pod, PodSpec, Reason, Taint, TaintEffect},
+    sim::{EPOCH, Shape, generate, record::Happening},
+};
+
+const CNI: &str = "agents:\n- {name: cni, daemonSet: kube-system/cni, taint: {}, evict: {}}\n";
+
+/// Twenty healthy nodes in two zones, with five pods each, in Deployments of ten.
+struct Site(Vec<Object>);
+
+impl Site {
+    fn for_config(text: &str) -> Self {
+        let shape = Shape { nodes: 20, zones: 2, pods_per_node: 5, replicas: 10 };
+        Self(generate(shape, &[&Config::parse(text).unwrap()]).collect())
+    }
+
+    fn new() -> Self {
+        Self::for_config(CNI)
+    }
+
+    fn pods(&mut self) -> impl Iterator<Item = &mut Pod> {
+        self.0.iter_mut().filter_map(|object| if let Object::Pod(pod) = object { Some(pod) } else { None })
+    }
+
+    fn pod(&mut self, name: &str) -> &mut Pod {
+        self.pods().find(|pod| &*pod.name.name == name).unwrap()
+    }
+
+    fn spec(&mut self, pod: &str) -> &mut PodSpec {
+        Arc::make_mut(&mut self.pod(pod).spec)
+    }
+
+    fn node(&mut self) -> &mut Node {
+        self.0.iter_mut().find_map(|object| if let Object::Node(node) = object { Some(node) } else { None }).unwrap()
+    }
+
+    fn daemon_set(&mut self) -> &mut DaemonSet {
+        self.0.iter_mut().find_map(|object| if let Object::DaemonSet(set) = object { Some(set) } else { None }).unwrap()
+    }
+
+    fn budget(&mut self) -> &mut DisruptionBudget {
+        let mut objects = self.0.iter_mut();
+        objects
+            .find_map(|object| if let Object::DisruptionBudget(budget) = object { Some(budget) } else { None })
+            .unwrap()
+    }
+
+    fn with_failing(mut self, nodes: usize) -> Self {
+        self.pods().filter(|pod| &*pod.name.namespace == "kube-system").take(nodes).for_each(|pod| pod.ready = false);
+        self
+    }
+
+    fn check(&self, config: &str) -> Preflight {
+        Preflight::run(&Config::parse(config).unwrap(), self.0.clone(), EPOCH).unwrap()
+    }
+
+    /// Asserts that this is the only finding.
+    #[track_caller]
+    fn finds(&self, config: &str, severity: Severity, check: Check, words: &[&str]) {
+        let findings = self.check(config).findings;
+        let [finding] = &findings[..] else { panic!("{findings:#?}") };
+        assert_eq!((finding.severity, finding.check), (severity, check), "{finding:#?}");
+        let text = format!("{} {}", finding.message, finding.remedy);
+        assert!(words.iter().all(|word| text.contains(word)), "{text}");
+    }
+}
+
+#[test]
+fn a_healthy_fleet_has_no_finding_and_no_action() {
+    let preflight = Site::new().check(CNI);
+    assert_eq!((preflight.nodes_in_scope, preflight.agents[0].healthy), (20, 20));
+    assert_eq!((preflight.findings, preflight.forecast.actions), (vec![], vec![]));
+}
+
+#[test]
+fn a_failing_node_is_forecast_to_be_tainted_and_drained_even_in_a_dry_run() {
+    let preflight = Site::new().with_failing(1).check(&format!("dryRun: true\n{CNI}"));
+    assert_eq!((preflight.agents[0].failing, &*preflight.troubled_nodes[0].name), (1, "node-00"));
+    let Forecast { nodes_tainted, nodes_drained, pods_removed, actions, .. } = preflight.forecast;
+    assert_eq!((nodes_tainted, nodes_drained, pods_removed), (1, 1, 5));
+    assert_eq!(actions[0].event, Happening::Taint { node: "node-00".into(), key: "fleetwarden.io/cni".into() });
+    assert!(actions[0].at < 10.0 && (600.0..620.0).contains(&actions[1].at), "{actions:?}");
+    assert_eq!(preflight.findings, []);
+}
+
+#[test]
+fn an_outage_is_a_problem_and_nothing_is_forecast() {
+    let site = Site::new().with_failing(16);
+    site.finds(CNI, Severity::Problem, Check::BrakeOn, &["fleet", "agent/cni"]);
+    let forecast = site.check(CNI).forecast;
+    assert_eq!((forecast.actions.len(), forecast.blocked_nodes[0].reason), (0, Reason::FleetDisrupted));
+}
+
+#[test]
+fn a_misspelt_daemon_set_is_named_with_the_nearest_one() {
+    let words = ["default/cni does not exist", "did you mean kube-system/cni?"];
+    Site::new().finds(&CNI.replace("kube-system", "default"), Severity::Problem, Check::MissingDaemonSet, &words);
+    let repairer = CNI.replace("taint:", "repairedBy: [default/cni], taint:");
+    Site::new().finds(&repairer, Severity::Problem, Check::MissingDaemonSet, &words);
+}
+
+#[test]
+fn selectors_that_match_nothing_are_found() {
+    for (config, words) in [
+        (format!("nodeSelector: a=b\n{CNI}"), "no node is in scope"),
+        (CNI.replace("taint:", "nodeSelector: a=b, taint:"), "nodeSelector a=b matches no node"),
+        (CNI.replace("evict: {}", "evict: {pods: {selector: a=b}}"), "evict.pods selects no pod"),
+        ("agents: [{name: a, pods: {namespace: x, selector: a=b}}]".into(), "there are no pods a=b in x"),
+        ("agents: [{name: a, resource: gpu}]".into(), "no node in scope has resource gpu"),
+        ("agents: [{name: a, condition: {type: ready, healthy: true}}]".into(), "no node in scope has condition ready"),
+    ] {
+        Site::new().finds(&config, Severity::Problem, Check::MatchesNothing, &[words]);
+    }
+    Site::new().finds(&format!("failureDomains: [rack]\n{CNI}"), Severity::Warning, Check::MatchesNothing, &["rack"]);
+}
+
+#[test]
+fn a_filter_for_unready_pods_is_not_empty_while_all_are_ready() {
+    let preflight = Site::new().check(&CNI.replace("evict: {}", "evict: {pods: {onlyUnready: true}}"));
+    assert_eq!((preflight.worst_case[1].pods_removed, preflight.findings), (10, vec![]));
+}
+
+#[test]
+fn an_agent_that_its_taint_would_lock_out_gets_the_toleration_to_add() {
+    let mut site = Site::new();
+    site.daemon_set().placement.tolerations.clear();
+    let toleration = "{key: fleetwarden.io/cni, operator: Exists, effect: NoSchedule}";
+    site.finds(CNI, Severity::Problem, Check::LockOut, &["kube-system/cni", toleration]);
+    assert_eq!(site.check(&CNI.replace("taint: {}, evict: {}", "taint: {effect: PreferNoSchedule}")).findings, []);
+}
+
+#[test]
+fn another_daemon_set_matters_only_where_it_runs_and_is_a_problem_only_if_it_repairs() {
+    let mut site = Site::new();
+    let logs = DaemonSet { name: ObjectName::new("ops", "logs"), ..DaemonSet::default() };
+    site.0.insert(0, Object::DaemonSet(logs));
+    site.finds(CNI, Severity::Warning, Check::LockOut, &["ops/logs"]);
+    site.finds(
+        &CNI.replace("taint:", "repairedBy: [ops/logs], taint:"),
+        Severity::Problem,
+        Check::LockOut,
+        &["ops/logs"],
+    );
+    site.daemon_set().placement.node_selector = "pool=elsewhere".parse().unwrap();
+    assert_eq!(site.check(CNI).findings, []);
+}
+
+#[test]
+fn nodes_that_lack_their_custom_resource_are_found() {
+    let katalyst = CNI.replace("taint: {}", "taint: {target: CustomNodeResource, qosLevel: reclaimed_cores}");
+    let mut site = Site::for_config(&katalyst);
+    site.0.retain(|object| !matches!(object, Object::CustomNodeResource(custom) if &*custom.name == "node-03"));
+    site.finds(&katalyst, Severity::Problem, Check::NoCustomNodeResource, &["for node-03"]);
+}
+
+#[test]
+fn overlapping_budgets_are_a_problem_only_for_pods_that_would_be_evicted() {
+    let mut site = Site::new();
+    let twin = DisruptionBudget { name: ObjectName::new("team-0", "twin"), ..site.budget().clone() };
+    site.0.push(Object::DisruptionBudget(twin));
+    site.finds(CNI, Severity::Problem, Check::OverlappingBudgets, &["team-0/app-0, team-0/twin", "and 7 more"]);
+    for rule in ["evict: {method: delete}", "evict: {pods: {selector: workload!=app-0}}"] {
+        assert_eq!(site.check(&CNI.replace("evict: {}", rule)).findings, [], "{rule}");
+    }
+}
+
+#[test]
+fn a_budget_that_can_never_allow_is_a_problem_and_one_that_is_merely_spent_is_not() {
+    let mut site = Site::new();
+    (site.budget().allowed, site.budget().current_healthy) = (0, 9);
+    assert_eq!(site.check(CNI).findings, []);
+    site.budget().desired_healthy = 10;
+    site.finds(CNI, Severity::Problem, Check::BlockingBudget, &["team-0/app-0 needs 10 of 10"]);
+    site.budget().observed = false;
+    site.finds(CNI, Severity::Warning, Check::BlockingBudget, &["has not been counted"]);
+}
+
+#[test]
+fn pods_that_would_stay_are_named_unless_some_agent_moves_them() {
+    let mut site = Site::new();
+    site.spec("app-0-1").local_storage = true;
+    site.finds(CNI, Severity::Warning, Check::PodsStay, &["local storage: team-0/app-0-1", "includeLocalStorage"]);
+    let second = "- {name: b, daemonSet: kube-system/cni, taint: {}, evict: {pods: {includeLocalStorage: true}}}";
+    assert_eq!(site.check(&format!("{CNI}{second}")).findings, []);
+}
+
+#[test]
+fn a_pod_that_suits_only_its_own_node_is_named() {
+    let mut site = Site::new();
+    site.node().labels = site.node().labels.iter().chain([("disk", "ssd")]).collect();
+    site.spec("app-0-0").placement.node_selector = "disk=ssd".parse().unwrap();
+    site.finds(CNI, Severity::Warning, Check::NowhereToGo, &["stay Pending: team-0/app-0-0", "nodeFit"]);
+}
+
+#[test]
+fn a_taint_key_is_a_problem_only_beside_an_autoscaler_that_would_misread_it() {
+    let with_key = |key: &str| CNI.replace("taint: {}", &format!("taint: {{key: {key}}}"));
+    let status_key = "status-taint.cluster-autoscaler.kubernetes.io/cni";
+    let (mut by_pod, mut by_taint, mut karpenter) = (Site::new(), Site::new(), Site::new());
+    by_pod.pod("app-0-0").name.name = "aws-cluster-autoscaler-x".into();
+    by_taint.node().taints.push(Taint::new("DeletionCandidateOfClusterAutoscaler", "1", TaintEffect::PreferNoSchedule));
+    for site in [by_pod, by_taint] {
+        site.finds(CNI, Severity::Problem, Check::MisleadsAutoscaler, &[status_key]);
+        assert_eq!(site.check(&with_key(status_key)).findings, []);
+    }
+    karpenter.node().labels = karpenter.node().labels.iter().chain([("karpenter.sh/nodepool", "a")]).collect();
+    assert_eq!(karpenter.check(CNI).findings, []);
+    karpenter.finds(&with_key("karpenter.sh/disrupted"), Severity::Problem, Check::MisleadsAutoscaler, &["Karpenter"]);
+}
+
+#[test]
+fn the_worst_case_follows_the_tightest_of_rate_cap_and_fleet() {
+    let site = Site::new();
+    for (settings, expected) in [
+        ("", [(20, 2, 10), (20, 2, 10)]),
+        ("taint: {maxNodes: 25%}\nevict: {maxNodesPerHour: unlimited}", [(5, 20, 100), (5, 20, 100)]),
+        (
+            "taint: {nodesPerSecond: 0.005}\nevict: {nodesPerSecond: 0.001, burst: 2, maxNodesPerHour: 9}",
+            [(4, 2, 10), (19, 5, 25)],
+        ),
+        ("evict: {nodesPerSecond: 0}", [(20, 0, 0), (20, 0, 0)]),
+        ("arbiter: {maxMigratingPerNode: 0}", [(20, 2, 0), (20, 2, 0)]),
+    ] {
+        let cases = site.check(&format!("{CNI}{settings}")).worst_case;
+        assert_eq!(
+            cases.map(|case| (case.nodes_tainted, case.nodes_drained, case.pods_removed)),
+            expected,
+            "{settings}"
+        );
+    }
+}
+
+#[test]
+fn with_the_brake_off_the_core_reaches_the_worst_case_and_no_more() {
+    let config = format!(
+        "{CNI}failureDomains: []
+taint: {{nodesPerSecond: 10, disruptionThreshold: 100%, maxNodes: 15}}
+evict: {{disruptionThreshold: 100%, maxNodesPerHour: 20%}}"
+    );
+    let Preflight { forecast, worst_case: [_, hour], .. } = Site::new().with_failing(18).check(&config);
+    assert_eq!((forecast.nodes_tainted, forecast.nodes_drained, forecast.pods_removed), (15, 4, 20));
+    assert_eq!((hour.nodes_tainted, hour.nodes_drained, hour.pods_removed), (15, 4, 20));
+}
