@@ -195,6 +195,20 @@ async fn switching_budgets_on_grants_little_and_switching_them_off_removes_the_r
     assert_eq!(cluster.get(REGISTRATION).await?["webhooks"], webhooks);
     Chart::install(&cluster, &[], &budgets(false)).await?;
     assert!(!cluster.exists(REGISTRATION).await?);
+    helm_refuses_a_second_release_and_to_undo_an_edit(&cluster, &budgets(false)).await
+}
+
+async fn helm_refuses_a_second_release_and_to_undo_an_edit(cluster: &Cluster, values: &Value) -> Result<()> {
+    let chart = repository("deploy/chart").display().to_string();
+    let second = cluster.admin.helm(&["install", "second", &chart, "-n", "default", "--skip-crds"]).await?;
+    assert!(second.code == Some(1) && second.stderr.contains("invalid ownership"), "{second}");
+
+    let (path, edit) = ("/api/v1/namespaces/fleetwarden/configmaps/fleetwarden", "# an edit made in a hurry");
+    cluster.patch(path, json!({"data": {"config.yaml": edit}})).await?;
+    let refused = Chart::install(cluster, &[], values).await;
+    assert!(refused.is_err_and(|error| error.to_string().contains("conflict")));
+    Chart::install(cluster, &["--force-conflicts"], values).await?;
+    assert!(cluster.get(path).await?.text("/data/config.yaml").contains("dryRun: true"));
     Ok(())
 }
 
