@@ -47,7 +47,7 @@ struct Cli {
     command: Command,
 }
 
-#[derive(Args, Clone, Debug)]
+#[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Cluster options")]
 struct Globals {
     /// The kubeconfig file [default: as for kubectl]

@@ -54,7 +54,7 @@ impl Advice {
     }
 
     pub fn release(&mut self, scope: &Scope) {
-        let purpose = format!("Only if the nodes themselves are at fault, to override the brake on {scope}");
+        let purpose = "To override the brake, only if the nodes themselves are at fault";
         self.fleetwarden(purpose, format!("release {} --for 30m --reason 'WHY'", word(scope)));
     }
 
@@ -93,8 +93,11 @@ impl Advice {
         if !self.steps.is_empty() {
             page.gap();
         }
-        for (purpose, how) in self.steps.iter().take(MOST) {
-            page.line(format!("{purpose}:")).line(bold(format!("  {how}")));
+        for steps in self.steps[..self.steps.len().min(MOST)].chunk_by(|a, b| a.0 == b.0) {
+            page.line(format!("{}:", steps[0].0));
+            for (_, how) in steps {
+                page.line(bold(format!("  {how}")));
+            }
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::{
     cluster::{
         Cluster,
         marks::{self, Marks},
-        overview::{Overview, Stop, await_stop, store},
+        overview::{Overview, Stop, await_stop, with_store},
     },
     config::parse_duration,
     model::{Reason, TaintTarget},
@@ -76,10 +76,10 @@ pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
 
 impl Cleanup {
     async fn stop_controller(&mut self, cluster: &Cluster, overview: &Overview, args: &Args) -> anyhow::Result<()> {
-        let namespace = &cluster.namespace;
+        let (namespace, note) = (&cluster.namespace, pause::note(overview.now, Some("cleanup")));
         // Somebody's own pause keeps its reason.
         if overview.paused().is_none()
-            && let Err(error) = store(cluster).pause(&pause::note(overview.now, Some("cleanup"))).await
+            && let Err(error) = with_store(cluster, async |store| store.pause(&note).await).await
         {
             if overview.leader().is_some() || !marks::is_namespace_gone(cluster).await {
                 return Err(error).context("nothing was removed, because the controller cannot be paused");
@@ -90,7 +90,8 @@ impl Cleanup {
             return Ok(());
         }
         self.paused = true;
-        args.output.progress(Page::default().line("Paused. Waiting until the controller has stopped writing."))?;
+        args.output
+            .progress(Page::default().line("Paused. Waiting until the controller has stopped writing.").gap())?;
         match await_stop(cluster, args.timeout).await? {
             Stop::Unacknowledged { leader } => self.failures.push(format!(
                 "leader {leader} did not acknowledge the pause within {}, and may still add a taint",

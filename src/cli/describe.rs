@@ -140,7 +140,14 @@ pub fn holds(page: &mut Page, report: &Report) {
     page.table(["HOLD", "QUEUE", "WHY"], of_taint.chain(of_evict).map(row));
 }
 
+pub const BRAKE_HEADER: [&str; 6] = ["BRAKE", "QUEUE", "FAILING", "THRESHOLD", "STATE", "EFFECT"];
+
 pub fn brakes<'a>(page: &mut Page, report: &Report, scopes: impl IntoIterator<Item = &'a ScopeReport>, now: Time) {
+    page.table(BRAKE_HEADER, brake_rows(report, scopes, now));
+}
+
+/// A scope whose two brakes read the same gets one row.
+pub fn brake_rows<'a>(report: &Report, scopes: impl IntoIterator<Item = &'a ScopeReport>, now: Time) -> Vec<[Cell; 6]> {
     let row = |scope: &ScopeReport| {
         let share = percent(scope.failing as f64 / scope.total.max(1) as f64);
         let effect = match (scope.released_until, scope.cooling_until) {
@@ -160,7 +167,14 @@ pub fn brakes<'a>(page: &mut Page, report: &Report, scopes: impl IntoIterator<It
             effect,
         ]
     };
-    page.table(["BRAKE", "QUEUE", "FAILING", "THRESHOLD", "STATE", "EFFECT"], scopes.into_iter().map(row));
+    let mut rows: Vec<[Cell; 6]> = Vec::new();
+    for new in scopes.into_iter().map(row) {
+        match rows.iter_mut().find(|old| old[0] == new[0] && old[2..] == new[2..]) {
+            Some(old) => old[1] = "both".into(),
+            None => rows.push(new),
+        }
+    }
+    rows
 }
 
 pub fn agent_status(agent: &AgentOnNode) -> Cell {

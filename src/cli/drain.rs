@@ -6,7 +6,7 @@ mod stop;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use tokio::time::{Instant, sleep};
 
 use self::{
@@ -35,13 +35,15 @@ use crate::{
 const POLL_EVERY: Duration = Duration::from_millis(500);
 /// The state ConfigMap is large, so the controller's condition is read less often than the jobs.
 const OVERVIEW_EVERY: Duration = Duration::from_secs(5);
+/// A ttl runs from a time in whole seconds. The time-out comes first, so that it can say what each pod waited for.
+const TTL_MARGIN: Duration = Duration::from_secs(2);
 const WRITES_AT_ONCE: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The node to drain
     node: String,
-    /// When to give up; no pod is evicted after that
+    /// When to give up and withdraw the jobs
     #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = parse_timeout)]
     timeout: Duration,
     /// Replaces each pod's own grace period
@@ -156,15 +158,13 @@ impl Run<'_> {
         let (moving, limit) = (count(drain.open().count(), "pod"), span(self.args.timeout));
         self.tell(Page::default().line(format!("Cordoned {}. Moving {moving}, for at most {limit}.", drain.node)));
 
-        let work = async {
-            self.create_jobs(&mut drain, jobs, deadline).await;
-            self.follow(&mut drain, jobs, overview).await;
+        drain.ending = match self.create_jobs(&mut drain, jobs, &mut stop).await {
+            Some(ending) => ending,
+            None => tokio::select! {
+                () = self.follow(&mut drain, jobs, overview) => Ending::Finished,
+                ending = stop.requested() => ending,
+            },
         };
-        let ending = tokio::select! {
-            () = work => Ending::Finished,
-            ending = stop.requested() => ending,
-        };
-        drain.ending = ending;
         self.withdraw(&mut drain, jobs).await;
         match self.read_node().await {
             Ok(after) => drain.settle(self.plan(&after).pods),
@@ -173,15 +173,19 @@ impl Run<'_> {
         Ok(drain)
     }
 
-    /// One at a time, so that an interruption cuts short at most one.
-    async fn create_jobs(&self, drain: &mut Drain, jobs: &Jobs, deadline: Instant) {
+    /// A creation is never cut short, or its job could appear after its withdrawal.
+    async fn create_jobs(&self, drain: &mut Drain, jobs: &Jobs, stop: &mut Stop) -> Option<Ending> {
         for row in drain.pods.iter_mut().filter(|row| row.is_open()) {
+            if let Some(ending) = stop.requested().now_or_never() {
+                return Some(ending);
+            }
+
             row.may_have_job = true;
-            if let Err(failure) = jobs.create(&row.pod, &self.request(), deadline.duration_since(Instant::now())).await
-            {
+            if let Err(failure) = jobs.create(&row.pod, &self.request(), stop.time_left() + TTL_MARGIN).await {
                 row.fail("JobNotCreated", format!("its PodMigrationJob cannot be created: {failure}"));
             }
         }
+        None
     }
 
     async fn follow(&self, drain: &mut Drain, jobs: &Jobs, first: &Overview) {

@@ -87,7 +87,7 @@ pub fn inert(text: impl Display) -> String {
 }
 
 /// A piece of inert text with a style. Anything that displays converts into a plain one.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Cell {
     text: String,
     style: Style,

@@ -8,11 +8,11 @@ use serde_json::json;
 use super::{
     Globals, Outcome,
     advice::Advice,
-    output::{Output, Page, bad, good, span, warn},
+    output::{Output, Page, bad, good, warn},
 };
 use crate::{
     cluster::{
-        overview::{Overview, Stop, store},
+        overview::{Overview, Stop, with_store},
         state::MAX_TEXT_BYTES,
     },
     config::parse_duration,
@@ -50,7 +50,7 @@ pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
     // The switch is set before anything is read: no failure to read may keep it from working.
     let note = note(jiff::Timestamp::now().into(), args.reason.as_deref());
     let overview = globals.on_cluster(async |cluster| {
-        store(cluster).pause(&note).await.context("NOT paused")?;
+        with_store(cluster, async |store| store.pause(&note).await).await.context("NOT paused")?;
         Overview::read_until(cluster, args.timeout, |seen| !matches!(seen.stop(), Stop::Unacknowledged { .. }))
             .await
             .context("paused, but cannot tell whether the leader has acknowledged")
@@ -70,8 +70,9 @@ pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
                 page.line("Taints still lift from nodes that recover. Pods already evicted go on terminating.");
             }
             Stop::Unacknowledged { leader } => {
-                let waited = span(args.timeout);
-                page.line(bad(format!("Paused, but leader {leader} has NOT acknowledged within {waited}.")));
+                page.line(bad(format!(
+                    "Paused, but leader {leader} has NOT acknowledged yet, and may still be acting."
+                )));
                 advice.fleetwarden("To see whether it has by now", "status");
                 advice.read_log();
             }

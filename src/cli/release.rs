@@ -13,7 +13,7 @@ use super::{
     pause::parse_reason,
 };
 use crate::{
-    cluster::overview::{Overview, store},
+    cluster::overview::{Overview, with_store},
     config::parse_duration,
     decide::state::{Release, Scope, ScopeKind},
     warden::Report,
@@ -65,7 +65,7 @@ pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
             let absent = || format!("no controller has reported in namespace {}", cluster.namespace);
             check_known(before.report().with_context(absent)?, &release)?;
         }
-        store(cluster).release(&release, before.now).await?;
+        with_store(cluster, async |store| store.release(&release, before.now).await).await?;
         let shows = |report: &Report| {
             let mut covered = report.scopes.iter().filter(|scope| release.covers(&scope.scope));
             if length.is_zero() { report.at > before.now } else { covered.all(|scope| !scope.held) }

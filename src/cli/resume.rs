@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     cluster::{
-        overview::{Overview, store},
+        overview::{Overview, with_store},
         state::StateError,
     },
     model::Reason,
@@ -28,7 +28,7 @@ pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
     let (before, after) = globals.on_cluster(async |cluster| {
         let before = Overview::read(cluster).await?;
         ensure!(before.state.is_some(), StateError::Absent);
-        store(cluster).resume().await?;
+        with_store(cluster, async |store| store.resume().await).await?;
         Ok((before, Aftermath::await_report(cluster, is_resumed).await?))
     })?;
     args.output.print(&json!({"wasPaused": before.paused(), "after": after.summary()}), |_| {

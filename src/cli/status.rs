@@ -72,9 +72,9 @@ fn headline(overview: &Overview) -> Cell {
     } else if let Some(scope) = report.scopes.iter().find(|scope| scope.held) {
         bad(format!("PARTLY HELD: the brake is on for {}. {failing}", scope.scope))
     } else if let Some(blocked) = waiting {
-        warn(format!("WAITING: {}: {}. {failing}", count(blocked.nodes, "node"), blocked.reason.meaning()))
+        warn(format!("WAITING: {} held up by {}. {failing}", count(blocked.nodes, "node"), blocked.reason))
     } else if let Some(blocked) = stuck {
-        warn(format!("WAITING: {}: {}. {failing}", count(blocked.pods, "pod"), blocked.reason.meaning()))
+        warn(format!("WAITING: {} held up by {}. {failing}", count(blocked.pods, "pod"), blocked.reason))
     } else if let Some(agent) = report.agents.iter().find(|agent| agent.daemon_set_missing) {
         bad(format!("BLIND: the DaemonSet of agent {} does not exist. {failing}", agent.name))
     } else if report.draining_nodes + report.pods_in_flight > 0 || report.agents.iter().any(|agent| agent.failing > 0) {
@@ -119,9 +119,10 @@ fn tables(page: &mut Page, report: &Report, all: bool, now: Time) {
     describe::queues(page, report);
 
     let matters = |scope: &&ScopeReport| all || scope.held || scope.failing > 0 || scope.released_until.is_some();
-    let scopes: Vec<_> = report.scopes.iter().filter(matters).collect();
-    describe::brakes(page, report, scopes.iter().copied().take(most), now);
-    left_out(page, scopes.len().saturating_sub(most), "brake", "--all lists them");
+    let brakes = describe::brake_rows(report, report.scopes.iter().filter(matters), now);
+    let surplus = brakes.len().saturating_sub(most);
+    page.table(describe::BRAKE_HEADER, brakes.into_iter().take(most));
+    left_out(page, surplus, "brake", "--all lists them");
 
     let header = ["AGENT", "HEALTHY", "FAILING", "STARTING", "UNKNOWN", "TAINTED", "OLDEST TAINT"];
     page.table(header, report.agents.iter().map(|agent| agent_row(agent, now)));
@@ -202,7 +203,7 @@ fn advise(report: &Report, advice: &mut Advice) {
     if report.agents.iter().any(|agent| agent.daemon_set_missing) {
         advice.on(Reason::AgentUnknown);
     }
-    if let Some(held) = report.scopes.iter().find(|scope| scope.held && scope.failing > 0) {
+    for held in report.scopes.iter().filter(|scope| scope.held && scope.failing > 0).take(4) {
         advice.release(&held.scope);
     }
     if report.draining_nodes > 0 && !report.dry_run && report.evict.holds.is_empty() {

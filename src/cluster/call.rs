@@ -8,25 +8,35 @@ use super::api::{Failure, within};
 use crate::decide::io::REPLY_DEADLINE;
 
 const ATTEMPTS: u32 = 15;
+const BACKOFF: Duration = Duration::from_millis(100);
 const PATIENCE: Duration = Duration::from_secs(20);
 
 pub async fn ask<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
-    let failure = |error| match error {
-        kube::Error::Api(status) => Failure::Refused { status, retry_after: None },
-        other => Failure::transport(other),
-    };
-    within(REPLY_DEADLINE, async { call.await.map_err(failure) }).await
+    within(REPLY_DEADLINE, async { call.await.map_err(Failure::from) }).await
 }
 
-/// Repeats a call while it conflicts, is throttled, or fails on the server's side.
-pub async fn persist<T>(mut call: impl AsyncFnMut() -> Result<T, Failure>) -> Result<T, Failure> {
+/// Repeats a write while it conflicts, is throttled, gets no answer, or fails on the server's side.
+pub async fn persist<T>(call: impl AsyncFnMut() -> Result<T, Failure>) -> Result<T, Failure> {
+    repeat(|failure: &Failure| matches!(failure.code(), None | Some(409 | 429 | 500..)), call).await
+}
+
+/// Repeats a read while the server is busy, as it is in an incident. One that is away is reported at once.
+pub async fn insist<T>(call: impl AsyncFnMut() -> Result<T, Failure>) -> Result<T, Failure> {
+    repeat(|failure: &Failure| failure.code().is_some_and(is_busy), call).await
+}
+
+pub fn is_busy(code: u16) -> bool {
+    matches!(code, 429 | 500..)
+}
+
+pub async fn repeat<T, E>(may_pass: fn(&E) -> bool, mut call: impl AsyncFnMut() -> Result<T, E>) -> Result<T, E> {
     let began = Instant::now();
     for attempt in 1..ATTEMPTS {
         match call().await {
-            Err(failure) if matches!(failure.code(), None | Some(409 | 429 | 500..)) && began.elapsed() < PATIENCE => {}
+            Err(error) if may_pass(&error) && began.elapsed() < PATIENCE => {}
             answer => return answer,
         }
-        sleep(Duration::from_millis(30) * attempt).await;
+        sleep(BACKOFF * attempt).await;
     }
     call().await
 }

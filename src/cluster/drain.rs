@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{
     api::Failure,
-    call::{ask, existed, persist},
+    call::{ask, existed, insist, persist},
     job::{PodMigrationJob, PodMigrationJobSpec, PodMigrationJobStatus, PodRef},
 };
 use crate::model::{JobRequest, Node, Pod};
@@ -36,7 +36,7 @@ impl Jobs {
     /// Fails if the resource is not installed, or not ours to list.
     pub async fn open(client: &Client) -> Result<Self> {
         let jobs = Self { client: client.clone(), run: format!("{:08x}", fastrand::u32(..)) };
-        match jobs.statuses().await {
+        match insist(async || jobs.statuses().await).await {
             Err(failure) if failure.is_not_found() => bail!(
                 "the PodMigrationJob resource is not installed; install it with: fleetwarden crds | kubectl apply --server-side -f -"
             ),

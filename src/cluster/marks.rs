@@ -25,7 +25,7 @@ use crate::{
     model::{Taint, TaintTarget},
 };
 
-pub const WEBHOOK: &str = "fleetwarden";
+pub const WEBHOOK: &str = super::budget::registration::NAME;
 pub const WEBHOOK_SECRET: &str = "fleetwarden-webhook-ca";
 
 const PAGE: u32 = 500;

@@ -11,9 +11,9 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     Cluster,
-    call::ask,
+    call::{ask, insist, is_busy, repeat},
     lease,
-    state::{State, StateStore},
+    state::{State, StateError, StateStore},
 };
 use crate::{config::Config, decide::state::Release, model::Time, warden::Report};
 
@@ -41,9 +41,12 @@ pub enum Stop {
 impl Overview {
     pub async fn read(cluster: &Cluster) -> Result<Self> {
         let leases = Api::<Lease>::namespaced(cluster.client.clone(), &cluster.namespace);
-        let store = store(cluster);
-        let (now, lease, state) =
-            tokio::join!(cluster_time(&cluster.client), ask(leases.get_opt(lease::NAME)), store.read());
+
+        let (now, lease, state) = tokio::join!(
+            cluster_time(&cluster.client),
+            insist(async || ask(leases.get_opt(lease::NAME)).await),
+            with_store(cluster, StateStore::read)
+        );
         Ok(Self {
             now: now.context("cannot reach the cluster")?,
             namespace: cluster.namespace.clone(),
@@ -143,8 +146,17 @@ pub async fn await_stop(cluster: &Cluster, patience: Duration) -> Result<Stop> {
     Ok(stop)
 }
 
-pub fn store(cluster: &Cluster) -> StateStore {
-    StateStore::new(cluster.client.clone(), &cluster.namespace)
+/// Repeats the call while the server is busy: the stop switch is needed most in a storm.
+pub async fn with_store<T>(
+    cluster: &Cluster,
+    call: impl AsyncFn(&StateStore) -> Result<T, StateError>,
+) -> Result<T, StateError> {
+    let store = StateStore::new(cluster.client.clone(), &cluster.namespace);
+    repeat(
+        |error| matches!(error, StateError::Api(failure) if failure.code().is_some_and(is_busy)),
+        async || call(&store).await,
+    )
+    .await
 }
 
 fn renewed(lease: &LeaseSpec) -> Time {
@@ -165,6 +177,16 @@ async fn cluster_time(client: &Client) -> Result<Time> {
 }
 
 #[cfg(test)]
+impl Overview {
+    /// Of a controller that runs without an election.
+    pub fn of(report: Report, config: &str, now: Time) -> Self {
+        let state =
+            State { report: Ok(Some(report)), config: Some(config.into()), ..State::parse(&Default::default()) };
+        Self { now, namespace: "fleetwarden".into(), lease: None, state: Some(state) }
+    }
+}
+
+#[cfg(test)]
 mod tests {
     use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 
@@ -179,8 +201,7 @@ mod tests {
             lease_duration_seconds: Some(15),
             ..LeaseSpec::default()
         });
-        let state = State { report: Ok(Some(report)), ..State::parse(&Default::default()) };
-        let overview = Overview { now: Time::from_secs(1000), lease, state: Some(state), ..Overview::default() };
+        let overview = Overview { lease, ..Overview::of(report, "", Time::from_secs(1000)) };
         overview.leader().map(str::to_owned)
     }
 

@@ -7,7 +7,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use kube::Client;
 
 use super::{
-    api, list,
+    api,
+    call::insist,
+    list,
     source::{CUSTOM_NODES, DAEMON_SETS, DISRUPTION_BUDGETS, FLEET, NODES, PODS, Source, UNAVAILABLE_BUDGETS},
 };
 use crate::model::{Kind, Object};
@@ -28,7 +30,9 @@ pub async fn kinds(client: &Client, kinds: &[Kind]) -> Result<Vec<Object>> {
 /// A node, its CustomNodeResource and pods, their namespaces' budgets of both kinds, and every DaemonSet.
 pub async fn node(client: &Client, name: &str) -> Result<Vec<Object>> {
     let nodes = NODES.everywhere();
-    let node = async { api::within(NODE_DEADLINE, nodes.get(client, name)).await.context("cannot read the node") };
+    let node = async {
+        insist(async || api::within(NODE_DEADLINE, nodes.get(client, name)).await).await.context("cannot read the node")
+    };
     let around = vec![
         PODS.everywhere().with_field("spec.nodeName", name),
         CUSTOM_NODES.everywhere().with_field("metadata.name", name),
@@ -50,7 +54,9 @@ pub async fn node(client: &Client, name: &str) -> Result<Vec<Object>> {
 
 async fn read(client: &Client, sources: Vec<Source<Object>>) -> Result<Vec<Object>> {
     let lists = stream::iter(sources).map(|source| async move {
-        list::collect(client, &source).await.with_context(|| format!("cannot list {}", source.path))
+        insist(async || list::collect(client, &source).await)
+            .await
+            .with_context(|| format!("cannot list {}", source.path))
     });
     // Unordered, so that a finished list makes room while the pods still stream.
     lists.buffer_unordered(CONCURRENT_LISTS).try_concat().await

@@ -2,6 +2,7 @@
 
 mod budget;
 mod check;
+mod commands;
 mod control_plane;
 mod draining;
 mod faults;

@@ -1,6 +1,6 @@
 //! What ends a drain early.
 
-use std::io;
+use std::{io, time::Duration};
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{Instant, sleep_until};
@@ -18,6 +18,10 @@ impl Stop {
         let signals =
             [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
         Ok(Self { deadline, signals })
+    }
+
+    pub fn time_left(&self) -> Duration {
+        self.deadline.duration_since(Instant::now())
     }
 
     pub async fn requested(&mut self) -> Ending {

@@ -141,12 +141,15 @@ impl Explanation {
         }
         advice.kubectl("To look at the node", format!("describe node {node}"));
         let blockers: Vec<_> = self.agents.iter().filter_map(blocker).map(|refusal| refusal.reason).collect();
-        if let Some(held) = self.scopes.iter().find(|scope| scope.held).filter(|_| !blockers.is_empty()) {
-            advice.release(&held.scope);
+        if !blockers.is_empty() && self.scopes.iter().any(|scope| scope.held) {
+            self.scopes.iter().filter(|scope| scope.held).for_each(|held| advice.release(&held.scope));
         } else if blockers.iter().any(|reason| matches!(reason, Reason::HourlyCap | Reason::TaintCap)) {
             advice.fleetwarden("To cordon and drain it now, past the cap", format!("drain {node}"));
-        } else {
-            advice.kubectl("To untaint it and leave it alone", format!("label node {node} fleetwarden.io/exempt=true"));
+        } else if self.controller.live {
+            advice.kubectl(
+                "To keep fleetwarden and its taints off this node",
+                format!("label node {node} fleetwarden.io/exempt=true"),
+            );
         }
     }
 }

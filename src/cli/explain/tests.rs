@@ -1,1 +1,114 @@
+use super::{pods::Verdict, *};
+use crate::{
+    model::{Condition, Labels, ObjectName, Owner, Phase, Pod, PodSpec, Status, Time},
+    warden::{AgentStatus, Disruption, PodReport},
+};
 
+const NOW: Time = Time::from_secs(100_000);
+const CONFIG: &str = r#"
+nodeSelector: pool=main
+agents:
+  - {name: kernel, condition: {type: Deadlock, healthy: "False"}, taint: {after: 0s}, evict: {method: delete}}
+  - {name: disk, condition: {type: BadDisk, healthy: "False"}, taint: {}, evict: {}}
+  - {name: gpu, resource: nvidia.com/gpu}
+"#;
+
+/// Node `n1` of zone `a` with one pod, and with these conditions true.
+fn objects(pool: &str, failing: &[&str]) -> Vec<Object> {
+    let condition = |kind: &str| Condition {
+        kind: kind.into(),
+        status: if failing.contains(&kind) { Status::True } else { Status::False },
+        since: Some(Time::from_secs(99_400)),
+    };
+    let labels = Labels::from_iter([("pool", pool), ("topology.kubernetes.io/zone", "a")]);
+    let conditions = ["Deadlock", "BadDisk"].map(condition).into();
+    let node = Node { name: "n1".into(), uid: "uid-1".into(), labels, conditions, ..Node::default() };
+    let owner =
+        Owner { api_version: "apps/v1".into(), kind: "ReplicaSet".into(), name: "web".into(), uid: "web".into() };
+    let spec = PodSpec { owner: Some(owner), ..PodSpec::default() }.into();
+    let name = ObjectName::new("shop", "web-1");
+    let pod = Pod { name, node: Some("n1".into()), phase: Phase::Running, ready: true, spec, ..Pod::default() };
+    vec![Object::Node(node), Object::Pod(pod)]
+}
+
+fn explained(objects: Vec<Object>, report: Report) -> (Explanation, String) {
+    let overview = Overview::of(Report { at: NOW, ..report }, CONFIG, NOW);
+    let explanation = explain("n1", objects, &overview).unwrap();
+    let text = explanation.render(&overview, Advice::new(&Globals::default(), &overview)).to_string();
+    (explanation, text)
+}
+
+fn blocker_of_kernel(report: Report) -> Option<Reason> {
+    let (explanation, _) = explained(objects("main", &["Deadlock"]), report);
+    assert_eq!((explanation.source, explanation.agents[0].status), (Source::Survey, AgentStatus::Failing));
+    explanation.agents[0].next.clone().unwrap().blocked.map(|refusal| refusal.reason)
+}
+
+fn held(kind: ScopeKind, name: &str) -> Report {
+    let (action, scope, state) = (Action::Taint, Scope { kind, name: name.into() }, Disruption::Partial);
+    let scope = ScopeReport {
+        action,
+        scope,
+        state,
+        failing: 4,
+        total: 9,
+        held: true,
+        cooling_until: None,
+        released_until: None,
+    };
+    Report { scopes: vec![scope], ..Report::default() }
+}
+
+#[test]
+fn a_node_that_the_report_omits_gets_the_leaders_holds_and_not_those_of_a_fleet_of_one() {
+    assert_eq!(blocker_of_kernel(Report::default()), None);
+    assert_eq!(blocker_of_kernel(held(ScopeKind::Domain, "a")), Some(Reason::DomainDisrupted));
+    assert_eq!(blocker_of_kernel(held(ScopeKind::Agent, "kernel")), Some(Reason::AgentDisrupted));
+    let taint = QueueReport { cap_used: 2, cap_limit: Some(2), ..QueueReport::default() };
+    assert_eq!(blocker_of_kernel(Report { taint, ..Report::default() }), Some(Reason::TaintCap));
+    let taint = QueueReport { holds: vec![Reason::StaleWatch.into()], ..QueueReport::default() };
+    assert_eq!(blocker_of_kernel(Report { taint, ..held(ScopeKind::Domain, "a") }), Some(Reason::StaleWatch));
+}
+
+#[test]
+fn the_brake_of_another_zone_or_agent_is_not_in_the_way() {
+    assert_eq!(blocker_of_kernel(held(ScopeKind::Domain, "b")), None);
+    assert_eq!(blocker_of_kernel(held(ScopeKind::Agent, "disk")), None);
+}
+
+#[test]
+fn the_report_speaks_for_a_node_but_not_for_a_later_one_of_its_name() {
+    let source = |uid: &str| {
+        let details = vec![NodeReport { name: "n1".into(), uid: uid.into(), ..NodeReport::default() }];
+        explained(objects("main", &[]), Report { details, ..Report::default() }).0.source
+    };
+    assert_eq!([source("uid-1"), source("uid-0")], [Source::Report, Source::Survey]);
+}
+
+#[test]
+fn it_says_why_a_node_or_an_agent_is_left_out() {
+    let (_, text) = explained(objects("spare", &["Deadlock"]), Report::default());
+    assert!(
+        text.starts_with("n1 is out of scope: it does not match the configuration's nodeSelector, pool=main.\n"),
+        "{text}"
+    );
+    let (_, text) = explained(objects("main", &[]), Report::default());
+    assert!(text.starts_with("n1 is healthy.\n") && text.contains("capacity does not list nvidia.com/gpu"), "{text}");
+}
+
+#[test]
+fn a_pod_is_judged_by_the_failing_agents_and_evict_wins_over_delete() {
+    let verdict = |failing: &[&str]| explained(objects("main", failing), Report::default()).0.pods[0].verdict;
+    assert_eq!(verdict(&["Deadlock"]), Verdict::WouldBeDeleted);
+    assert_eq!(verdict(&["Deadlock", "BadDisk"]), Verdict::WouldMove);
+}
+
+#[test]
+fn the_leaders_word_on_a_pod_overrides_the_forecast() {
+    let state = Reason::WebhookDenied.because("no\u{1b}[2J");
+    let pods = vec![PodReport { pod: ObjectName::new("shop", "web-1"), state }];
+    let details = vec![NodeReport { uid: "uid-1".into(), pods, ..NodeReport::default() }];
+    let (_, text) = explained(objects("main", &[]), Report { details, ..Report::default() });
+    let row = r"shop/web-1  waits       WebhookDenied: an admission webhook denied the request (no\u{1b}[2J)";
+    assert!(text.contains(row), "{text}");
+}

@@ -1,1 +1,102 @@
+use super::*;
+use crate::{
+    decide::state::{Scope, ScopeKind},
+    warden::{BlockedNodes, BlockedPods, Disruption},
+};
 
+const NOW: Time = Time::from_secs(1000);
+
+fn report(failing: usize) -> Report {
+    let agent = AgentReport { name: "cni".into(), healthy: 20 - failing, failing, ..AgentReport::default() };
+    Report { at: Time::from_secs(997), leader: "fw-1".into(), nodes: 20, agents: vec![agent], ..Report::default() }
+}
+
+fn summary(report: Report) -> String {
+    headline(&Overview::of(report, "", NOW)).text().to_owned()
+}
+
+fn text(report: Report, all: bool) -> String {
+    let overview = Overview::of(report, "", NOW);
+    render(&overview, all, Advice::new(&Globals::default(), &overview)).to_string()
+}
+
+fn zone(action: Action) -> ScopeReport {
+    let scope = Scope { kind: ScopeKind::Domain, name: "a".into() };
+    let (state, cooling_until, released_until) = (Disruption::Partial, None, None);
+    ScopeReport { action, scope, state, failing: 3, total: 9, held: true, cooling_until, released_until }
+}
+
+#[test]
+fn the_first_line_names_the_weightiest_obstacle() {
+    let mut report = report(3);
+    assert_eq!(summary(report.clone()), "ACTIVE: nothing is held. Failing: cni on 3 nodes.");
+    report.blocked_pods.push(BlockedPods { reason: Reason::Stuck, pods: 1 });
+    assert!(summary(report.clone()).starts_with("WAITING: 1 pod held up by Stuck."));
+    report.blocked.push(BlockedNodes {
+        action: Action::Evict,
+        agent: "cni".into(),
+        reason: Reason::HourlyCap,
+        nodes: 2,
+    });
+    assert!(summary(report.clone()).starts_with("WAITING: 2 nodes held up by HourlyCap."));
+    report.scopes.push(zone(Action::Evict));
+    assert!(summary(report.clone()).starts_with("PARTLY HELD: the brake is on for domain/a."));
+    report.evict.holds.push(Reason::FleetDisrupted.into());
+    assert!(summary(report).starts_with("HELD: no evictions: too much of the fleet is failing."));
+}
+
+#[test]
+fn waiting_for_a_turn_is_no_obstacle() {
+    let mut report = report(3);
+    report.blocked.push(BlockedNodes {
+        action: Action::Taint,
+        agent: "cni".into(),
+        reason: Reason::RateLimited,
+        nodes: 2,
+    });
+    report.blocked_pods.push(BlockedPods { reason: Reason::NodeLimit, pods: 9 });
+    assert!(summary(report).starts_with("ACTIVE"));
+}
+
+#[test]
+fn a_missing_daemon_set_or_an_old_report_is_never_ok() {
+    assert_eq!(summary(report(0)), "OK: no agent is failing on 20 nodes.");
+    assert!(summary(Report { at: Time::from_secs(900), ..report(0) }).starts_with("NO LEADER"));
+    let mut blind = report(0);
+    blind.agents[0].daemon_set_missing = true;
+    assert!(summary(blind).starts_with("BLIND: the DaemonSet of agent cni does not exist."));
+}
+
+#[test]
+fn a_scopes_two_brakes_share_a_row_unless_they_differ() {
+    let mut report = Report { scopes: Action::ALL.map(zone).into(), ..report(3) };
+    (report.taint.threshold, report.evict.threshold) = (0.2, 0.2);
+    assert!(
+        text(report.clone(), false).contains("domain/a  both   3 of 9 (33.3%)  20%        PartialDisruption  holds\n")
+    );
+    report.evict.threshold = 0.1;
+    assert!(text(report, false).contains("domain/a  evict  3 of 9 (33.3%)  10%"));
+}
+
+#[test]
+fn a_long_list_of_nodes_is_cut_and_says_by_how_much() {
+    let node =
+        |index| NodeReport { name: format!("n{index}").into(), orphans: vec!["old".into()], ..NodeReport::default() };
+    let report = Report { details: (0..25).map(node).collect(), omitted_nodes: 4000, ..report(0) };
+    let (short, long) = (text(report.clone(), false), text(report, true));
+    assert_eq!([&short, &long].map(|text| text.matches("remove orphaned old").count()), [10, 25]);
+    assert!(
+        short.contains("and 15 more nodes; --all lists them\nand 4000 more nodes; the report has no room"),
+        "{short}"
+    );
+}
+
+#[test]
+fn a_refused_configuration_and_a_dry_run_are_stated_at_the_top() {
+    let report = Report { dry_run: true, config_error: Some("line 3: bad\n  try this".into()), ..report(0) };
+    let expected = "Leader:   fw-1, report 3s old
+Dry run:  taints and drains shown here are not really made
+Config:   refused, so the last good one is in force: line 3: bad; try this
+";
+    assert!(text(report, false).contains(expected));
+}

@@ -20,7 +20,7 @@ use serde_json::json;
 use super::certificate::Pem;
 use crate::model::Time;
 
-pub const SECRET: &str = "fleetwarden-webhook-ca";
+pub const SECRET: &str = crate::cluster::marks::WEBHOOK_SECRET;
 
 const LIFETIME: Duration = Duration::from_hours(24 * 365);
 const RENEW_WITHIN: Duration = Duration::from_hours(24 * 120);
