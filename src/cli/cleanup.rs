@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{
     Globals, Outcome,
     advice::Advice,
-    output::{Output, Page, bad, count, good, span, warn},
+    output::{Output, Page, bad, count, good, warn},
     pause,
 };
 use crate::{
@@ -94,8 +94,7 @@ impl Cleanup {
             .progress(Page::default().line("Paused. Waiting until the controller has stopped writing.").gap())?;
         match await_stop(cluster, args.timeout).await? {
             Stop::Unacknowledged { leader } => self.failures.push(format!(
-                "leader {leader} did not acknowledge the pause within {}, and may still add a taint",
-                span(args.timeout)
+                "leader {leader} did not acknowledge the pause in time, and may still add a taint"
             )),
             Stop::NoLeader if overview.report().is_none() => self.warnings.push(format!(
                 "no controller has reported in namespace {namespace}; one elsewhere is not paused, and would taint again"

@@ -112,7 +112,11 @@ fn explain(name: &str, objects: Vec<Object>, overview: &Overview) -> anyhow::Res
     let scopes: Vec<_> = all_scopes.filter(|it| counts(&it.scope, node, &detail, &config, fleet)).cloned().collect();
     if source == Source::Survey {
         detail.pods.clear();
-        detail.agents.iter_mut().for_each(|agent| use_real_holds(agent, &scopes, overview));
+        for agent in &mut detail.agents {
+            // With no timestamp to go by, a survey dates a failure from its own start.
+            agent.since.take_if(|since| *since == overview.now);
+            use_real_holds(agent, &scopes, overview);
+        }
     }
     let carried = TARGETS.into_iter().filter_map(|target| mark::carrier(fleet, name, target)).flat_map(|(_, all)| all);
     Ok(Explanation {

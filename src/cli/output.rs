@@ -144,7 +144,7 @@ impl Page {
 
     /// An empty line, unless the page is empty or ends with one.
     pub fn gap(&mut self) -> &mut Self {
-        if self.lines.last().is_some_and(|line| !line.is_empty()) {
+        if self.lines.last().is_some_and(|line| line.iter().any(|cell| !cell.text.is_empty())) {
             self.lines.push(Vec::new());
         }
         self

@@ -94,6 +94,7 @@ impl Row {
         };
         self.may_have_job = !status.phase.is_finished();
         self.result = match status.phase {
+            JobPhase::Pending if status.reason == Reason::InFlight.to_string() => Fate::Leaving,
             JobPhase::Pending => Fate::Waiting,
             JobPhase::Running => Fate::Leaving,
             JobPhase::Succeeded => return *self = Self::new(&self.pod, Fate::Moved, None),

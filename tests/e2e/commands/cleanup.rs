@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use testbed::{Cluster, Fault, Fleetwarden, Object, Proxy, objects, until};
+use testbed::{Cluster, Fault, Fleetwarden, NAMESPACE, Object, Proxy, objects, until};
 
 use super::Operator;
 use crate::{
@@ -67,6 +67,7 @@ async fn an_uninstall_with_three_nodes_tainted_removes_exactly_our_marks() -> Re
     controller.terminate().await?;
     marks_of_every_kind_go_with_no_controller(&cluster, &operator).await?;
     another_writers_taint_survives_a_race(&cluster).await?;
+    a_lease_is_waited_out_whatever_its_holders_clock_says(&cluster, &operator).await?;
     a_refused_write_is_a_failure_and_a_missing_namespace_is_not(&cluster, &operator).await
 }
 
@@ -122,4 +123,15 @@ async fn a_refused_write_is_a_failure_and_a_missing_namespace_is_not(
     admin.expect("cleanup -n deleted", 0, &["namespace deleted is gone", "Removed 1 taint;"]).await?;
     assert_eq!(taints(cluster, "node-6").await?, Value::Null);
     Ok(())
+}
+
+async fn a_lease_is_waited_out_whatever_its_holders_clock_says(cluster: &Cluster, operator: &Operator) -> Result<()> {
+    operator.expect("resume", 0, &["No leader is running"]).await?;
+    let lease = objects::object("coordination.k8s.io/v1", "Lease", NAMESPACE, "fleetwarden").path();
+    let spec =
+        json!({"holderIdentity": "slow", "renewTime": "2020-01-01T00:00:00.000000Z", "leaseDurationSeconds": 60});
+    cluster.patch(&lease, json!({"spec": spec})).await?;
+    operator.expect("cleanup --timeout 500ms", 1, &["leader slow did not acknowledge"]).await?;
+    cluster.patch(&lease, json!({"spec": {"leaseDurationSeconds": 1}})).await?;
+    operator.expect("cleanup", 0, &["none of ours is left"]).await.map(drop)
 }
