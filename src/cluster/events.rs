@@ -146,11 +146,35 @@ async fn send_all(client: Client, mut own: mpsc::Receiver<Event>, mut others: mp
 
 #[cfg(test)]
 mod tests {
+    use std::sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    };
+
     use super::*;
 
+    fn author() -> Author {
+        Author { identity: "me".into(), namespace: "ours".into(), state_uid: Some("state-uid".into()) }
+    }
+
+    fn notice(subject: Subject, message: String) -> Notice {
+        Notice { subject, warning: true, reason: "Tainted", message }
+    }
+
     fn event(subject: Subject, message: String) -> Event {
-        let author = Author { identity: "me".into(), namespace: "ours".into(), state_uid: Some("state-uid".into()) };
-        author.event(Notice { subject, warning: true, reason: "Tainted", message })
+        author().event(notice(subject, message))
+    }
+
+    #[test]
+    fn a_flood_about_nodes_is_dropped_and_counted_and_leaves_room_for_our_own_events() {
+        let ((own, own_queue), (others, others_queue)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
+        let dropped = Arc::new(AtomicU64::new(0));
+        let sink = EventSink { own, others, dropped: Counter::from_arc(dropped.clone()), author: author() };
+        for _ in 0..QUEUE + 7 {
+            sink.publish(notice(Subject::Node { name: "node-1".into(), uid: "u".into() }, String::new()));
+        }
+        sink.publish(notice(Subject::Controller, String::new()));
+        assert_eq!((own_queue.len(), others_queue.len(), dropped.load(Relaxed)), (1, QUEUE, 7));
     }
 
     #[test]

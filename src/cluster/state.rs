@@ -13,7 +13,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-pub use self::format::{KeptConfig, PAUSED_ANNOTATION, State};
+pub use self::format::{KeptConfig, State};
 use super::api::{Failure, within};
 use crate::{
     decide::{io::REPLY_DEADLINE, state::Release},

@@ -3,9 +3,11 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Result;
+use futures::FutureExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use tokio::{
     sync::{mpsc, oneshot, watch},
+    task::yield_now,
     time::{Instant, sleep_until, timeout},
 };
 use tracing::{field::display, info, warn};
@@ -37,6 +39,7 @@ use crate::{
 /// How long a stop waits for the answers to writes that are under way.
 const SETTLE_DEADLINE: Duration = Duration::from_secs(5);
 
+#[expect(clippy::large_enum_variant, reason = "nearly every value is the large one")]
 pub enum Observed {
     Fleet(Seen),
     State(Box<Event<ConfigMap>>),
@@ -92,7 +95,14 @@ impl Driver {
                 () = &mut stop => break,
                 () = sleep_until(self.clock.instant_of(self.warden.next_sync())) => {
                     self.catch_up(&mut inbox.observed);
+                    // One pass for all the replies at hand, not one each.
+                    while let Some(Some(reply)) = self.out.writes.finished().now_or_never() {
+                        self.handle(reply?);
+                    }
                     self.sync();
+                    // The Lease is renewed on this task, so that a driver that hangs loses it. One
+                    // that is only busy must not.
+                    yield_now().await;
                 }
                 Some(observed) = inbox.observed.recv() => {
                     self.observe(observed);

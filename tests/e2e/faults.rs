@@ -31,7 +31,7 @@ async fn it_carries_on_after_an_api_server_restart_and_an_expired_resource_versi
     assert_eq!(controller.get("/healthz").await?.0, 200);
     fleet.cluster.start_api_server().await?;
     fleet.break_nodes([1]);
-    fleet.await_drained("node-1").await?;
+    fleet.cluster.await_drained("node-1").await?;
     let cluster = &fleet.cluster;
     let writes = fleet.leader_writes(&cluster.controller)?;
     let to_first_node = writes.iter().filter(|write| write.name == "node-0" && write.succeeded());
@@ -101,7 +101,7 @@ async fn storms_of_429_and_500_are_met_with_backoff_and_never_with_a_delete() ->
         assert!(requests as f64 <= 12.0 + 4.0 * seconds, "{requests} requests in {seconds} s");
         assert!(!evicted(&fleet)?.iter().any(|pod| pod.starts_with(&node)));
         proxy.lift_all();
-        fleet.await_drained(&node).await?;
+        fleet.cluster.await_drained(&node).await?;
     }
     assert_eq!(evicted(&fleet)?, [pods_of("node-0", 2), pods_of("node-1", 2)].concat());
     let metrics = controller.metrics().await?;
@@ -138,7 +138,7 @@ async fn a_standby_finishes_the_drain_of_a_leader_that_is_cut_off() -> Result<()
     cut.lift();
     leader.await_log(&["standing by"]).await?;
     fleet.kubelet.finish_terminating();
-    fleet.await_drained("node-0").await?;
+    fleet.cluster.await_drained("node-0").await?;
 
     let acquired = fleet.lease_writes(&other)?[0].at;
     assert!(fleet.leader_writes(&cluster.controller)?.pop().context("no write")?.at < acquired);
@@ -166,7 +166,7 @@ async fn a_kill_in_mid_drain_frees_no_slot_and_evicts_no_pod_twice() -> Result<(
     assert_eq!(fleet.evictions()?.len(), 2);
 
     fleet.kubelet.finish_terminating();
-    fleet.await_drained("node-0").await?;
+    fleet.cluster.await_drained("node-0").await?;
     assert_eq!(evicted(&fleet)?, pods_of("node-0", 6));
     assert_eq!(controller.metrics().await?.get("fleetwarden_cap_used", &[("action", "evict")]), Some(1.0));
     Ok(())

@@ -70,10 +70,6 @@ impl Fleet {
         Ok(pdb)
     }
 
-    pub async fn await_drained(&self, node: &str) -> Result<()> {
-        until(&format!("{node} is drained"), async || Ok(self.pods_on("default", node).await?.is_empty())).await
-    }
-
     /// The controller's requests of one kind, refused ones included.
     pub fn requests(&self, verb: &str, resource: &str) -> Result<Vec<AuditEntry>> {
         self.audit_where(|entry| entry.user == self.controller.user && entry.is(verb, resource))

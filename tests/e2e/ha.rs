@@ -186,7 +186,7 @@ async fn a_pause_outlives_a_restart_and_the_deletion_of_the_state() -> Result<()
     assert!(fleet.evictions()?.is_empty());
 
     cluster.patch(STATE, json!({"data": {"version": "1"}})).await?;
-    fleet.await_drained("node-0").await
+    fleet.cluster.await_drained("node-0").await
 }
 
 #[tokio::test]

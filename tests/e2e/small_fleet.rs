@@ -82,11 +82,6 @@ impl SmallFleet {
         indices.into_iter().for_each(|index| self.kubelet.break_agent(&format!("node-{index}"), "cni"));
     }
 
-    pub async fn await_drained(&self, node: &str) -> Result<()> {
-        until(&format!("{node} to be drained"), async || Ok(self.cluster.pods_on("default", node).await?.is_empty()))
-            .await
-    }
-
     /// The evictions that reached the API server, accepted or not. No pod may have been removed in
     /// another way, or without its UID.
     pub fn evictions(&self) -> Result<Vec<AuditEntry>> {

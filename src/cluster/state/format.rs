@@ -20,7 +20,7 @@ use crate::{
     warden::{Report, SaveState},
 };
 
-pub const PAUSED_ANNOTATION: &str = "fleetwarden.io/paused";
+const PAUSED_ANNOTATION: &str = "fleetwarden.io/paused";
 
 const VERSION: &str = "version";
 const LEDGER: &str = "ledger.json";

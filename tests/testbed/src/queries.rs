@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use http::Method;
 use serde_json::{Value, json};
 
-use crate::{Api, Object, Reply, eventually};
+use crate::{Api, Object, Reply, eventually, until};
 
 impl Api {
     pub async fn node(&self, name: &str) -> Result<Value> {
@@ -37,6 +37,11 @@ impl Api {
 
     pub async fn pods_on(&self, namespace: &str, node: &str) -> Result<Vec<Value>> {
         self.list(&format!("/api/v1/namespaces/{namespace}/pods?fieldSelector=spec.nodeName%3D{node}")).await
+    }
+
+    /// Waits until no pod of namespace `default` is left on the node.
+    pub async fn await_drained(&self, node: &str) -> Result<()> {
+        until(&format!("{node} is drained"), async || Ok(self.pods_on("default", node).await?.is_empty())).await
     }
 
     /// Waits until exactly `count` pods with label `app` are Ready and not terminating, and returns them.
