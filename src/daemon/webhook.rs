@@ -6,6 +6,7 @@ mod judge;
 mod registrar;
 mod review;
 mod server;
+mod teller;
 #[cfg(test)]
 mod tests;
 

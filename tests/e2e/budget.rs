@@ -2,16 +2,19 @@
 
 mod scene;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use http::Method;
 use serde_json::{Value, json};
-use testbed::{Cluster, Object, Pods, eventually, objects, throughout, until};
+use testbed::{Cluster, Fault, Fleetwarden, Object, Pods, Proxy, eventually, objects, throughout, until};
 
 use self::scene::{REGISTRATION, Scene, budget, is_denial, pod_path};
-use crate::fleet::Fleet;
+use crate::{
+    BINARY,
+    fleet::{Fleet, draining_agent, quick_config},
+};
 
 #[tokio::test]
 async fn sixty_racing_disruptions_admit_exactly_five_twenty_times_running() -> Result<()> {
@@ -30,8 +33,9 @@ async fn sixty_racing_disruptions_admit_exactly_five_twenty_times_running() -> R
         };
         let replies = try_join_all(pods.iter().enumerate().map(disrupt)).await?;
         let (admitted, refused): (Vec<_>, Vec<_>) = pods.iter().zip(&replies).partition(|(_, reply)| reply.code < 300);
-        assert_eq!(admitted.len(), 5, "round {round}: {replies:#?}");
-        assert!(refused.iter().all(|(_, reply)| is_denial(reply)), "round {round}: {refused:#?}");
+        let reasons: BTreeSet<_> = refused.iter().map(|(_, reply)| reply.body.text("/message")).collect();
+        assert_eq!(admitted.len(), 5, "round {round}: {reasons:#?}, {:#?}", scene.failed_calls()?);
+        assert!(refused.iter().all(|(_, reply)| is_denial(reply)), "round {round}: {reasons:#?}");
         // Replacing the updated pods spares the wait for their reservations to lapse.
         for (pod, _) in admitted {
             let reply = scene.request(Method::DELETE, &pod_path(pod), None).await?;
@@ -67,7 +71,7 @@ async fn kubectl_drain_waits_for_the_budget(scene: &Scene) -> Result<()> {
     let on_delete = json!({"type": "OnDelete", "rollingUpdate": null});
     scene.patch(&set.path(), json!({"spec": {"updateStrategy": on_delete, "template": on("node-2")}})).await?;
     scene.create(budget("drain", json!({"selector": {"matchLabels": {"app": "drain"}}, "minAvailable": 1}))).await?;
-    scene.await_allowed("drain", 1).await?;
+    scene.await_enforced("drain", 1).await?;
 
     let replacements = Pods::OnNode("node-2".into());
     scene.kubelet.fail(replacements.clone());
@@ -213,7 +217,7 @@ async fn with_every_replica_dead_the_cluster_goes_on() -> Result<()> {
     scene.protect("shop", 4, 0).await?;
     for (policy, replicas) in [("Fail", 3), ("Ignore", 2)] {
         if policy == "Ignore" {
-            scene.restart(policy).await?;
+            scene.respawn(policy).await?;
             until("the policy is registered", async || {
                 Ok(scene.get(REGISTRATION).await?["webhooks"][0]["failurePolicy"] == policy)
             })
@@ -240,10 +244,33 @@ async fn with_every_replica_dead_the_cluster_goes_on() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_pause_keeps_protecting_and_a_cleanup_is_not_undone() -> Result<()> {
+async fn only_a_cleanup_switches_protection_off() -> Result<()> {
     let cluster = Cluster::options().with_controllers("deployment,replicaset").start().await?;
-    let scene = Scene::start(Fleet::on(cluster, 1).await?, "Ignore").await?;
-    let operator = testbed::Fleetwarden::new(crate::BINARY, &scene.admin);
+    let proxy = Proxy::start(&cluster, &cluster.controller).await?;
+    let config = quick_config([draining_agent()]);
+    let fleetwarden = Fleetwarden::new(BINARY, &proxy.identity).config(&config.to_string());
+    let mut scene = Scene::start_as(fleetwarden, Fleet::on(cluster, 1).await?, "Ignore").await?;
+    a_pause_keeps_protecting_and_a_cleanup_is_not_undone(&scene).await?;
+
+    let pod = scene.protect("busy", 2, 1).await?.remove(0);
+    let lost_races = proxy.inject(Fault::Status(409), |call| call.is_write() && call.touches("podunavailablebudgets"));
+    let late = scene.evict("busy", pod.name()).await?;
+    assert!(is_denial(&late) && late.body.text("/message").contains("in time"), "{late:?}");
+    lost_races.lift();
+
+    proxy.inject(Fault::Silence, |call| call.path.ends_with("/podunavailablebudgets"));
+    scene.respawn("Ignore").await?;
+    for replica in &scene.replicas {
+        replica.await_log(&["loaded the webhook's certificate"]).await?;
+    }
+    let blind = scene.evict("busy", pod.name()).await?;
+    assert!(is_denial(&blind) && blind.body.text("/message").contains("not current"), "{blind:?}");
+    assert_eq!(scene.budget("busy").await?["status"]["unavailableAllowed"], 1);
+    Ok(())
+}
+
+async fn a_pause_keeps_protecting_and_a_cleanup_is_not_undone(scene: &Scene) -> Result<()> {
+    let operator = Fleetwarden::new(BINARY, &scene.admin);
     operator.cli(&["pause"]).await?.success()?;
     let pod = scene.protect("shop", 2, 0).await?.remove(0);
     assert!(is_denial(&scene.evict("shop", pod.name()).await?));
@@ -258,7 +285,7 @@ async fn a_pause_keeps_protecting_and_a_cleanup_is_not_undone() -> Result<()> {
     assert!(!scene.exists(REGISTRATION).await?);
 
     operator.cli(&["resume"]).await?.success()?;
-    scene.await_allowed("shop", 0).await?;
+    scene.await_enforced("shop", 0).await?;
     assert!(is_denial(&scene.evict("shop", pod.name()).await?));
     Ok(())
 }

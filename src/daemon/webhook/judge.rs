@@ -1,31 +1,25 @@
 //! Decides one review. Memory says which budgets apply; only the API server says what is left.
 
-use std::{
-    hash::{BuildHasher, RandomState},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use kube::Client;
 use strum::{EnumIter, IntoStaticStr};
-use tokio::{
-    sync::Mutex,
-    time::{sleep, timeout},
-};
+use tokio::time::{Instant, timeout_at};
 
-use super::review::{Review, Subject};
+use super::{
+    review::{Review, Subject},
+    teller::{Claim, Teller},
+};
 use crate::{
     cluster::budget::{self, Failure, registration::TIMEOUT_SECONDS},
     daemon::Handle,
-    decide::{
-        budget::admit::{self, Denial},
-        io::WriteBudget,
-    },
-    model::{Fleet, ObjectName, Pod, PodOperation, UnavailableBudget},
+    decide::budget::admit::{self, Denial},
+    model::{Fleet, ObjectName, Pod, PodOperation},
 };
 
-/// Past its own time-out the API server would apply the failure policy, and `Ignore` admits.
-const DEADLINE: Duration = Duration::from_secs(TIMEOUT_SECONDS / 2);
-const MAX_RETRY_MILLIS: u64 = 20;
+/// Past its own time-out the API server would apply the failure policy, and `Ignore` admits. Its
+/// clock also runs while it connects.
+pub const DEADLINE: Duration = Duration::from_secs(TIMEOUT_SECONDS - 4);
 
 /// The `result` label.
 #[derive(Clone, Copy, Debug, PartialEq, EnumIter, IntoStaticStr)]
@@ -47,29 +41,28 @@ pub enum Refused {
     #[error("cannot be checked: this replica's view of the cluster is not current; try again")]
     Blind,
     #[error("cannot be checked: {0}")]
-    Api(#[from] Failure),
-    #[error("could not be checked within {DEADLINE:?}; try again")]
+    Api(#[from] Arc<Failure>),
+    #[error("could not be checked in time; try again")]
     Late,
 }
 
 pub struct Judge {
     client: Client,
     driver: Handle,
-    /// Requests for one budget take turns, so that only replicas race each other.
-    turns: [Mutex<()>; 64],
-    hasher: RandomState,
+    teller: Teller,
 }
 
 impl Judge {
     pub fn new(client: Client, driver: Handle) -> Self {
-        Self { client, driver, turns: std::array::from_fn(|_| Mutex::new(())), hasher: RandomState::new() }
+        Self { teller: Teller::new(client.clone()), client, driver }
     }
 
-    pub async fn rule(&self, review: &Review) -> Result<Ruling, Refused> {
-        timeout(DEADLINE, self.decide(review)).await.unwrap_or(Err(Refused::Late))
+    pub async fn rule(&self, review: &Review, arrived: Instant) -> Result<Ruling, Refused> {
+        let deadline = arrived + DEADLINE;
+        timeout_at(deadline, self.decide(review, deadline)).await.unwrap_or(Err(Refused::Late))
     }
 
-    async fn decide(&self, review: &Review) -> Result<Ruling, Refused> {
+    async fn decide(&self, review: &Review, deadline: Instant) -> Result<Ruling, Refused> {
         let pod = match &review.subject {
             Some(Subject::Attached(pod)) => Some(pod.clone()),
             Some(Subject::Named(name)) => self.find(name, review).await?,
@@ -85,7 +78,8 @@ impl Judge {
         // Two objects cannot be swapped at once, so ask all before paying any.
         if review.dry_run || budgets.len() > 1 {
             for name in &budgets {
-                if let Some(budget) = self.read(name, review.operation).await? {
+                let budget = budget::read(&self.client, name).await.map_err(Arc::new)?;
+                if let Some(budget) = budget.filter(|budget| budget.protects(review.operation)) {
                     admit::check(&budget, &pod, 0)?;
                 }
             }
@@ -94,7 +88,7 @@ impl Judge {
             return Ok(Ruling::DryRun);
         }
         for name in &budgets {
-            self.spend(name, &pod, review.operation).await?;
+            self.teller.spend(name, Claim { pod: pod.clone(), operation: review.operation, deadline }).await?;
         }
         Ok(Ruling::Spent)
     }
@@ -111,7 +105,7 @@ impl Judge {
         if matches!(may_be_guarded.await, Ok(false)) {
             return Ok(None);
         }
-        Ok(budget::read_pod(&self.client, name).await?)
+        Ok(budget::read_pod(&self.client, name).await.map_err(Arc::new)?)
     }
 
     async fn guards(&self, pod: Pod, operation: PodOperation) -> Result<Vec<ObjectName>, Refused> {
@@ -122,24 +116,5 @@ impl Judge {
     async fn recall<T: Send + 'static>(&self, ask: impl FnOnce(&Fleet) -> T + Send + 'static) -> Result<T, Refused> {
         let answer = self.driver.ask(|warden, now| warden.sees_budgets(now).then(|| ask(warden.fleet())));
         answer.await.flatten().ok_or(Refused::Blind)
-    }
-
-    async fn read(&self, name: &ObjectName, operation: PodOperation) -> Result<Option<UnavailableBudget>, Failure> {
-        Ok(budget::read(&self.client, name).await?.filter(|budget| budget.protects(operation)))
-    }
-
-    async fn spend(&self, name: &ObjectName, pod: &Pod, operation: PodOperation) -> Result<(), Refused> {
-        let _turn = self.turns[self.hasher.hash_one(name) as usize % self.turns.len()].lock().await;
-        while let Some(budget) = self.read(name, operation).await? {
-            let status = admit::spend(&budget, pod, operation, jiff::Timestamp::now().into())?;
-            let write = WriteBudget { budget: budget.name, version: budget.version, status };
-            match budget::swap_status(&self.client, &write).await {
-                Err(failure) if failure.code() == Some(409) => {
-                    sleep(Duration::from_millis(fastrand::u64(..MAX_RETRY_MILLIS))).await;
-                }
-                written => return Ok(written?),
-            }
-        }
-        Ok(())
     }
 }

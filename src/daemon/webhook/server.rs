@@ -1,9 +1,6 @@
 //! The HTTPS endpoint that the API server calls.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
@@ -24,7 +21,7 @@ use tokio::{
     net::{TcpListener, TcpStream},
     sync::{Semaphore, watch},
     task::JoinSet,
-    time::timeout,
+    time::{Instant, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 
@@ -33,11 +30,13 @@ use super::{
     judge::{Judge, Refused, Ruling},
     review::Review,
 };
-use crate::model::PodOperation;
+use crate::{cluster::budget::registration::TIMEOUT_SECONDS, model::PodOperation};
 
 /// An update carries the pod twice, and the API server takes a pod of 3 MiB at most.
 const MAX_REVIEW_MIB: usize = 7;
-const READ_DEADLINE: Duration = Duration::from_secs(3);
+/// For a handshake, and for a body. Hanging up before the API server does would only make it apply
+/// the failure policy sooner, and `Ignore` admits.
+const READ_DEADLINE: Duration = Duration::from_secs(TIMEOUT_SECONDS);
 /// Longer than the API server keeps an idle connection, so that it never reuses one as we close it.
 const IDLE_DEADLINE: Duration = Duration::from_secs(120);
 const MAX_CONNECTIONS: usize = 2048;
@@ -92,7 +91,7 @@ async fn validate(State(shared): State<Arc<Shared>>, body: Body) -> Result<Json<
         reviews("unknown", Ruling::Invalid).increment(1);
         (code, format!("PodUnavailableBudget webhook: cannot read the review: {why}\n"))
     })?;
-    let (ruling, refusal) = match shared.judge.rule(&review).await {
+    let (ruling, refusal) = match shared.judge.rule(&review, started).await {
         Ok(ruling) => (ruling, None),
         Err(denied @ Refused::Denied(_)) => (Ruling::Denied, Some(denied.to_string())),
         Err(undecided) => (Ruling::Error, Some(undecided.to_string())),

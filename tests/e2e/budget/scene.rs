@@ -37,6 +37,10 @@ impl Deref for Scene {
 impl Scene {
     pub async fn start(fleet: Fleet, failure_policy: &str) -> Result<Self> {
         let fleetwarden = fleet.fleetwarden(&quick_config([draining_agent()]));
+        Self::start_as(fleetwarden, fleet, failure_policy).await
+    }
+
+    pub async fn start_as(fleetwarden: Fleetwarden, fleet: Fleet, failure_policy: &str) -> Result<Self> {
         let crds = fleetwarden.cli(&["crds"]).await?.success()?;
         fleet.admin.tool("kubectl", &["create", "--validate=false", "--filename=-"], &crds).await?.success()?;
         for plural in ["podunavailablebudgets", "podmigrationjobs"] {
@@ -48,11 +52,15 @@ impl Scene {
         let mut balancer = JoinSet::new();
         balancer.spawn(balance(listener, ports.each_ref().map(|port| port.address)));
         let mut scene = Self { replicas: Vec::new(), fleetwarden, fleet, front, ports, _balancer: balancer };
-        scene.restart(failure_policy).await?;
+        scene.respawn(failure_policy).await?;
+        for replica in &scene.replicas {
+            until("the replica is ready", async || Ok(replica.get("/readyz").await?.0 == 200)).await?;
+        }
         Ok(scene)
     }
 
-    pub async fn restart(&mut self, failure_policy: &str) -> Result<()> {
+    /// Replaces the replicas, and does not wait for them to be ready.
+    pub async fn respawn(&mut self, failure_policy: &str) -> Result<()> {
         if !std::mem::take(&mut self.replicas).is_empty() {
             // The old leader is dead, so the test need not wait its Lease out.
             self.delete("/apis/coordination.k8s.io/v1/namespaces/fleetwarden/leases/fleetwarden").await?;
@@ -63,7 +71,7 @@ impl Scene {
                 &*format!("--webhook-url=https://{}/validate", self.front),
                 &*format!("--webhook-failure-policy={failure_policy}"),
             ];
-            self.replicas.push(self.fleetwarden.clone().args(&flags).start().await?);
+            self.replicas.push(self.fleetwarden.clone().args(&flags).spawn().await?);
         }
         Ok(())
     }
@@ -76,7 +84,7 @@ impl Scene {
         let pods = self.await_ready_pods(name, name, replicas).await?;
         let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": name});
         self.create(budget(name, json!({"targetRef": target, "maxUnavailable": max_unavailable}))).await?;
-        self.await_allowed(name, max_unavailable).await?;
+        self.await_enforced(name, max_unavailable).await?;
         Ok(pods)
     }
 
@@ -91,21 +99,27 @@ impl Scene {
             ensure!(budget.has_condition("Protecting") && status["unavailableAllowed"] == allowed, "{status}");
             Ok(())
         })
-        .await?;
-        // The API server learns of a registration a moment after it is written.
-        let reviews = async || {
-            let mut total = 0.0;
-            for replica in &self.replicas {
-                total += replica.metrics().await?.get("fleetwarden_webhook_reviews_total", &[]).unwrap_or_default();
-            }
-            anyhow::Ok(total)
-        };
-        let before = reviews().await?;
-        until("the webhook is consulted", async || {
-            self.evict(name, "no-such-pod").await?;
-            Ok(reviews().await? > before)
-        })
         .await
+    }
+
+    /// The API server learns of a registration a moment after it is written.
+    pub async fn await_enforced(&self, name: &str, allowed: i64) -> Result<()> {
+        self.await_allowed(name, allowed).await?;
+        let is_guarded = json!({"selector": {"matchLabels": {"app": "probe"}}, "minAvailable": 1});
+        let probe = self.create(budget(name, is_guarded).with(json!({"metadata": {"name": "probe"}}))).await?;
+        let pod = self.create(objects::pod(name, "probe", "probe", "node-0")).await?;
+        let dry_run = pod.path() + "?dryRun=All";
+        until("the webhook denies", async || Ok(is_denial(&self.request(Method::DELETE, &dry_run, None).await?)))
+            .await?;
+        self.patch(&pod.path(), json!({"metadata": {"annotations": {"fleetwarden.io/no-protect": "true"}}})).await?;
+        self.delete(&pod.path()).await?;
+        self.delete(&probe.path()).await.map(drop)
+    }
+
+    /// The API server's log of calls to which it applied the failure policy.
+    pub fn failed_calls(&self) -> Result<Vec<String>> {
+        let log = std::fs::read_to_string(self.dir().join("kube-apiserver.log"))?;
+        Ok(log.lines().filter(|line| line.contains("ailed calling webhook")).map(String::from).collect())
     }
 
     pub async fn change_image(&self, pod: &Value) -> Result<Reply> {
