@@ -27,7 +27,7 @@ use std::{
 use anyhow::Context;
 use clap::{Args, Parser, Subcommand};
 
-use self::output::{Format, inert, print, print_json};
+use self::output::{inert, print};
 use crate::{
     cluster::{self, Cluster, Target},
     config::{self, ConfigError},

@@ -138,7 +138,7 @@ fn lockouts(coverage: &[Coverage], fleet: &Fleet) -> Vec<Finding> {
             continue;
         }
         let (severity, consequence) = if guarded.contains(&set.name) {
-            (Severity::Problem, "a taint would be withheld or lifted whenever its pod is missing")
+            (Severity::Problem, "the taint would stand in the way of a node's repair")
         } else {
             (Severity::Warning, "its pod cannot be replaced on a tainted node")
         };

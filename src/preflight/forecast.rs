@@ -29,8 +29,8 @@ pub struct Forecast {
 
 impl Forecast {
     pub(super) fn play(config: &Config, objects: Vec<Object>, now: Time) -> Result<Self, ConfigError> {
-        // A running controller is past its first cooldown, and finer passes would only cost time.
-        let sync_period = config.sync_period.max(Duration::from_secs(1));
+        // A running controller is past its first cooldown, and the simulator's clock starts a few passes in.
+        let sync_period = Duration::from_secs(1);
         let config = Config { cooldown: Duration::ZERO, sync_period, ..config.clone() };
         let quiet_hour = Script { duration: Duration::from_hours(1), events: Vec::new() };
         let mut record = sim::play(Cluster::new(objects, now), &config, &quiet_hour)?;

@@ -75,7 +75,7 @@ fn a_healthy_fleet_has_no_finding_and_no_action() {
 
 #[test]
 fn a_failing_node_is_forecast_to_be_tainted_and_drained_even_in_a_dry_run() {
-    let preflight = Site::new().with_failing(1).check(&format!("dryRun: true\n{CNI}"));
+    let preflight = Site::new().with_failing(1).check(&format!("dryRun: true\nsyncPeriod: 5m\n{CNI}"));
     assert_eq!((preflight.agents[0].failing, &*preflight.troubled_nodes[0].name), (1, "node-00"));
     let Forecast { nodes_tainted, nodes_drained, pods_removed, actions, .. } = preflight.forecast;
     assert_eq!((nodes_tainted, nodes_drained, pods_removed), (1, 1, 5));
