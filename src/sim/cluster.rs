@@ -5,6 +5,8 @@
 mod api;
 mod controllers;
 mod kubelet;
+#[cfg(test)]
+mod probes;
 mod scheduler;
 
 use std::{
@@ -14,6 +16,8 @@ use std::{
 };
 
 pub use self::controllers::daemon_pod;
+#[cfg(test)]
+pub use self::{api::read_live, controllers::REVISION_LABEL};
 use self::{controllers::Controllers, kubelet::Kubelets, scheduler::Scheduler};
 use crate::{
     decide::state::{Controls, Ledger, StoredState},
@@ -37,7 +41,6 @@ pub struct Cluster {
 
 /// One event of a watch.
 #[derive(Clone, Debug)]
-#[expect(clippy::large_enum_variant, reason = "nearly all entries are of the large kind")]
 pub enum Entry {
     Changed(Change),
     State(Option<StoredState>),

@@ -110,11 +110,9 @@ impl Player {
                 }
             }
             Event::ReplaceNode(slot) => {
-                let Some(old) = cluster.objects().node(&self.nodes[*slot]).cloned() else { return };
                 self.replaced += 1;
-                self.nodes[*slot] = format!("replacement-{}", self.replaced).into();
-                cluster.remove_node(&old.name);
-                cluster.add_node(self.nodes[*slot].clone(), &old);
+                let name = Name::from(format!("replacement-{}", self.replaced));
+                cluster.replace_node(&std::mem::replace(&mut self.nodes[*slot], name.clone()), name);
             }
             Event::Paused(paused) => {
                 cluster.edit_controls(|controls| controls.paused = paused.then(|| "scenario".into()))

@@ -24,6 +24,8 @@ pub const SAMPLES: u32 = 60;
 pub struct Record {
     /// The configuration is a dry run, and was played as if it were live.
     pub dry_run_ignored: bool,
+    /// Agents whose DaemonSet the fleet lacks, so that nothing is done for them.
+    pub unknown_agents: Vec<Name>,
     pub totals: Totals,
     pub timeline: Vec<Moment>,
     pub samples: Vec<Sample>,
@@ -221,6 +223,9 @@ impl Recorder {
         for ((action, hold), _) in ended {
             self.note(now, Happening::HoldEnds { action, hold });
         }
+        // The widest first: it is the better explanation.
+        let mut holds: Vec<_> = holds.into_iter().collect();
+        holds.sort_by_key(|(_, (width, _))| std::cmp::Reverse(*width));
         for ((action, hold), (width, why)) in holds {
             if self.holds.insert((action, hold.clone()), width).is_none() {
                 self.note(now, Happening::Hold { action, hold, why });
@@ -237,6 +242,8 @@ impl Recorder {
                 self.note(now, Happening::Capped { action: *action, reason: *reason });
             }
         }
+        let unknown = report.agents.iter().filter(|agent| agent.daemon_set_missing);
+        self.record.unknown_agents = unknown.map(|agent| agent.name.clone()).collect();
         self.record.blocked_nodes.clone_from(&report.blocked);
         self.record.blocked_pods.clone_from(&report.blocked_pods);
     }
@@ -297,7 +304,7 @@ fn holds(report: Option<&Report>) -> BTreeMap<(Action, String), (Held, String)> 
         };
         for scope in report.scopes.iter().filter(|scope| scope.action == action && scope.held) {
             let width = if scope.scope.kind == ScopeKind::Fleet { Held::Queue } else { Held::Scope };
-            let why = format!("{} of {} nodes are failing", scope.failing, scope.total);
+            let why = format!("{} of {} failing", scope.failing, scope.total);
             holds.insert((action, scope.scope.to_string()), (width, why));
         }
         let braked = holds.contains_key(&(action, ScopeKind::Fleet.to_string()));

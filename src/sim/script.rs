@@ -1,6 +1,6 @@
 //! A scenario laid out on one fleet: each thing that happens, at its time.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use humantime::format_duration;
 
@@ -52,7 +52,8 @@ struct Writer<'a> {
     nodes: Vec<&'a Node>,
     /// Every slot, shuffled the same way each time.
     order: Vec<Slot>,
-    used: BTreeSet<Slot>,
+    /// How many steps have chosen each slot.
+    uses: Vec<usize>,
     random: fastrand::Rng,
 }
 
@@ -63,8 +64,9 @@ impl Script {
         let mut random = fastrand::Rng::with_seed(1);
         let mut order: Vec<Slot> = (0..nodes.len()).collect();
         random.shuffle(&mut order);
+        let uses = vec![0; nodes.len()];
         let script = Self { duration: scenario.duration, events: Vec::new() };
-        let mut writer = Writer { script, config, cluster, nodes, order, used: BTreeSet::new(), random };
+        let mut writer = Writer { script, config, cluster, nodes, order, uses, random };
         for step in &scenario.steps {
             writer.step(step)?;
         }
@@ -193,7 +195,7 @@ impl<'a> Writer<'a> {
         let mut slots: Vec<Slot> = choice.names.iter().map(named).collect::<Parsed<_>>()?;
         if slots.is_empty() {
             slots.extend(self.order.iter().filter(|slot| hosts(self.nodes[**slot])));
-            slots.sort_by_key(|slot| self.used.contains(slot));
+            slots.sort_by_key(|slot| self.uses[*slot]);
         }
         slots.retain(|slot| choice.selector.matches(&self.nodes[*slot].labels));
         let mut place = String::new();
@@ -211,7 +213,7 @@ impl<'a> Writer<'a> {
             return Err(step.error(format!("the step asks for {count} nodes, and can have 1 to {}", slots.len())));
         }
         slots.truncate(count);
-        self.used.extend(&slots);
+        slots.iter().for_each(|slot| self.uses[*slot] += 1);
         let spoken = if count == 1 { self.nodes[slots[0]].name.to_string() } else { format!("{count} nodes") };
         let start = |(index, slot)| (slot, step.at + step.over.mul_f64(index as f64 / count as f64));
         Ok((slots.into_iter().enumerate().map(start).collect(), spoken + &place))

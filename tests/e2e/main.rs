@@ -13,6 +13,7 @@ mod migration_jobs;
 mod monitoring;
 mod outage;
 mod preflight;
+mod simulate;
 mod small_fleet;
 mod taints;
 

@@ -15,7 +15,7 @@ const COMMAND: &str = "kubectl get nodes,pods,daemonsets,deployments,replicasets
 
 /// A list, or a single object.
 #[derive(Deserialize)]
-#[serde(expecting = "the output of kubectl get -o json or -o yaml")]
+#[serde(expecting = "a Kubernetes object or list")]
 struct Document {
     items: Option<Vec<Item>>,
     #[serde(flatten)]
@@ -33,12 +33,14 @@ impl TryFrom<Value> for Item {
     fn try_from(value: Value) -> Result<Self, String> {
         let text = |pointer: &str| {
             let found = value.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty());
-            found.ok_or_else(|| {
-                format!("an object has no {}; use the output of {COMMAND}", pointer[1..].replace('/', "."))
-            })
+            found.ok_or_else(|| format!("an object has no {}", pointer[1..].replace('/', ".")))
         };
         let (kind, _, name) = (text("/kind")?, text("/apiVersion")?, text("/metadata/name")?);
-        let object = decode::object(&value).map_err(|error| format!("{kind} {name}: {error:#}"))?;
+        let object = decode::object(&value).map_err(|error| {
+            // The decoder's line and column are of its own copy, not of the file.
+            let cause = format!("{error:#}");
+            format!("{kind} {name}: {}", cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause))
+        })?;
         if object.is_some() {
             text("/metadata/uid")?;
         }
@@ -51,12 +53,7 @@ pub fn read(input: impl Read) -> Result<Vec<Object>> {
     input.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() <= MAX_BYTES, "the file is over the limit of {MAX_MEBIBYTES} MiB; --cluster has no limit");
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    let documents: Vec<Document> = if text.trim_start().starts_with('{') {
-        serde_json::Deserializer::from_str(&text).into_iter().collect::<Result<_, _>>()?
-    } else {
-        let size = budget! { max_events: MAX_BYTES, max_nodes: MAX_BYTES, max_total_scalar_bytes: MAX_BYTES, max_documents: MAX_BYTES };
-        serde_saphyr::from_str_multiple_with_options(&text, options! { budget: size, with_snippet: false })?
-    };
+    let documents = documents(&text).with_context(|| format!("expected the output of {COMMAND}"))?;
     ensure!(!documents.is_empty(), "the file is empty");
     let mut objects = Vec::new();
     for Document { items, rest } in documents {
@@ -64,6 +61,15 @@ pub fn read(input: impl Read) -> Result<Vec<Object>> {
         objects.extend(items.map_or_else(single, Ok)?.into_iter().filter_map(|item| item.0));
     }
     Ok(objects)
+}
+
+fn documents(text: &str) -> Result<Vec<Document>> {
+    Ok(if text.trim_start().starts_with('{') {
+        serde_json::Deserializer::from_str(text).into_iter().collect::<Result<_, _>>()?
+    } else {
+        let size = budget! { max_events: MAX_BYTES, max_nodes: MAX_BYTES, max_total_scalar_bytes: MAX_BYTES, max_documents: MAX_BYTES };
+        serde_saphyr::from_str_multiple_with_options(text, options! { budget: size, with_snippet: false })?
+    })
 }
 
 /// With a kind left out the controller would refuse to act, and the result would mislead.

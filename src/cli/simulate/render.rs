@@ -36,6 +36,9 @@ pub fn page(simulation: &Simulation) -> Page {
         if run.record.dry_run_ignored {
             page.line(warn("It has dryRun: true. This is what it would do once that is switched off."));
         }
+        for agent in &run.record.unknown_agents {
+            page.line(warn(format!("The fleet lacks the DaemonSet of agent {agent}, so nothing is done for it.")));
+        }
         timeline(&mut page, &run.record.timeline, *duration_seconds);
         chart(&mut page, &run.record.samples, scale, *duration_seconds);
         still_waiting(&mut page, run);
@@ -61,9 +64,22 @@ fn likeness(event: &Happening) -> Option<(&'static str, &str)> {
     }
 }
 
+/// While the fleet's brake is on, narrower holds come and go without changing anything.
+fn worth_telling(moments: &[Moment]) -> impl Iterator<Item = &Moment> {
+    let mut braked = BTreeSet::new();
+    moments.iter().filter(move |moment| match &moment.event {
+        Happening::Hold { action, hold, .. } if hold == "fleet" => braked.insert(*action),
+        Happening::HoldEnds { action, hold } if hold == "fleet" => braked.remove(action),
+        Happening::Hold { action, hold, .. } | Happening::HoldEnds { action, hold } => {
+            !(braked.contains(action) && hold.contains('/'))
+        }
+        _ => true,
+    })
+}
+
 fn timeline(page: &mut Page, moments: &[Moment], duration: f64) {
     let mut lines: Vec<Vec<&Moment>> = Vec::new();
-    for moment in moments {
+    for moment in worth_telling(moments) {
         let kind = likeness(&moment.event);
         let is_hold = |moment: &Moment| matches!(moment.event, Happening::Hold { .. } | Happening::HoldEnds { .. });
         let reach = if is_hold(moment) { 0.0 } else { duration * LINE_SPAN };

@@ -49,16 +49,12 @@ impl Cluster {
         }
     }
 
-    /// A new node that is like `model`, in good health.
-    pub fn add_node(&mut self, name: Name, model: &Node) {
-        let taints = model.taints.iter().filter(|taint| !taint.has_our_value() && !is_of_a_condition(taint));
-        self.register(Node {
-            name,
-            deleting: false,
-            unschedulable: false,
-            taints: taints.cloned().collect(),
-            ..model.clone()
-        });
+    /// Removes a node, and adds a healthy one like it.
+    pub fn replace_node(&mut self, old: &str, name: Name) {
+        if let Some(model) = self.healthy_copy(old) {
+            self.remove_node(old);
+            self.register(Node { name, ..model });
+        }
     }
 
     pub fn register(&mut self, node: Node) {
@@ -171,6 +167,6 @@ fn keeps_names(owner: &Owner) -> bool {
 }
 
 /// The DaemonSet controller makes its pods tolerate these.
-fn is_of_a_condition(taint: &Taint) -> bool {
+pub(super) fn is_of_a_condition(taint: &Taint) -> bool {
     taint.key.starts_with("node.kubernetes.io/")
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Cluster, Timer};
+use super::{Cluster, Timer, controllers::is_of_a_condition};
 use crate::{
     config::Handler,
     model::{Condition, Deletion, Name, Node, Object, ObjectName, Phase, Pod, Status, Time, Uid},
@@ -51,18 +51,19 @@ impl Cluster {
             agents.remove(index);
         }
         let (broken, now) = (agents.contains(agent), self.now);
-        match agent {
-            Handler::Condition { kind, healthy } => {
-                let sick = if *healthy == Status::True { Status::False } else { Status::True };
-                self.edit_node(node, |node| set_condition(node, kind, if broken { sick } else { *healthy }, now));
-            }
-            Handler::Resource(name) => self.edit_node(node, |node| {
-                for resource in node.resources.iter_mut().filter(|resource| resource.name == *name) {
-                    resource.allocatable = if broken { (resource.capacity - 1.0).max(0.0) } else { resource.capacity };
-                }
-            }),
-            _ => self.report_pods(node, |pod| is_pod_of(agent, pod)),
+        self.edit_node(node, |node| report_agent(node, agent, broken, now));
+        self.report_pods(node, |pod| is_pod_of(agent, pod));
+    }
+
+    /// A copy of a node, as it would be with nothing broken.
+    pub fn healthy_copy(&self, node: &str) -> Option<Node> {
+        let mut copy = self.objects.node(node)?.clone();
+        for agent in self.kubelets.0.get(node).into_iter().flat_map(|trouble| &trouble.agents) {
+            report_agent(&mut copy, agent, false, self.now);
         }
+        set_condition(&mut copy, "Ready", Status::True, self.now);
+        copy.taints.retain(|taint| !taint.has_our_value() && !is_of_a_condition(taint));
+        Some(Node { deleting: false, unschedulable: false, ..copy })
     }
 
     /// Whether terminating pods stay, as they do when their volumes cannot be unmounted.
@@ -158,5 +159,20 @@ fn set_condition(node: &mut Node, kind: &str, status: Status, now: Time) {
     if node.condition(kind).is_none_or(|condition| condition.status != status) {
         node.conditions.retain(|condition| &*condition.kind != kind);
         node.conditions.push(Condition { kind: kind.into(), status, since: Some(now.whole_seconds()) });
+    }
+}
+
+fn report_agent(node: &mut Node, agent: &Handler, broken: bool, now: Time) {
+    match agent {
+        Handler::Condition { kind, healthy } => {
+            let sick = if *healthy == Status::True { Status::False } else { Status::True };
+            set_condition(node, kind, if broken { sick } else { *healthy }, now);
+        }
+        Handler::Resource(name) => {
+            for resource in node.resources.iter_mut().filter(|resource| resource.name == *name) {
+                resource.allocatable = if broken { (resource.capacity - 1.0).max(0.0) } else { resource.capacity };
+            }
+        }
+        Handler::DaemonSet(_) | Handler::Pods { .. } => {}
     }
 }

@@ -1,0 +1,260 @@
+//! Four minutes in which anything may happen.
+
+use std::time::Duration;
+
+use strum::IntoEnumIterator;
+
+use super::world::{self, NAMESPACE, one_in, pick, seconds};
+use crate::{
+    config::{Config, Handler},
+    decide::state::{Release, Scope, ScopeKind},
+    model::{
+        DaemonSet, JobRequest, JobStatus, Kind, MigrationJob, Name, Node, Object, ObjectName, Pod, Taint, TaintEffect,
+    },
+    sim::{checker::Violation, generate::workload, rig::Rig},
+};
+
+const LENGTH: Duration = Duration::from_mins(4);
+
+/// Puts right what a deed did.
+type Undo = Box<dyn FnOnce(&mut Rig)>;
+type Deed = fn(&mut Rig, Name) -> Option<Undo>;
+
+/// Each deed with its weight.
+const DEEDS: [(&str, u8, Deed); 23] = [
+    ("fail", 6, fail),
+    ("pods arrive", 4, arrive),
+    ("flap", 4, flap),
+    ("outage", 1, outage),
+    ("roll", 3, roll),
+    ("delete a pod", 3, delete_pod),
+    ("disconnect", 2, disconnect),
+    ("hang pods", 2, hang_pods),
+    ("reboot", 1, reboot),
+    ("replace a node", 2, replace_node),
+    ("add a node", 1, add_node),
+    ("relabel", 2, relabel),
+    ("edit taints", 2, edit_taints),
+    ("delete a DaemonSet", 1, delete_daemon_set),
+    ("configure", 3, configure),
+    ("pause", 1, pause),
+    ("release", 1, release),
+    ("create a job", 1, create_job),
+    ("silence a watch", 3, silence),
+    ("crash", 2, |rig, _| {
+        rig.crash();
+        None
+    }),
+    ("hang renewals", 1, |rig, _| {
+        rig.faults.renewals_hang_until = rig.now() + seconds(&mut rig.random, [8, 30]);
+        None
+    }),
+    ("refuse saves", 1, |rig, _| {
+        rig.faults.state_unwritable_until = rig.now() + seconds(&mut rig.random, [5, 30]);
+        None
+    }),
+    ("delete the state", 1, |rig, _| {
+        one_in(&mut rig.random, 2).then(|| rig.delete_state());
+        None
+    }),
+];
+
+pub fn make(rig: &mut Rig) -> Result<(), Violation> {
+    // Each run leaves out some deeds, or the holds that they cause would hide everything else.
+    let allowed = DEEDS.iter().enumerate().filter(|(index, _)| *index == 0 || !one_in(&mut rig.random, 3));
+    let deeds: Vec<_> = allowed.flat_map(|(_, deed)| std::iter::repeat_n(deed, deed.1.into())).collect();
+    let (replicas, end) = (pick(&mut rig.random, [1, 1, 2]), rig.now() + LENGTH);
+    let mut undos: Vec<Undo> = Vec::new();
+    // Some failures last, so that there are drains for the other faults to disturb.
+    let lasting: Vec<_> =
+        (0..2).map(|node| rig.name(node)).collect::<Vec<_>>().into_iter().filter_map(|node| fail(rig, node)).collect();
+    while rig.now() < end {
+        if rig.replicas() < replicas {
+            rig.start_replica();
+        }
+        let wait = Duration::from_millis(rig.random.u64(..8000));
+        rig.try_run(wait)?;
+        if rig.random.usize(..14) < undos.len() {
+            rig.say(|| "something is put right".into());
+            undos.swap_remove(rig.random.usize(..undos.len()))(rig);
+        } else {
+            let (name, _, deed) = deeds[rig.random.usize(..deeds.len())];
+            let node = some_node(rig);
+            rig.say(|| format!("mischief: {name} ({node})"));
+            undos.extend(deed(rig, node));
+        }
+    }
+    undos.into_iter().rev().chain(lasting).for_each(|undo| undo(rig));
+    Ok(())
+}
+
+/// Mostly among the first few, so that troubles meet.
+fn some_node(rig: &mut Rig) -> Name {
+    let names: Vec<&Name> = rig.cluster.objects().nodes().map(|node| &node.name).collect();
+    names[(rig.random.f64().powi(2) * names.len() as f64) as usize].clone()
+}
+
+fn some_handler(rig: &mut Rig) -> Handler {
+    let index = rig.random.usize(..rig.config().agents.len().max(1));
+    rig.config().agents.get(index).map_or_else(|| world::handlers()[0].clone(), |agent| agent.handler.clone())
+}
+
+fn some_daemon_set(rig: &mut Rig) -> Option<DaemonSet> {
+    rig.random.choice(rig.cluster.objects().daemon_sets().cloned().collect::<Vec<_>>())
+}
+
+fn undo(action: impl FnOnce(&mut Rig) + 'static) -> Option<Undo> {
+    Some(Box::new(action))
+}
+
+fn fail(rig: &mut Rig, node: Name) -> Option<Undo> {
+    let handler = some_handler(rig);
+    rig.cluster.set_broken(&node, &handler, true);
+    undo(move |rig| rig.cluster.set_broken(&node, &handler, false))
+}
+
+/// A failing node looks well until this is undone.
+fn flap(rig: &mut Rig, node: Name) -> Option<Undo> {
+    let handler = rig.cluster.broken_agents(&node).pop()?;
+    rig.heal_node(&node);
+    undo(move |rig| rig.cluster.set_broken(&node, &handler, true))
+}
+
+fn outage(rig: &mut Rig, _: Name) -> Option<Undo> {
+    let (handler, stride) = (some_handler(rig), rig.random.usize(1..=3));
+    let nodes: Vec<Name> = rig.cluster.objects().nodes().step_by(stride).map(|node| node.name.clone()).collect();
+    nodes.iter().for_each(|node| rig.cluster.set_broken(node, &handler, true));
+    undo(move |rig| nodes.iter().for_each(|node| rig.cluster.set_broken(node, &handler, false)))
+}
+
+fn roll(rig: &mut Rig, node: Name) -> Option<Undo> {
+    let (set, revision) = (some_daemon_set(rig)?, pick(&mut rig.random, ["initial", "second", "third"]));
+    rig.cluster.roll(&set.name, &node, &revision.into());
+    None
+}
+
+/// Pods that are bound to the node, whatever its taints.
+fn arrive(rig: &mut Rig, node: Name) -> Option<Undo> {
+    let template = Pod { name: ObjectName::new(NAMESPACE, ""), spec: world::plain_spec().into(), ..Pod::default() };
+    let name = format!("late-{}", rig.random.u32(..));
+    workload("CloneSet", &name, &template, &[&node, &node]).into_iter().for_each(|pod| rig.cluster.put(pod));
+    None
+}
+
+fn delete_pod(rig: &mut Rig, node: Name) -> Option<Undo> {
+    let pod = rig.random.choice(rig.cluster.objects().pods_on(&node))?.name.clone();
+    rig.cluster.terminate(&pod, pick(&mut rig.random, [None, Some(0)]));
+    None
+}
+
+fn disconnect(rig: &mut Rig, node: Name) -> Option<Undo> {
+    rig.cluster.set_reachable(&node, false);
+    undo(move |rig| rig.cluster.set_reachable(&node, true))
+}
+
+fn hang_pods(rig: &mut Rig, node: Name) -> Option<Undo> {
+    rig.cluster.set_pods_hang(&node, true);
+    undo(move |rig| rig.cluster.set_pods_hang(&node, false))
+}
+
+fn reboot(rig: &mut Rig, node: Name) -> Option<Undo> {
+    let boot = rig.now().to_string();
+    rig.cluster.set_reachable(&node, false);
+    rig.cluster.edit_node(&node, |node| node.boot_id = boot.into());
+    let slow_start = fail(rig, node.clone());
+    rig.cluster.set_reachable(&node, true);
+    slow_start
+}
+
+/// The node is marked for deletion, and later a namesake takes its place.
+fn replace_node(rig: &mut Rig, node: Name) -> Option<Undo> {
+    let deleting = rig.random.bool();
+    rig.cluster.edit_node(&node, |node| node.deleting |= deleting);
+    undo(move |rig| rig.cluster.replace_node(&node, node.clone()))
+}
+
+/// It may register with our taint, and may be slow to start.
+fn add_node(rig: &mut Rig, model: Name) -> Option<Undo> {
+    let name: Name = format!("added-{}", rig.now().since(crate::sim::EPOCH).as_millis()).into();
+    let model = rig.cluster.healthy_copy(&model)?;
+    let rule = rig.config().agents.first().and_then(|agent| agent.taint.clone()).filter(|_| rig.random.bool());
+    let taints = rule.map(|rule| Taint::new(rule.key, Taint::OUR_VALUE, TaintEffect::NoSchedule)).into_iter().collect();
+    rig.cluster.register(Node { name: name.clone(), taints, ..model });
+    if rig.random.bool() { fail(rig, name) } else { undo(move |rig| rig.cluster.remove_node(&name)) }
+}
+
+fn relabel(rig: &mut Rig, node: Name) -> Option<Undo> {
+    let key = pick(&mut rig.random, ["fleetwarden.io/exempt", "spare"]);
+    rig.label(&node, key, Some("true"));
+    undo(move |rig| rig.label(&node, key, None))
+}
+
+/// Somebody adds a taint of their own, or removes ours by hand.
+fn edit_taints(rig: &mut Rig, node: Name) -> Option<Undo> {
+    if rig.random.bool() {
+        rig.toggle_foreign_taint(&node);
+    } else {
+        rig.cluster.edit_node(&node, |node| node.taints.retain(|taint| !taint.is_ours()));
+    }
+    None
+}
+
+fn delete_daemon_set(rig: &mut Rig, _: Name) -> Option<Undo> {
+    let set = some_daemon_set(rig)?;
+    rig.cluster.delete(Object::DaemonSet(set.clone()));
+    undo(move |rig| rig.cluster.put(Object::DaemonSet(set)))
+}
+
+fn configure(rig: &mut Rig, _: Name) -> Option<Undo> {
+    let random = &mut rig.random.fork();
+    let name = format!("agent-{}", random.u32(..));
+    rig.configure(|config| {
+        let index = random.usize(..config.agents.len());
+        let old = config.agents[index].clone();
+        match random.u8(..6) {
+            0 => config.agents[index] = world::agent(random, &name, old.handler),
+            1 => config.agents[index] = world::agent(random, &old.name, old.handler),
+            2 if config.agents.len() > 1 => drop(config.agents.remove(index)),
+            2 | 3 => {
+                let handler = pick(random, world::handlers());
+                config.agents.push(world::agent(random, &name, handler));
+            }
+            _ => *config = Config { agents: config.agents.clone(), ..world::settings(random) },
+        }
+    });
+    None
+}
+
+fn pause(rig: &mut Rig, _: Name) -> Option<Undo> {
+    rig.set_paused(true);
+    undo(|rig| rig.set_paused(false))
+}
+
+fn release(rig: &mut Rig, _: Name) -> Option<Undo> {
+    let kind = pick(&mut rig.random, [ScopeKind::Fleet, ScopeKind::Agent, ScopeKind::Domain, ScopeKind::Revision]);
+    let until = rig.now() + seconds(&mut rig.random, [10, 60]);
+    let release = Release { scope: Scope { kind, name: Name::default() }, until, reason: "a test".into() };
+    rig.cluster.edit_controls(|controls| controls.releases.push(release));
+    None
+}
+
+fn create_job(rig: &mut Rig, _: Name) -> Option<Undo> {
+    let pods: Vec<Name> = rig.cluster.objects().pods_in(&NAMESPACE.into()).map(|pod| pod.name.name.clone()).collect();
+    let (pod, uid) = (rig.random.choice(pods)?, Name::from(format!("job-{}", rig.random.u32(..))));
+    rig.cluster.put(Object::MigrationJob(MigrationJob {
+        name: ObjectName::new(NAMESPACE, uid.clone()),
+        uid,
+        version: Name::default(),
+        created: rig.now().whole_seconds(),
+        request: Ok(JobRequest { pod, ttl: Some(Duration::from_mins(1)), ..JobRequest::default() }),
+        status: JobStatus::default(),
+    }));
+    None
+}
+
+fn silence(rig: &mut Rig, _: Name) -> Option<Undo> {
+    let any = rig.random.choice(Kind::iter())?;
+    let (kind, duration) = (pick(&mut rig.random, [Kind::Pod, Kind::Node, any]), seconds(&mut rig.random, [0, 10, 40]));
+    rig.silence(kind, duration);
+    None
+}

@@ -1,0 +1,141 @@
+//! Holds the controller to its promises, at every request that it sends and every write that lands.
+//!
+//! It knows the cluster's ground truth and what each replica was told. It calls nothing in `decide`
+//! or `warden`, and reads neither the report nor the ledger. Where the design leaves the controller
+//! a choice it takes the lenient bound, so a violation is never a matter of interpretation.
+
+mod evictions;
+mod facts;
+mod holds;
+mod limits;
+mod pace;
+mod taints;
+mod told;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+    time::Duration,
+};
+
+use self::pace::Start;
+pub use self::{
+    facts::{is_healthy, marks, may_move, our_marks, would_lock_out},
+    told::{LiveRead, Told},
+};
+use super::EPOCH;
+use crate::{
+    config::Config,
+    decide::{io::Request, state::Scope},
+    model::{Action, Fleet, Name, Pod, Time, Uid},
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Violation {
+    /// Its number in docs/promises.md.
+    pub promise: u8,
+    pub at: Time,
+    pub what: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { promise, at, what } = self;
+        write!(f, "promise {promise} is broken at {:.3} s: {what}", at.since(EPOCH).as_secs_f64())
+    }
+}
+
+/// Returns a [`Violation`] of a promise unless the condition holds.
+macro_rules! promise {
+    ($promise:expr, $now:expr, $kept:expr, $($what:tt)+) => {{
+        let kept: bool = $kept;
+        if !kept {
+            return Err($crate::sim::checker::Violation { promise: $promise, at: $now, what: format!($($what)+) });
+        }
+    }};
+}
+pub(super) use promise;
+
+/// What outlives any one replica, since a restart excuses nothing.
+pub struct Checker {
+    /// Each configuration with the time that it came into force.
+    configs: Vec<(Time, Arc<Config>)>,
+    /// When a leader was last told of a scope in disruption.
+    disrupted: BTreeMap<(Action, Scope), Time>,
+    most_nodes: usize,
+    taint_starts: Vec<Start>,
+    /// Taints that were asked for and have not landed; asking again needs no token.
+    unlanded: BTreeSet<Name>,
+    drain_starts: Vec<Start>,
+    /// The nodes that have lost a pod under their present taints.
+    draining: BTreeSet<Name>,
+    victims: Vec<Pod>,
+    /// When each workload last lost a pod.
+    last_loss: BTreeMap<Uid, Time>,
+    refused_evictions: BTreeSet<Uid>,
+}
+
+impl Checker {
+    pub fn new(config: Arc<Config>, now: Time) -> Self {
+        Self {
+            configs: vec![(now, config)],
+            disrupted: BTreeMap::new(),
+            most_nodes: 0,
+            taint_starts: Vec::new(),
+            unlanded: BTreeSet::new(),
+            drain_starts: Vec::new(),
+            draining: BTreeSet::new(),
+            victims: Vec::new(),
+            last_loss: BTreeMap::new(),
+            refused_evictions: BTreeSet::new(),
+        }
+    }
+
+    pub fn configure(&mut self, config: Arc<Config>, now: Time) {
+        self.configs.push((now, config));
+        self.disrupted.clear();
+        self.refused_evictions.clear();
+    }
+
+    pub fn forget_ledger(&mut self) {
+        self.drain_starts.clear();
+        self.victims.clear();
+        self.last_loss.clear();
+    }
+
+    fn config(&self) -> Arc<Config> {
+        self.configs[self.configs.len() - 1].1.clone()
+    }
+
+    /// Every configuration that has been in force since then.
+    fn configs_since(&self, since: Time) -> impl Iterator<Item = &Config> {
+        let first = self.configs.iter().rposition(|(from, _)| *from < since).unwrap_or(0);
+        self.configs[first..].iter().map(|(_, config)| &**config)
+    }
+
+    /// Judges what one pass of one replica sends.
+    pub fn sent(&mut self, told: &mut Told, requests: &[Request], truth: &Fleet, now: Time) -> Result<(), Violation> {
+        let config = self.config();
+        told.take_stock(&config, now);
+        self.most_nodes = self.most_nodes.max(told.nodes.len());
+        self.note_holds(told, now);
+        for request in requests {
+            let writes = matches!(request, Request::SetTaints(_) | Request::Kill(_));
+            promise!(1, now, !(writes && config.dry_run), "a dry run sent {request:?}");
+            promise!(1, now, !writes || told.leads(now), "a replica that may not lead sent {request:?}");
+            match request {
+                Request::SetTaints(write) => self.check_taints(told, write, truth, now)?,
+                Request::Kill(kill) => {
+                    self.check_kill(told, kill, now)?;
+                    self.check_availability(told, kill, now)?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Kubernetes' timestamps drop the fraction.
+const ROUNDING: Duration = Duration::from_secs(1);

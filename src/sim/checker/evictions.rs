@@ -1,0 +1,107 @@
+//! Which pods may be evicted or deleted, and how many at once.
+
+use std::time::Duration;
+
+use super::{
+    Checker, LiveRead, Told, Violation,
+    facts::{is_healthy, is_pinned, may_move, taint_of},
+    pace::Start,
+    promise,
+};
+use crate::{
+    config::{Agent, Config},
+    decide::io::{Kill, Outcome},
+    model::{Action, Fleet, Method, MigrationJob, Pod, Time},
+};
+
+/// "Just before": one reply's way back, with room to spare.
+const READ_LIFE: Duration = Duration::from_secs(12);
+
+/// Each agent that, by this read, wants the pod gone, with the time of its taint.
+fn accusers<'a>(config: &'a Config, read: &LiveRead, kill: &Kill) -> Vec<(&'a Agent, Time)> {
+    let truth = &read.truth;
+    let (Some(node), Some(pod)) = (truth.node(&read.node), truth.pod(&kill.pod)) else { return Vec::new() };
+    let failing = |agent: &&Agent| is_healthy(config, agent, truth, node) == Some(false) && may_move(agent, pod);
+    let agents = config.agents.iter().filter(failing).filter(|_| pod.uid == kill.uid && !node.is_unreachable());
+    agents
+        .filter_map(|agent| Some((agent, taint_of(agent, truth, &node.name)?.time_added.unwrap_or(node.created))))
+        .collect()
+}
+
+impl Checker {
+    pub(super) fn check_kill(&mut self, told: &mut Told, kill: &Kill, now: Time) -> Result<(), Violation> {
+        let (config, name) = (self.config(), &kill.pod);
+        let asks = |job: &MigrationJob| {
+            job.name.namespace == name.namespace
+                && job.request.as_ref().is_ok_and(|wish| wish.pod == name.name && !wish.paused)
+        };
+        if kill.method == Method::Evict && told.fleet.jobs().any(asks) {
+            promise!(
+                2,
+                now,
+                !told.fleet.pod(name).is_some_and(|pod| is_pinned(pod)),
+                "a job moves {name}, which never moves"
+            );
+            return self.check_queue_open(told, Action::Evict, now);
+        }
+        let fresh = |read: &&mut LiveRead| now.since(read.at) <= READ_LIFE && !read.spent.contains(&kill.uid);
+        let read = told.reads.iter_mut().rev().filter(fresh).find(|read| !accusers(&config, read, kill).is_empty());
+        promise!(
+            2,
+            now,
+            read.is_some(),
+            "{name} is sent away with no fresh live read that shows a taint and its failure"
+        );
+        let Some(read) = read else { return Ok(()) };
+        read.spent.insert(kill.uid.clone());
+        let (node, mut agents) = (read.node.clone(), accusers(&config, read, kill));
+        let tainted = agents.iter().map(|(_, tainted)| *tainted).min().unwrap_or(now);
+        agents.retain(|(agent, tainted)| agent.evict.as_ref().is_some_and(|rule| now >= *tainted + rule.after));
+        promise!(2, now, !agents.is_empty(), "{name} is sent away before evict.after has passed");
+
+        let wanted =
+            agents.iter().any(|(agent, _)| agent.evict.as_ref().is_some_and(|rule| rule.method == kill.method));
+        promise!(3, now, wanted || kill.method == Method::Evict, "{name} is deleted, which no agent asks for");
+        let escalates = kill.method == Method::Delete && self.refused_evictions.contains(&kill.uid);
+        promise!(3, now, !escalates, "{name} is deleted after its eviction was refused");
+
+        let host = told.fleet.node(&node);
+        promise!(2, now, host.is_some(), "{name} is sent away from {node}, which is known to be gone");
+        let Some(host) = host else { return Ok(()) };
+        let failing = config.agents.iter().zip(&told.nodes[&node].agents).filter(|(_, history)| history.failing);
+        self.check_node_open(told, Action::Evict, host, failing.map(|(agent, _)| agent), now)?;
+        if self.draining.insert(node) {
+            // The drain may have begun for another agent of the node, or under another configuration.
+            let marks = config.agents.iter().filter_map(|agent| taint_of(agent, &told.fleet, &host.name)?.time_added);
+            let tainted = marks.fold(tainted, Time::min);
+            let waits = self.configs_since(tainted).flat_map(|config| &config.agents).flat_map(|agent| &agent.evict);
+            let start = Start {
+                node: host.uid.clone(),
+                earliest: tainted + waits.map(|rule| rule.after).min().unwrap_or_default(),
+            };
+            self.check_hourly_cap(&start, now)?;
+            self.drain_starts.push(start);
+            self.check_rate(told, Action::Evict, now)?;
+        }
+        Ok(())
+    }
+
+    /// Judges an eviction by what it did to `victim`, the pod that had its name when it arrived.
+    pub fn answered(
+        &mut self,
+        kill: &Kill,
+        victim: &Pod,
+        outcome: &Outcome,
+        truth: &Fleet,
+        now: Time,
+    ) -> Result<(), Violation> {
+        if matches!(outcome, Outcome::Refused { .. }) && kill.method == Method::Evict {
+            self.refused_evictions.insert(kill.uid.clone());
+        }
+        if *outcome != Outcome::Done {
+            return Ok(());
+        }
+        promise!(2, now, victim.uid == kill.uid, "{} was meant, and its namesake {} is gone", kill.uid, victim.uid);
+        self.check_limits(victim, truth, now)
+    }
+}

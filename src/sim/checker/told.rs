@@ -1,0 +1,208 @@
+//! What one replica has been told, and what it must conclude from that.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use strum::IntoEnumIterator;
+
+use super::{ROUNDING, facts::is_healthy, holds::disrupted_scopes};
+use crate::{
+    config::Config,
+    decide::{
+        io::{Outcome, Reply},
+        state::{Release, Scope, StoredState},
+    },
+    model::{Action, Change, Fleet, Kind, Name, Node, Object, Pod, Status, Time, Touched, Uid},
+    warden::{Input, Saved},
+};
+
+#[derive(Default)]
+pub struct Told {
+    pub(super) fleet: Fleet,
+    pub(super) nodes: BTreeMap<Name, NodeHistory>,
+    /// The scopes that are disrupted by any reading of the design.
+    pub(super) disrupted: Vec<(Action, Scope)>,
+    pub(super) paused: bool,
+    pub(super) releases: Vec<Release>,
+    /// The last moment that it did not lead, or was blind.
+    pub(super) last_unfit: Time,
+    pub(super) reads: Vec<LiveRead>,
+    /// The nodes that it has asked to taint.
+    pub(super) own_taints: BTreeSet<Name>,
+    /// The pods whose removal it was told of in a reply.
+    pub(super) removed: BTreeSet<Uid>,
+    config: Option<Arc<Config>>,
+    heard: BTreeMap<Kind, Time>,
+    claim: Option<Time>,
+    state_version: u64,
+    /// When the conclusions run out, even if it is told nothing new.
+    valid_until: Time,
+    last_pass: Time,
+}
+
+#[derive(Default)]
+pub(super) struct NodeHistory {
+    uid: Uid,
+    /// What changes when the node boots or returns.
+    boot: (Name, Option<Time>),
+    /// The latest time at which it can be taken to have booted.
+    booted: Time,
+    /// In the configuration's order.
+    pub agents: Vec<AgentHistory>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct AgentHistory {
+    pub healthy: Option<bool>,
+    /// Its failure has not ended, and it cannot be taken for starting.
+    pub failing: bool,
+    pub may_be_starting: bool,
+    /// The last pass at which it was plainly failing.
+    pub last_sick: Option<Time>,
+    /// The last pass at which it was healthy, if it has never been anything else before.
+    pub well_until: Option<Time>,
+    ever_unwell: bool,
+}
+
+/// The ground truth about one node, at the moment that a live read was served.
+pub struct LiveRead {
+    pub(super) node: Name,
+    pub(super) at: Time,
+    pub(super) truth: Arc<Fleet>,
+    /// The pods that have been sent away on the strength of it.
+    pub(super) spent: BTreeSet<Uid>,
+}
+
+impl LiveRead {
+    pub fn new(node: &Name, truth: &Fleet, at: Time) -> Self {
+        let objects = (truth.node(node).cloned().map(Object::Node).into_iter())
+            .chain(truth.custom_node(node).cloned().map(Object::CustomNodeResource))
+            .chain(truth.daemon_sets().cloned().map(Object::DaemonSet))
+            .chain(truth.pods_on(node).iter().map(|pod| Object::Pod(Pod::clone(pod))));
+        Self { node: node.clone(), at, truth: Arc::new(objects.collect()), spent: BTreeSet::new() }
+    }
+}
+
+impl Told {
+    pub fn hear(&mut self, input: &Input, now: Time) {
+        match input {
+            Input::Watched(change) => {
+                if let Change::Listed(kind) = change {
+                    self.heard.insert(*kind, now);
+                }
+                if self.fleet.apply(change.clone()) != Touched::Nothing {
+                    self.valid_until = now;
+                }
+            }
+            Input::Heard(kind) => drop(self.heard.entry(*kind).and_modify(|heard| *heard = now)),
+            Input::State(state) => {
+                self.heard.insert(Kind::State, now);
+                self.hear_state(state.as_ref());
+            }
+            Input::Saved(Saved::Conflict(state)) => self.hear_state(state.as_ref()),
+            Input::Reply(Reply::Kill(kill, Outcome::Done)) => drop(self.removed.insert(kill.uid.clone())),
+            Input::Leading(claim) => {
+                if !self.leads(now - Duration::from_millis(1)) {
+                    self.last_unfit = now;
+                }
+                self.claim = *claim;
+            }
+            _ => {}
+        }
+    }
+
+    fn hear_state(&mut self, state: Option<&StoredState>) {
+        match state {
+            Some(state) if state.version > self.state_version => {
+                self.state_version = state.version;
+                self.paused = state.controls.paused.is_some();
+                self.releases.retain(|known| !state.controls.releases.contains(known));
+                self.releases.extend(state.controls.releases.iter().cloned());
+            }
+            _ => {}
+        }
+    }
+
+    pub fn witness(&mut self, read: &LiveRead) {
+        self.reads.retain(|other| read.at.since(other.at) < Duration::from_mins(1));
+        self.reads.push(LiveRead {
+            node: read.node.clone(),
+            truth: read.truth.clone(),
+            spent: BTreeSet::new(),
+            ..*read
+        });
+    }
+
+    pub(super) fn leads(&self, now: Time) -> bool {
+        self.claim.is_some_and(|claim| now < claim)
+    }
+
+    pub(super) fn is_blind(&self, config: &Config, now: Time) -> bool {
+        self.heard.len() < Kind::iter().len() || self.heard.values().any(|heard| now.since(*heard) > config.stale_after)
+    }
+
+    /// Called at each pass, since the controller need not notice what comes and goes between two.
+    pub(super) fn take_stock(&mut self, config: &Arc<Config>, now: Time) {
+        if self.heard.len() < Kind::iter().len() {
+            return;
+        }
+        if self.config.replace(config.clone()).is_none_or(|old| !Arc::ptr_eq(&old, config)) {
+            let unknown = AgentHistory { ever_unwell: self.last_pass != Time::default(), ..AgentHistory::default() };
+            self.nodes.values_mut().for_each(|node| node.agents = vec![unknown.clone(); config.agents.len()]);
+            self.valid_until = now;
+        }
+        if now >= self.valid_until {
+            self.valid_until = now + Duration::from_hours(1);
+            let mut before = std::mem::take(&mut self.nodes);
+            for node in self.fleet.nodes() {
+                let mut history = before.remove(&node.name).filter(|known| known.uid == node.uid).unwrap_or_default();
+                let expires = history.update(config, &self.fleet, node, self.last_pass, now);
+                self.valid_until = self.valid_until.min(expires);
+                self.nodes.insert(node.name.clone(), history);
+            }
+            self.disrupted = disrupted_scopes(config, self);
+        }
+        self.last_pass = now;
+    }
+}
+
+impl NodeHistory {
+    /// Returns when time alone will change the result.
+    fn update(&mut self, config: &Config, fleet: &Fleet, node: &Node, last_pass: Time, now: Time) -> Time {
+        let ready = node.condition("Ready").filter(|ready| ready.status == Status::True).and_then(|ready| ready.since);
+        let is_new = self.uid != node.uid;
+        if self.boot.0 != node.boot_id || (ready.is_some() && self.boot.1 != ready) {
+            let at_first_sight = is_new && last_pass == Time::default();
+            self.booted =
+                node.created.max(ready.unwrap_or_default()).max(if at_first_sight { self.booted } else { now });
+            self.boot = (node.boot_id.clone(), ready);
+        }
+        self.uid = node.uid.clone();
+        self.booted = self.booted.max(node.created);
+        self.agents.resize(config.agents.len(), AgentHistory::default());
+        let mut expires = now + Duration::from_hours(1);
+        for (agent, history) in config.agents.iter().zip(&mut self.agents) {
+            match history.healthy {
+                Some(false) if history.failing => history.last_sick = Some(last_pass),
+                Some(true) if !history.ever_unwell => history.well_until = Some(last_pass),
+                _ => {}
+            }
+            history.healthy = is_healthy(config, agent, fleet, node);
+            history.ever_unwell |= history.healthy != Some(true);
+            let grown = self.booted + agent.startup_grace + ROUNDING;
+            history.may_be_starting = now < grown;
+            if history.healthy.is_none() || history.may_be_starting || node.deleting {
+                history.last_sick = None;
+            }
+            let recovered = history.last_sick.map_or(now, |sick| sick + agent.recover_after);
+            history.failing = history.healthy.is_some_and(|healthy| !healthy || now < recovered)
+                && !history.may_be_starting
+                && !node.deleting;
+            expires = [grown, recovered].into_iter().filter(|at| *at > now).fold(expires, Time::min);
+        }
+        expires
+    }
+}

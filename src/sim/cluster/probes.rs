@@ -1,0 +1,41 @@
+//! What only tests do to the cluster.
+
+use super::{Cluster, Entry, REVISION_LABEL};
+use crate::{
+    config::Handler,
+    model::{Name, Object, ObjectName, Pod},
+};
+
+impl Cluster {
+    pub fn delete_state(&mut self) {
+        if self.state.take().is_some() {
+            self.journal.push(Entry::State(None));
+        }
+    }
+
+    pub fn broken_agents(&self, node: &str) -> Vec<Handler> {
+        self.kubelets.0.get(node).map(|trouble| trouble.agents.clone()).unwrap_or_default()
+    }
+
+    /// Leaves a DaemonSet with one revision, and with a pod wherever it can have one.
+    pub fn finish_rollout(&mut self, set: &ObjectName) {
+        self.controllers.revisions.insert(set.clone(), "initial".into());
+        let of_set = |pod: &Pod| pod.spec.owner.as_ref().is_some_and(|owner| owner.name == set.name);
+        let behind = |pod: &Pod| of_set(pod) && pod.labels.get(REVISION_LABEL) != Some("initial");
+        let pods: Vec<_> = self.objects.pods_in(&set.namespace).filter(|pod| behind(pod)).cloned().collect();
+        pods.iter().for_each(|pod| self.remove_pod(pod));
+        let nodes: Vec<Name> = self.objects.nodes().map(|node| node.name.clone()).collect();
+        for node in &nodes {
+            if !self.objects.pods_on(node).iter().any(|pod| of_set(pod)) {
+                self.controllers.owed.entry(node.clone()).or_default().insert(set.clone());
+                self.create_daemon_pods(node);
+            }
+        }
+    }
+
+    pub fn remove_tolerations(&mut self, set: &ObjectName) {
+        let mut set = self.objects.daemon_set(set).expect("the DaemonSet").clone();
+        set.placement.tolerations.clear();
+        self.put(Object::DaemonSet(set));
+    }
+}
