@@ -68,3 +68,50 @@ fn is_absent(error: &KubeconfigError) -> bool {
         _ => false,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KUBECONFIG: &str = "\
+current-context: first
+clusters: [{name: local, cluster: {server: 'http://127.0.0.1:1'}}]
+users: [{name: me, user: {}}]
+contexts:
+  - {name: first, context: {cluster: local, user: me, namespace: of-first}}
+  - {name: second, context: {cluster: local, user: me, namespace: of-second}}
+";
+
+    async fn connect_with(text: &str, context: Option<&str>, namespace: Option<&str>) -> Result<Cluster> {
+        let file = tempfile::NamedTempFile::new()?;
+        std::fs::write(&file, text)?;
+        let (context, namespace) = (context.map(Into::into), namespace.map(Into::into));
+        connect(&Target { kubeconfig: Some(file.path().into()), context, namespace }).await
+    }
+
+    #[tokio::test]
+    async fn the_context_picks_the_cluster_and_only_the_flag_picks_our_namespace() -> Result<()> {
+        let current = connect_with(KUBECONFIG, None, None).await?;
+        assert_eq!((current.client.default_namespace(), &*current.namespace), ("of-first", "fleetwarden"));
+        let chosen = connect_with(KUBECONFIG, Some("second"), Some("ops")).await?;
+        assert_eq!((chosen.client.default_namespace(), &*chosen.namespace), ("of-second", "ops"));
+        Ok(())
+    }
+
+    #[tokio::test]
+    async fn a_kubeconfig_saved_on_windows_reads_the_same() -> Result<()> {
+        let saved = format!("\u{feff}{}", KUBECONFIG.replace('\n', "\r\n"));
+        assert_eq!(connect_with(&saved, None, None).await?.client.default_namespace(), "of-first");
+        Ok(())
+    }
+
+    #[tokio::test]
+    async fn what_was_asked_for_and_is_missing_is_named_and_never_replaced() -> Result<()> {
+        let no_context = connect_with(KUBECONFIG, Some("third"), None).await.err().context("it connected")?;
+        assert!(format!("{no_context:#}").contains("third"), "{no_context:#}");
+        let target = Target { kubeconfig: Some(tempfile::tempdir()?.path().join("absent")), ..Target::default() };
+        let no_file = connect(&target).await.err().context("it connected")?;
+        assert!(format!("{no_file:#}").contains("absent"), "{no_file:#}");
+        Ok(())
+    }
+}
