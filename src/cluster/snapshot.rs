@@ -12,19 +12,14 @@ use super::{
     list,
     source::{CUSTOM_NODES, DAEMON_SETS, DISRUPTION_BUDGETS, FLEET, NODES, PODS, Source, UNAVAILABLE_BUDGETS},
 };
-use crate::model::{Kind, Object};
+use crate::model::Object;
 
 const CONCURRENT_LISTS: usize = 8;
 const NODE_DEADLINE: Duration = Duration::from_secs(30);
 
+/// A custom resource that is not installed has no objects.
 pub async fn fleet(client: &Client) -> Result<Vec<Object>> {
     read(client, FLEET.iter().map(|served| served.everywhere()).collect()).await
-}
-
-/// A custom resource that is not installed has no objects.
-pub async fn kinds(client: &Client, kinds: &[Kind]) -> Result<Vec<Object>> {
-    let wanted = FLEET.iter().filter(|served| kinds.contains(&served.kind));
-    read(client, wanted.map(|served| served.everywhere()).collect()).await
 }
 
 /// A node, its CustomNodeResource and pods, their namespaces' budgets of both kinds, and every DaemonSet.

@@ -17,19 +17,15 @@ pub struct Source<T> {
     pub(super) from_json: Decoder<T>,
     /// Lists are asked for in protobuf if this is set.
     pub(super) from_protobuf: Option<Decoder<T>>,
+    /// A custom resource: while its definition is not installed, the collection is empty.
     pub(super) optional: bool,
     pub(super) consistent: bool,
 }
 
 impl<T> Source<T> {
-    pub fn new(path: impl Into<String>, from_json: Decoder<T>) -> Self {
+    fn new(path: impl Into<String>, from_json: Decoder<T>) -> Self {
         let path = path.into();
         Self { path, field_selector: None, from_json, from_protobuf: None, optional: false, consistent: false }
-    }
-
-    /// A custom resource: while its definition is not installed, the collection is empty.
-    pub fn optional(self) -> Self {
-        Self { optional: true, ..self }
     }
 
     /// Lists never come from the API server's cache.
@@ -63,18 +59,10 @@ impl<T> Source<T> {
 }
 
 impl<T: Resource<DynamicType = ()> + DeserializeOwned> Source<T> {
-    fn typed(namespace: Option<&str>) -> Self {
-        Self::new(T::url_path(&(), namespace.map(api::escape).as_deref()), |json| Ok(serde_json::from_slice(json)?))
-    }
-
     /// One object, which need not exist.
     pub fn named(namespace: &str, name: &str) -> Self {
-        Self::typed(Some(namespace)).with_field("metadata.name", name).consistent(true)
-    }
-
-    /// A custom resource, in all namespaces.
-    pub fn custom() -> Self {
-        Self::typed(None).optional()
+        let path = T::url_path(&(), Some(&api::escape(namespace)));
+        Self::new(path, |json| Ok(serde_json::from_slice(json)?)).with_field("metadata.name", name).consistent(true)
     }
 }
 

@@ -42,6 +42,7 @@ pub enum Event<T> {
 }
 
 #[derive(Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "nearly every value is the large one")]
 pub enum Seen {
     Change(Change),
     Heard(Kind),

@@ -197,7 +197,7 @@ async fn a_snapshot_of_a_node_holds_no_other_nodes_pods(client: &Client) -> Resu
 async fn a_refusal_in_protobuf_is_readable(cluster: &Cluster) -> Result<()> {
     cluster.create(objects::object("v1", "ServiceAccount", NAMESPACE, "powerless")).await?;
     let client = client_of(&cluster.service_account(NAMESPACE, "powerless").await?).await?;
-    let error = snapshot::kinds(&client, &[Kind::Pod]).await.err().context("it was allowed")?;
-    assert!(format!("{error:#}").starts_with("cannot list /api/v1/pods: pods is forbidden: User"), "{error:#}");
+    let error = list::collect(&client, &PODS.everywhere()).await.err().context("it was allowed")?;
+    assert!(error.to_string().starts_with("pods is forbidden: User"), "{error:#}");
     Ok(())
 }
