@@ -127,6 +127,9 @@ async fn a_refused_write_is_a_failure_and_a_missing_namespace_is_not(
 
 async fn a_lease_is_waited_out_whatever_its_holders_clock_says(cluster: &Cluster, operator: &Operator) -> Result<()> {
     operator.expect("resume", 0, &["No leader is running"]).await?;
+    let state = objects::object("v1", "ConfigMap", NAMESPACE, "fleetwarden-state").path();
+    let report = json!({"at": "2020-01-01T00:00:00Z", "leader": "slow"});
+    cluster.patch(&state, json!({"data": {"report.json": report.to_string()}})).await?;
     let lease = objects::object("coordination.k8s.io/v1", "Lease", NAMESPACE, "fleetwarden").path();
     let spec =
         json!({"holderIdentity": "slow", "renewTime": "2020-01-01T00:00:00.000000Z", "leaseDurationSeconds": 60});
