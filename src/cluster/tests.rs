@@ -31,27 +31,8 @@ fn job(name: &str, spec: Value) -> Value {
     objects::object("fleetwarden.io/v1alpha1", "PodMigrationJob", NAMESPACE, name).with(json!({"spec": spec}))
 }
 
-/// A definition that accepts any object.
-fn loose_crd(group: &str, kind: &str, scope: &str, subresources: Value) -> Value {
-    let plural = format!("{}s", kind.to_lowercase());
-    objects::object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", &format!("{plural}.{group}")).with(
-        json!({"spec": {
-            "group": group,
-            "scope": scope,
-            "names": {"kind": kind, "plural": plural},
-            "versions": [{
-                "name": "v1alpha1",
-                "served": true,
-                "storage": true,
-                "subresources": subresources,
-                "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
-            }],
-        }}),
-    )
-}
-
 fn custom_node_crd() -> Value {
-    loose_crd("node.katalyst.kubewharf.io", "CustomNodeResource", "Cluster", json!({}))
+    objects::loose_crd("node.katalyst.kubewharf.io", "CustomNodeResource", "Cluster", json!({}))
 }
 
 fn custom_node(name: &str, taints: Value) -> Value {

@@ -116,28 +116,3 @@ pub fn quick_config(agents: impl IntoIterator<Item = Value>) -> Value {
         "agents": agents.into_iter().collect::<Value>(),
     })
 }
-
-/// A CustomResourceDefinition whose one version, `v1alpha1`, has this schema.
-pub fn crd(group: &str, kind: &str, scope: &str, schema: Value, subresources: Value) -> Value {
-    let plural = format!("{}s", kind.to_lowercase());
-    objects::object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", &format!("{plural}.{group}")).with(
-        json!({
-            "spec": {
-                "group": group,
-                "scope": scope,
-                "names": {"kind": kind, "plural": plural},
-                "versions": [{
-                    "name": "v1alpha1",
-                    "served": true,
-                    "storage": true,
-                    "schema": {"openAPIV3Schema": schema},
-                    "subresources": subresources,
-                }],
-            },
-        }),
-    )
-}
-
-pub fn any_object_schema() -> Value {
-    json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
-}

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use testbed::{Object, Pods, eventually, objects, until};
 
-use crate::fleet::{Fleet, any_object_schema, apply_manifest, crd, draining_agent, quick_config};
+use crate::fleet::{Fleet, apply_manifest, draining_agent, quick_config};
 
 const JOBS: &str = "/apis/fleetwarden.io/v1alpha1/namespaces/default/podmigrationjobs";
 
@@ -34,7 +34,7 @@ async fn jobs_run_wait_and_fail_with_a_reason_beside_a_malformed_one() -> Result
     let _controller = fleetwarden.start().await?;
 
     // A laxer schema, as of another version, lets in what ours would refuse.
-    let lax = crd("fleetwarden.io", "PodMigrationJob", "Namespaced", any_object_schema(), json!({"status": {}}));
+    let lax = objects::loose_crd("fleetwarden.io", "PodMigrationJob", "Namespaced", json!({"status": {}}));
     fleet.install_crd(lax).await?;
     fleet.create(job("malformed", "none").with(json!({"spec": {"ttl": "soon", "podRef": {"name": 7}}}))).await?;
     await_status(&fleet, "malformed", "Failed", "InvalidJob").await?;
@@ -117,7 +117,7 @@ async fn jobs_for_the_wrong_pods_fail(fleet: &Fleet) -> Result<()> {
 /// Five replicas allow two unavailable. With only four pods, one is spent already.
 async fn an_owner_of_another_kind_is_sized_through_scale(fleet: &Fleet) -> Result<()> {
     let scale = json!({"scale": {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"}});
-    fleet.install_crd(crd("example.com", "Herd", "Namespaced", any_object_schema(), scale)).await?;
+    fleet.install_crd(objects::loose_crd("example.com", "Herd", "Namespaced", scale)).await?;
     let herd =
         objects::object("example.com/v1alpha1", "Herd", "default", "herd").with(json!({"spec": {"replicas": 5}}));
     let herd = fleet.create(herd).await?;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use testbed::{Cluster, Controller, Fault, Fleetwarden, Object, Proxy, objects, throughout, until};
 
 use crate::BINARY;
-use crate::fleet::{AGENT, Fleet, crd, draining_agent, node_names, node_path, quick_agent, quick_config};
+use crate::fleet::{AGENT, Fleet, draining_agent, node_names, node_path, quick_agent, quick_config};
 
 const GPU: &str = "example.com/gpu";
 const KATALYST: &str = "node.katalyst.kubewharf.io";
@@ -69,7 +69,9 @@ fn custom_node_resource_crd() -> Value {
         },
     });
     let spec = json!({"type": "object", "properties": {"taints": {"type": "array", "items": taint}}});
-    crd(KATALYST, "CustomNodeResource", "Cluster", json!({"type": "object", "properties": {"spec": spec}}), json!({}))
+    let mut crd = objects::loose_crd(KATALYST, "CustomNodeResource", "Cluster", json!({}));
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"] = json!({"type": "object", "properties": {"spec": spec}});
+    crd
 }
 
 async fn a_custom_node_resource_is_tainted_once_it_exists(fleet: &Fleet, controller: &Controller) -> Result<()> {

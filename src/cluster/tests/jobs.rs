@@ -30,7 +30,7 @@ async fn read(client: &Client, name: &str) -> Result<MigrationJob> {
 }
 
 async fn a_job_stored_without_validation_disturbs_no_other(cluster: &Cluster, client: &Client) -> Result<()> {
-    cluster.install_crd(loose_crd("fleetwarden.io", "PodMigrationJob", "Namespaced", json!({}))).await?;
+    cluster.install_crd(objects::loose_crd("fleetwarden.io", "PodMigrationJob", "Namespaced", json!({}))).await?;
     let malformed = [
         (job("bad-ttl", spec(json!({"ttl": "soon"}))), "spec.ttl"),
         (job("bad-grace", spec(json!({"gracePeriodSeconds": -1}))), "spec.gracePeriodSeconds"),

@@ -205,7 +205,7 @@ async fn a_recheck_reports_what_exists(edge: &Edge) -> Result<()> {
 
 async fn any_owner_is_sized_through_its_scale(edge: &Edge) -> Result<()> {
     let scale = json!({"scale": {"specReplicasPath": ".spec.size", "statusReplicasPath": ".status.size"}});
-    edge.cluster.install_crd(loose_crd("example.com", "Herd", "Namespaced", scale)).await?;
+    edge.cluster.install_crd(objects::loose_crd("example.com", "Herd", "Namespaced", scale)).await?;
     let herd = objects::object("example.com/v1alpha1", "Herd", NAMESPACE, "cows").with(json!({"spec": {"size": 7}}));
     let herd = edge.cluster.create(herd).await?;
     let size = async |api_version: &str, kind: &str, name: &str, uid: &str| {

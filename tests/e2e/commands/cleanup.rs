@@ -9,7 +9,7 @@ use testbed::{Cluster, Fault, Fleetwarden, NAMESPACE, Object, Proxy, objects, un
 use super::Operator;
 use crate::{
     BINARY,
-    fleet::{any_object_schema, crd, node_path, quick_agent, quick_config},
+    fleet::{node_path, quick_agent, quick_config},
 };
 
 const KATALYST: &str = "node.katalyst.kubewharf.io";
@@ -78,7 +78,7 @@ fn ours() -> Value {
 async fn marks_of_every_kind_go_with_no_controller(cluster: &Cluster, operator: &Operator) -> Result<()> {
     let registered = json!({"key": "example.com/kernel", "value": "fleetwarden", "effect": "NoSchedule"});
     set_taints(cluster, "node-3", json!([registered])).await?;
-    cluster.install_crd(crd(KATALYST, "CustomNodeResource", "Cluster", any_object_schema(), json!({}))).await?;
+    cluster.install_crd(objects::loose_crd(KATALYST, "CustomNodeResource", "Cluster", json!({}))).await?;
     let unknown = json!({"key": "busy", "effect": "NoScheduleForReclaimedTasks", "weight": 3});
     let taints_of_both = json!({"spec": {"taints": [ours().with(json!({"qosLevel": "reclaimed_cores"})), unknown]}});
     let custom = objects::object(&format!("{KATALYST}/v1alpha1"), "CustomNodeResource", "", "node-4");

@@ -240,10 +240,6 @@ impl Cluster {
         Ok(())
     }
 
-    pub fn api_server_pid(&self) -> Option<u32> {
-        self.api_server.as_ref().map(Process::pid)
-    }
-
     /// Starts one of the test bed's programs in the cluster's folder.
     pub async fn spawn(&self, name: &str, flags: &[String]) -> Result<Process> {
         let mut command = command(binary(name).await?, self.dir());

@@ -185,3 +185,22 @@ pub fn cluster_role_binding(user: &str, role: &str) -> Value {
         "subjects": [{"apiGroup": group, "kind": "User", "name": user}],
     }))
 }
+
+/// A CustomResourceDefinition whose one version, `v1alpha1`, accepts any object.
+pub fn loose_crd(group: &str, kind: &str, scope: &str, subresources: Value) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
+    object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", &format!("{plural}.{group}")).with(
+        json!({"spec": {
+            "group": group,
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{
+                "name": "v1alpha1",
+                "served": true,
+                "storage": true,
+                "subresources": subresources,
+                "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
+            }],
+        }}),
+    )
+}

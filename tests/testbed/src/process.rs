@@ -91,10 +91,6 @@ impl Process {
         self.child.id()
     }
 
-    pub fn log_path(&self) -> &Path {
-        &self.log
-    }
-
     pub fn logs(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
