@@ -97,6 +97,7 @@ pub async fn start(
             (format!("{name}.{namespace}.svc"), Address::Service { namespace: namespace.clone(), name })
         }
     };
+    let store = StateStore::new(client.clone(), namespace);
     let serving = watch::Sender::new(None);
     let source = match options.webhook_cert_dir {
         Some(folder) => {
@@ -104,13 +105,15 @@ pub async fn start(
             serving.send_replace(source.refresh().await.context("--webhook-cert-dir")?);
             source
         }
-        None => Source::Own { secrets: Api::namespaced(client.clone(), namespace), host, held: None },
+        None => {
+            Source::Own { secrets: Api::namespaced(client.clone(), namespace), store: store.clone(), host, held: None }
+        }
     };
     let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
     tracing::info!(address = %listener.local_addr()?, "serving the webhook");
     let registrar = Registrar {
         api: Api::all(client.clone()),
-        store: StateStore::new(client.clone(), namespace),
+        store,
         address,
         failure_policy: options.webhook_failure_policy,
         never: ["kube-system".into(), namespace.as_str().into()].into(),

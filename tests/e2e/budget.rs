@@ -250,15 +250,13 @@ async fn only_a_cleanup_switches_protection_off() -> Result<()> {
     let config = quick_config([draining_agent()]);
     let fleetwarden = Fleetwarden::new(BINARY, &proxy.identity).config(&config.to_string());
     let mut scene = Scene::start_as(fleetwarden, Fleet::on(cluster, 1).await?, "Ignore").await?;
-    a_pause_keeps_protecting_and_a_cleanup_is_not_undone(&scene).await?;
-
     let pod = scene.protect("busy", 2, 1).await?.remove(0);
     let lost_races = proxy.inject(Fault::Status(409), |call| call.is_write() && call.touches("podunavailablebudgets"));
     let late = scene.evict("busy", pod.name()).await?;
     assert!(is_denial(&late) && late.body.text("/message").contains("in time"), "{late:?}");
     lost_races.lift();
 
-    proxy.inject(Fault::Silence, |call| call.path.ends_with("/podunavailablebudgets"));
+    let unlisted = proxy.inject(Fault::Withhold, |call| call.path.ends_with("/podunavailablebudgets"));
     scene.respawn("Ignore").await?;
     for replica in &scene.replicas {
         replica.await_log(&["loaded the webhook's certificate"]).await?;
@@ -266,7 +264,9 @@ async fn only_a_cleanup_switches_protection_off() -> Result<()> {
     let blind = scene.evict("busy", pod.name()).await?;
     assert!(is_denial(&blind) && blind.body.text("/message").contains("not current"), "{blind:?}");
     assert_eq!(scene.budget("busy").await?["status"]["unavailableAllowed"], 1);
-    Ok(())
+    unlisted.lift();
+
+    a_pause_keeps_protecting_and_a_cleanup_is_not_undone(&scene).await
 }
 
 async fn a_pause_keeps_protecting_and_a_cleanup_is_not_undone(scene: &Scene) -> Result<()> {

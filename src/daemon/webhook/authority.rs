@@ -17,8 +17,8 @@ use rcgen::{
 };
 use serde_json::json;
 
-use super::certificate::Pem;
-use crate::model::Time;
+use super::{certificate::Pem, registrar::is_paused};
+use crate::{cluster::state::StateStore, model::Time};
 
 pub const SECRET: &str = crate::cluster::marks::WEBHOOK_SECRET;
 
@@ -48,29 +48,36 @@ impl Authority {
         Some(Self { certificate: text("ca.crt")?, key, expires })
     }
 
-    /// Reads the Secret, and creates or renews it if need be; `held` is the last result. Of two
-    /// replicas that race to write it, one fails, and reads the winner's on its next turn.
-    pub async fn current(secrets: &Api<Secret>, held: Option<&Self>, now: Time) -> Result<Self> {
-        let secret = secrets.get_opt(SECRET).await?;
-        // One that was deleted is not put back: that may be an uninstall.
-        let known = secret.as_ref().map_or(held.cloned(), Self::read);
-        let key = match known {
-            Some(known) if now + RENEW_WITHIN < known.expires => return Ok(known),
-            Some(known) => KeyPair::from_pem(&known.key)?,
-            None => KeyPair::generate()?,
-        };
-        let new = Self::create(&key, now)?;
-        let version = secret.and_then(|secret| secret.metadata.resource_version);
-        let object = json!({
-            "metadata": {"name": SECRET, "resourceVersion": version},
-            "stringData": {"ca.crt": new.certificate, "ca.key": new.key, "expires": new.expires},
-        });
-        match version {
-            Some(_) => secrets.patch(SECRET, &PatchParams::default(), &Patch::Merge(object)).await?,
-            None => secrets.create(&PostParams::default(), &serde_json::from_value(object)?).await?,
-        };
-        tracing::info!(expires = %new.expires, "wrote the webhook's certificate authority");
-        Ok(new)
+    /// Reads the Secret, and creates, restores or renews it if need be; `held` is the last result.
+    pub async fn current(secrets: &Api<Secret>, store: &StateStore, held: Option<&Self>, now: Time) -> Result<Self> {
+        loop {
+            let secret = secrets.get_opt(SECRET).await?;
+            let authority = match secret.as_ref().map_or(held.cloned(), Self::read) {
+                // `cleanup` deletes it under a pause. Otherwise the next replica to start must find it.
+                Some(known) if secret.is_none() && is_paused(store).await? => return Ok(known),
+                Some(known) if known.expires <= now + RENEW_WITHIN => {
+                    Self::create(&KeyPair::from_pem(&known.key)?, now)?
+                }
+                Some(known) if secret.is_some() => return Ok(known),
+                Some(known) => known,
+                None => Self::create(&KeyPair::generate()?, now)?,
+            };
+            let version = secret.and_then(|secret| secret.metadata.resource_version);
+            let object = json!({
+                "metadata": {"name": SECRET, "resourceVersion": version},
+                "stringData": {"ca.crt": authority.certificate, "ca.key": authority.key, "expires": authority.expires},
+            });
+            let written = match version {
+                Some(_) => secrets.patch(SECRET, &PatchParams::default(), &Patch::Merge(object)).await,
+                None => secrets.create(&PostParams::default(), &serde_json::from_value(object)?).await,
+            };
+            // After a conflict, another replica's is the one to use.
+            if !matches!(&written, Err(kube::Error::Api(status)) if status.code == 409) {
+                written?;
+                tracing::info!(expires = %authority.expires, "wrote the webhook's certificate authority");
+                return Ok(authority);
+            }
+        }
     }
 
     /// A certificate for this replica alone, whose key never leaves its memory.

@@ -21,7 +21,7 @@ use super::{
     authority::{Authority, SECRET},
     registrar::cause,
 };
-use crate::decide::io::REPLY_DEADLINE;
+use crate::{cluster::state::StateStore, decide::io::REPLY_DEADLINE};
 
 const FILE_POLL: Duration = Duration::from_secs(1);
 const SECRET_POLL: Duration = Duration::from_secs(30);
@@ -42,7 +42,7 @@ pub struct Serving {
 
 pub enum Source {
     Mounted { folder: PathBuf, held: Option<Pem> },
-    Own { secrets: Api<Secret>, host: String, held: Option<Authority> },
+    Own { secrets: Api<Secret>, store: StateStore, host: String, held: Option<Authority> },
 }
 
 impl Source {
@@ -78,9 +78,9 @@ impl Source {
                 let pem = read(folder).await?;
                 adopt(held, pem, |pem| serving(pem).with_context(|| folder.display().to_string()))
             }
-            Self::Own { secrets, host, held } => {
+            Self::Own { secrets, store, host, held } => {
                 let now = jiff::Timestamp::now().into();
-                let current = timeout(REPLY_DEADLINE, Authority::current(secrets, held.as_ref(), now)).await;
+                let current = timeout(REPLY_DEADLINE, Authority::current(secrets, store, held.as_ref(), now)).await;
                 let current = current.unwrap_or_else(|late| Err(late.into()));
                 let authority = current.map_err(|error| anyhow!("Secret {SECRET}: {}", cause(&error)))?;
                 adopt(held, authority, |authority| serving(&authority.issue(host, now)?))

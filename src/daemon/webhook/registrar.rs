@@ -110,7 +110,7 @@ impl Registrar {
                 self.api.patch(NAME, &PatchParams::default(), &Patch::Merge(manifest)).await?
             }
             // Read live, and after the registration: `cleanup` writes them in the other order.
-            None if self.store.read().await?.is_some_and(|state| state.stored.controls.paused.is_some()) => {
+            None if is_paused(&self.store).await? => {
                 let why = "the webhook is not registered, and will not be until `fleetwarden resume`";
                 return Ok(Enforcement::Off(why.into()));
             }
@@ -121,6 +121,10 @@ impl Registrar {
         self.written = Some((wanted, written.metadata.resource_version));
         Ok(registered)
     }
+}
+
+pub async fn is_paused(store: &StateStore) -> Result<bool> {
+    Ok(store.read().await?.is_some_and(|state| state.stored.controls.paused.is_some()))
 }
 
 /// kube's own text for a refusal repeats the whole status.

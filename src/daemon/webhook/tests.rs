@@ -3,14 +3,15 @@
 use std::{fs, time::Duration};
 
 use anyhow::Result;
-use kube::Api;
+use kube::{Api, api::Patch};
+use serde_json::json;
 use testbed::{Certificate, Cluster, NAMESPACE};
 
 use super::{
     authority::{Authority, SECRET},
     certificate::{Pem, Serving, Source, serving},
 };
-use crate::model::Time;
+use crate::{cluster::state::StateStore, model::Time};
 
 const HOST: &str = "localhost";
 const DAY: Duration = Duration::from_hours(24);
@@ -26,14 +27,16 @@ async fn is_trusted(serving: &Serving, authority: &str) -> Result<bool> {
 async fn replicas_share_an_authority_and_renew_it_without_a_gap() -> Result<()> {
     let cluster = Cluster::start().await?;
     let secrets = Api::namespaced(cluster.client(), NAMESPACE);
+    let store = StateStore::new(cluster.client(), NAMESPACE);
+    let current = async |held: Option<&Authority>, now| Authority::current(&secrets, &store, held, now).await;
     let now = Time::from(jiff::Timestamp::now());
     let long_ago = now - 300 * DAY;
-    let old = Authority::current(&secrets, None, long_ago).await?;
-    assert!(old == Authority::current(&secrets, None, long_ago + DAY).await?, "a second replica made its own");
+    let (old, rival) = tokio::try_join!(current(None, long_ago), current(None, long_ago))?;
+    assert!(old == rival, "a second replica made its own");
 
-    let renewed = Authority::current(&secrets, Some(&old), now).await?;
+    let renewed = current(Some(&old), now).await?;
     assert!(renewed != old, "it was not renewed with 65 days left");
-    assert!(renewed == Authority::current(&secrets, Some(&old), now).await?, "the other replica did not follow");
+    assert!(renewed == current(Some(&old), now).await?, "the other replica did not follow");
     let issued = [old.issue(HOST, long_ago)?, renewed.issue(HOST, now)?];
     for served in &issued {
         for Pem { authority, .. } in &issued {
@@ -41,11 +44,17 @@ async fn replicas_share_an_authority_and_renew_it_without_a_gap() -> Result<()> 
         }
     }
 
+    store.pause("cleanup").await?;
     secrets.delete(SECRET, &Default::default()).await?;
-    assert!(renewed == Authority::current(&secrets, Some(&renewed), now).await?);
-    assert!(secrets.get_opt(SECRET).await?.is_none(), "a running replica put the Secret back");
-    let fresh = Authority::current(&secrets, None, now).await?.issue(HOST, now)?;
-    assert!(!is_trusted(&serving(&issued[1])?, &fresh.authority.unwrap()).await?, "a new start kept the old key");
+    assert!(renewed == current(Some(&renewed), now).await?);
+    assert!(secrets.get_opt(SECRET).await?.is_none(), "a cleanup was undone");
+    store.resume().await?;
+    current(Some(&renewed), now).await?;
+    assert!(renewed == current(None, now).await?, "the Secret was not restored");
+
+    secrets.patch(SECRET, &Default::default(), &Patch::Merge(json!({"data": null}))).await?;
+    let fresh = current(Some(&renewed), now).await?.issue(HOST, now)?;
+    assert!(!is_trusted(&serving(&issued[1])?, &fresh.authority.unwrap()).await?, "an emptied Secret kept its key");
     Ok(())
 }
 
