@@ -186,9 +186,13 @@ impl Warden {
 
     /// Takes over what the last leader recorded.
     fn inherit(&mut self, now: Time) {
+        let pass = Pass { config: &self.config, fleet: &self.fleet, now };
+        // A standby judges health too, and must not end a failure that the leader would not.
+        if let Some(ledger) = self.store.ledger().filter(|_| self.watching_since.is_none()) {
+            self.roster.restore(ledger, pass);
+        }
         let watching_since = *self.watching_since.get_or_insert(now);
         let Some(ledger) = self.holds.is_leader(now).then(|| self.store.take_inheritance()).flatten() else { return };
-        let pass = Pass { config: &self.config, fleet: &self.fleet, now };
         self.roster.restore(ledger, pass);
         self.brakes.iter_mut().for_each(|brake| brake.restore(ledger, watching_since));
         self.drainer.restore(ledger, now);

@@ -70,12 +70,21 @@ impl Drainer {
             standing.draining = true;
             cap.spend(&member.uid, &agent.name);
             let dry_run = pass.config.dry_run;
-            self.record(SpentDrain {
-                node: member.uid.clone(),
-                agents: vec![agent.name.clone()],
-                at: pass.now,
-                dry_run,
-            });
+            // A drain that only resumes keeps its start, or a flapping node would hold the cap for ever.
+            let resumes = |drain: &SpentDrain| {
+                drain.node == member.uid
+                    && drain.dry_run == dry_run
+                    && drain.agents.contains(&agent.name)
+                    && Some(drain.at) >= standing.record.tainted_at
+            };
+            if !self.spent.iter().any(resumes) {
+                self.record(SpentDrain {
+                    node: member.uid.clone(),
+                    agents: vec![agent.name.clone()],
+                    at: pass.now,
+                    dry_run,
+                });
+            }
             let (reason, verb) =
                 if dry_run { ("WouldDrain", "dry run: would drain") } else { ("Draining", "draining") };
             let cause = standing.cause().map_or("", |cause| cause);

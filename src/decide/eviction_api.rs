@@ -28,7 +28,9 @@ pub fn verdict(pod: &Pod, fleet: &Fleet, unconfirmed: impl Fn(&DisruptionBudget)
     } else if budget.disrupted.len() > MAX_UNCONFIRMED {
         Err(Reason::Forbidden.because(format_args!("PodDisruptionBudget {name} has too many unconfirmed evictions")))
     } else if budget.allowed <= unconfirmed(budget) {
-        Err(Reason::DisruptionBudget.because(format_args!("{name} needs {desired} healthy pods and has {healthy}")))
+        let taken = if budget.allowed > 0 { ", but our other evictions use up the difference" } else { "" };
+        Err(Reason::DisruptionBudget
+            .because(format_args!("{name} needs {desired} healthy pods and has {healthy}{taken}")))
     } else {
         Ok(())
     }

@@ -8,7 +8,9 @@ mod pods;
 mod record;
 mod resource;
 
-pub use daemon_set::{belongs_to, would_run_on};
+use std::borrow::Cow;
+
+pub use daemon_set::{belongs_to, is_passing, would_run_on};
 pub use record::{Health, Record, Sighting};
 
 use super::io::Recheck;
@@ -54,7 +56,7 @@ pub trait Probe {
     }
 
     /// The revision of the agent on this node.
-    fn revision<'f>(&self, _node: &Node, _fleet: &'f Fleet) -> Option<&'f str> {
+    fn revision<'f>(&self, _node: &Node, _fleet: &'f Fleet) -> Option<Cow<'f, str>> {
         None
     }
 }

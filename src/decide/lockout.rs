@@ -1,7 +1,7 @@
 //! Never wedge a node: our taint must not keep off the pod that would heal it.
 
 use super::{
-    health::{belongs_to, probe, would_run_on},
+    health::{belongs_to, is_passing, probe},
     pass::Pass,
 };
 use crate::{
@@ -21,7 +21,11 @@ fn kept_off<'a>(agent: &'a Agent, taint: &Taint, node: &Node, fleet: &'a Fleet) 
     guarded(agent, fleet).into_iter().find(|set| {
         let is_there =
             || fleet.pods_on(&node.name).iter().any(|pod| pod.phase != Phase::Finished && belongs_to(pod, set));
-        !set.deleting && set.placement.is_kept_off_by(taint) && would_run_on(set, node) && !is_there()
+        // A taint that the node registered with may be known as ours by its key alone.
+        let suits = || {
+            set.placement.suits(node, |other| is_passing(other) || (other.has_our_value() && other.key == taint.key))
+        };
+        !set.deleting && set.placement.is_kept_off_by(taint) && suits() && !is_there()
     })
 }
 

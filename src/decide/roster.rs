@@ -95,25 +95,31 @@ impl Roster {
         self.members.values_mut().filter(|member| member.troubled)
     }
 
-    /// Saves what a new leader would need to keep a taint on for as long as we would.
+    /// Saves what a successor would need to see these failures last as long as we would.
     pub fn save(&self, config: &Config, ledger: &mut Ledger) {
-        for member in self.troubled() {
-            for (standing, agent) in member.agents.iter().zip(&config.agents).filter(|(standing, _)| standing.marked) {
-                let (node, count) = (member.uid.clone(), standing.record.relapses);
-                if count > 0 && ledger.relapses.len() < MAX_SAVED {
-                    ledger.relapses.push(SavedRelapses { node: node.clone(), agent: agent.name.clone(), count });
-                }
-                if let Handler::Resource(resource) = &agent.handler
-                    && standing.record.was_expected
-                    && ledger.resources.len() < MAX_SAVED
-                {
-                    ledger.resources.push(SavedResource { node, resource: resource.clone() });
-                }
+        let failures = |marked: bool| {
+            self.troubled().flat_map(move |member| {
+                let agents = member.agents.iter().zip(&config.agents);
+                let failing =
+                    agents.filter(move |(standing, _)| standing.record.is_failure() && standing.marked == marked);
+                failing.map(|(standing, agent)| (&member.uid, standing, agent))
+            })
+        };
+        // If the lists fill up, tainted nodes matter most.
+        for (node, standing, agent) in failures(true).chain(failures(false)) {
+            let count = standing.record.relapses;
+            if count > 0 && ledger.relapses.len() < MAX_SAVED {
+                ledger.relapses.push(SavedRelapses { node: node.clone(), agent: agent.name.clone(), count });
+            }
+            if let Handler::Resource(resource) = &agent.handler
+                && ledger.resources.len() < MAX_SAVED
+            {
+                ledger.resources.push(SavedResource { node: node.clone(), resource: resource.clone() });
             }
         }
     }
 
-    /// Call before any pass of a new leadership.
+    /// Call before the first pass, and before the first of each leadership.
     pub fn restore(&mut self, ledger: &Ledger, pass: Pass<'_>) {
         let relapses: BTreeMap<_, _> =
             ledger.relapses.iter().map(|saved| ((&saved.node, &saved.agent), saved.count)).collect();

@@ -117,7 +117,7 @@ pub struct SavedBrake {
     pub starting_until: Option<Time>,
 }
 
-/// How often the agent of a tainted node has relapsed, which sets its wait for recovery.
+/// How often a failing agent has relapsed, which sets its wait for recovery.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SavedRelapses {
     pub node: Uid,
@@ -125,7 +125,7 @@ pub struct SavedRelapses {
     pub count: u8,
 }
 
-/// A resource that a tainted node is expected to have, even if its capacity no longer lists it.
+/// A resource that a failing node is expected to have, even if its capacity no longer lists it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SavedResource {
     pub node: Uid,

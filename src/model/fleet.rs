@@ -170,7 +170,11 @@ impl Fleet {
     }
 
     pub fn pods_in<'a>(&'a self, namespace: &Name) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
-        self.pods.within(namespace)
+        self.pods_starting_with(ObjectName::new(namespace.clone(), Name::default()))
+    }
+
+    pub fn pods_starting_with(&self, prefix: ObjectName) -> impl Iterator<Item = &Arc<Pod>> {
+        self.pods.starting_with(prefix)
     }
 
     /// The pods that this controller owns directly.

@@ -63,5 +63,7 @@ pub struct DaemonSet {
     pub deleting: bool,
     pub selector: Selector,
     pub template_labels: Labels,
+    /// Counts changes to the template. Its pods carry it in label `pod-template-generation`.
+    pub template_generation: Option<Name>,
     pub placement: Placement,
 }

@@ -136,6 +136,7 @@ fn daemon_sets(agents: &[&Agent]) -> Vec<DaemonSet> {
         deleting: false,
         selector: Selector { requirements: labels.iter().map(|(key, value)| equals(key, value)).collect() },
         template_labels: labels.iter().collect(),
+        template_generation: None,
         placement: Placement { tolerations: vec![Toleration::default()], ..Placement::default() },
     };
     sets.into_iter().map(set).collect()

@@ -125,8 +125,12 @@ impl Store {
         self.stored = None;
     }
 
+    pub fn ledger(&self) -> Option<&Ledger> {
+        self.ledger.as_ref().ok()
+    }
+
     pub fn take_inheritance(&mut self) -> Option<&Ledger> {
-        std::mem::take(&mut self.inheritance).then(|| self.ledger.as_ref().ok()).flatten()
+        std::mem::take(&mut self.inheritance).then(|| self.ledger()).flatten()
     }
 
     pub fn trouble(&self) -> Option<Refusal> {

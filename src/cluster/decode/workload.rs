@@ -25,6 +25,10 @@ pub fn daemon_set(json: &[u8]) -> Result<Object> {
     Ok(Object::DaemonSet(DaemonSet {
         name: metadata.object_name(),
         deleting: metadata.is_deleting(),
+        template_generation: metadata
+            .annotations
+            .get("deprecated.daemonset.template.generation")
+            .map(|text| text.as_str().into()),
         uid: metadata.uid.into(),
         selector: selector.into(),
         template_labels: template.metadata.labels.iter().collect(),

@@ -98,9 +98,9 @@ impl<'a> Load<'a> {
     pub fn fits_somewhere(&mut self, pod: &Pod, roster: &Roster, config: &Config) -> bool {
         let is_healthy = |node: &Node| {
             let agents_are_well = || {
-                roster
-                    .get(&node.name)
-                    .is_some_and(|member| member.agents.iter().all(|standing| standing.record.is_well()))
+                roster.get(&node.name).is_some_and(|member| {
+                    member.agents.iter().all(|standing| standing.cause().is_none() && !standing.record.is_failure())
+                })
             };
             !node.unschedulable
                 && !node.deleting

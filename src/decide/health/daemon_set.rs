@@ -1,22 +1,30 @@
 //! The `daemonSet` handler: its pod should be Ready on each node that its template suits.
 
+use std::borrow::Cow;
+
 use super::{
     Probe, Verdict,
     pods::{agent_pods, gather, judge},
 };
 use crate::{
     decide::io::Recheck,
-    model::{DaemonSet, Fleet, Node, ObjectName, Pod},
+    model::{DaemonSet, Fleet, Node, ObjectName, Pod, Taint},
 };
+
+const REVISION: &str = "controller-revision-hash";
 
 pub struct DaemonSetProbe<'a> {
     pub name: &'a ObjectName,
 }
 
-/// Whether the DaemonSet wants a pod on this node. Our taints and Kubernetes' own come and go
-/// with the node's troubles, and must not excuse a missing agent.
+/// Our taints and Kubernetes' own come and go with a node's troubles, and must not excuse a missing agent.
+pub fn is_passing(taint: &Taint) -> bool {
+    taint.is_ours() || taint.key.starts_with("node.kubernetes.io/")
+}
+
+/// Whether the DaemonSet wants a pod on this node.
 pub fn would_run_on(set: &DaemonSet, node: &Node) -> bool {
-    set.placement.suits(node, |taint| taint.is_ours() || taint.key.starts_with("node.kubernetes.io/"))
+    set.placement.suits(node, is_passing)
 }
 
 /// By name and not by UID: a DaemonSet that was replaced still has its predecessor's pods.
@@ -56,9 +64,24 @@ impl Probe for DaemonSetProbe<'_> {
         self.set(fleet).into_iter().collect()
     }
 
-    fn revision<'f>(&self, node: &Node, fleet: &'f Fleet) -> Option<&'f str> {
+    fn revision<'f>(&self, node: &Node, fleet: &'f Fleet) -> Option<Cow<'f, str>> {
         let pods = agent_pods(self, node, fleet);
-        let current = pods.iter().max_by_key(|pod| (pod.is_available(), pod.is_active(), pod.created, &pod.name))?;
-        current.labels.get("controller-revision-hash")
+        match pods.iter().max_by_key(|pod| (pod.is_available(), pod.is_active(), pod.created, &pod.name)) {
+            Some(pod) => pod.labels.get(REVISION).map(Cow::Borrowed),
+            None => self.set(fleet).filter(|set| would_run_on(set, node)).and_then(|set| next_revision(set, fleet)),
+        }
     }
+}
+
+/// The revision that a missing pod would have: a bad template may make pods that are never
+/// scheduled, or none at all. Until one exists to tell its hash, its generation names it.
+fn next_revision<'f>(set: &DaemonSet, fleet: &'f Fleet) -> Option<Cow<'f, str>> {
+    let generation = set.template_generation.as_deref()?;
+    // Kubernetes cuts a long name before it adds a pod's suffix.
+    let prefix = ObjectName::new(set.name.namespace.clone(), &set.name.name[..set.name.name.floor_char_boundary(50)]);
+    let mut own = fleet.pods_starting_with(prefix).filter(|pod| belongs_to(pod, set));
+    Some(match own.find(|pod| pod.labels.get("pod-template-generation") == Some(generation)) {
+        Some(pod) => pod.labels.get(REVISION)?.into(),
+        None => format!("generation-{generation}").into(),
+    })
 }

@@ -124,7 +124,9 @@ impl Record {
         self.healthy_since = None;
         if self.failing_since.is_none() {
             let relapsed = self.recovered_at.is_some_and(|at| since < at + RELAPSE_WINDOW);
-            self.relapses = if relapsed { self.relapses.saturating_add(1) } else { 0 };
+            // With no recovery seen, a count can only be an earlier leader's, of this very failure.
+            let inherited = if self.recovered_at.is_none() { self.relapses } else { 0 };
+            self.relapses = if relapsed { self.relapses.saturating_add(1) } else { inherited };
             self.failing_since = Some(since);
         }
     }

@@ -55,11 +55,13 @@ pub struct Member {
     boot_id: Name,
     started: Time,
     returned_at: Option<Time>,
+    /// We did not watch it return, so it may have rebooted.
+    returned_unseen: bool,
 }
 
 impl Member {
     pub(super) fn new(node: &Node, pass: Pass<'_>) -> Self {
-        // A reboot that we did not watch shows only as a late change to Ready.
+        // A return that we did not watch shows only as a late change to Ready.
         let ready = node.condition("Ready").filter(|ready| ready.status == Status::True);
         let returned_at = ready
             .and_then(|ready| ready.since)
@@ -69,8 +71,9 @@ impl Member {
             uid: node.uid.clone(),
             agents: vec![Standing::default(); pass.config.agents.len()],
             boot_id: node.boot_id.clone(),
-            started: returned_at.unwrap_or(node.created.min(pass.now)),
+            started: node.created.min(pass.now),
             returned_at,
+            returned_unseen: returned_at.is_some(),
             ..Self::default()
         }
     }
@@ -117,9 +120,9 @@ impl Member {
             standing.record.observe(sighting, agent, now);
             standing.marked = own.is_some() && standing.record.health != Health::NotExpected;
             unclaimed.retain(|taint| !(standing.marked && is_own(taint)));
-            if let Some(hash) = probe.revision(node, fleet) {
-                standing.revision = Some(format!("{}/{hash}", agent.name).into());
-            }
+            let last = standing.revision.take();
+            let revision = probe.revision(node, fleet).or_else(|| Some(last.as_ref()?.split_once('/')?.1.into()));
+            standing.revision = revision.map(|revision| format!("{}/{revision}", agent.name).into());
             standing.find_obstacle(agent, &ours, node, pass);
         }
 
@@ -142,7 +145,7 @@ impl Member {
             self.boot_id = node.boot_id.clone();
         }
         if self.unreachable && !node.is_unreachable() {
-            self.returned_at = Some(now);
+            (self.returned_at, self.returned_unseen) = (Some(now), false);
         }
         self.unreachable = node.is_unreachable();
         self.deleting = node.deleting;
@@ -201,6 +204,9 @@ impl Member {
     pub fn fitness(&self, standing: &Standing, agent: &Agent, now: Time) -> Result<(), Refusal> {
         // On its return a node's pods still read unready, until its kubelet has reported them.
         let settling = agent.taint.as_ref().map_or(Duration::ZERO, |rule| rule.after).max(agent.recover_after);
+        // A taint put on since then shows that an earlier leader knew of no grace.
+        let may_be_starting = self.returned_unseen && standing.record.tainted_at <= self.returned_at;
+        let settling = if may_be_starting { settling.max(agent.startup_grace) } else { settling };
         let reason = match standing.record.health {
             _ if self.deleting => Reason::NodeDeleting,
             _ if self.unreachable => Reason::Unreachable,

@@ -14,7 +14,7 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct Standing {
     pub record: Record,
-    /// The name of its revision scope. It outlives the pod, so a missing pod stays in its revision.
+    /// The name of its revision scope, which stays as it was while the handler cannot tell.
     pub revision: Option<Name>,
     /// Its taint is on the node, whether we put it there or the node registered with it.
     pub marked: bool,

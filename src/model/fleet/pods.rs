@@ -116,8 +116,8 @@ impl Pods {
         self.by_node.get(node).map_or(&[], Vec::as_slice)
     }
 
-    pub fn within<'a>(&'a self, namespace: &Name) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
-        self.by_name.within(namespace)
+    pub fn starting_with(&self, prefix: ObjectName) -> impl Iterator<Item = &Arc<Pod>> {
+        self.by_name.starting_with(prefix)
     }
 }
 

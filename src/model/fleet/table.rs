@@ -53,8 +53,13 @@ impl<K: Ord, V> Table<K, V> {
 
 impl<V> Table<ObjectName, V> {
     pub fn within<'a>(&'a self, namespace: &Name) -> impl Iterator<Item = &'a V> + use<'a, V> {
-        let namespace = namespace.clone();
-        let rows = self.0.range(ObjectName::new(namespace.clone(), Name::default())..);
-        rows.take_while(move |(name, _)| name.namespace == namespace).map(|(_, row)| &row.value)
+        self.starting_with(ObjectName::new(namespace.clone(), Name::default()))
+    }
+
+    pub fn starting_with(&self, prefix: ObjectName) -> impl Iterator<Item = &V> {
+        let rows = self.0.range(prefix.clone()..);
+        let has_prefix =
+            move |name: &ObjectName| name.namespace == prefix.namespace && name.name.starts_with(&*prefix.name);
+        rows.take_while(move |(name, _)| has_prefix(name)).map(|(_, row)| &row.value)
     }
 }

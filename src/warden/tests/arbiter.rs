@@ -164,7 +164,9 @@ fn the_workload_interval_survives_a_restart() {
 
 #[test]
 fn with_node_fit_a_pod_waits_for_a_healthy_node_that_suits_it() {
-    let mut rig = sick(json!({"nodeFit": true}));
+    let unknown = json!({"name": "absent", "daemonSet": "system/absent"});
+    let mut rig = Rig::new(20, json!({"arbiter": {"nodeFit": true}, "second": unknown}));
+    rig.fail(0..1);
     rig.deploy("web", &["n0"]);
     rig.edit_pod("web-0", |pod| Arc::make_mut(&mut pod.spec).placement.node_selector = "disk=ssd".parse().unwrap());
     rig.edit_node("n1", |node| (node.labels, node.unschedulable) = ([("disk", "ssd")].into_iter().collect(), true));

@@ -162,3 +162,56 @@ fn a_fleet_wide_failure_makes_a_bounded_number_of_notices() {
     assert!(report.omitted_nodes >= 100 && rig.said("NoticesWithheld") > 0);
     assert!(rig.requests.is_empty());
 }
+
+fn on_revision(rig: &mut Rig, nodes: std::ops::Range<usize>) {
+    let labels: Labels = [("controller-revision-hash", "old"), ("pod-template-generation", "1")].into_iter().collect();
+    nodes.for_each(|index| {
+        rig.put(Object::Pod(Pod { labels: labels.clone(), ..agent_pod("cni", &format!("n{index}")) }))
+    });
+}
+
+#[test]
+fn a_missing_pod_counts_for_the_revision_that_should_have_replaced_it() {
+    for (generation, killed) in [("1", vec!["web-0"]), ("2", vec![])] {
+        let mut rig = Rig::new(20, json!({}));
+        on_revision(&mut rig, 0..20);
+        rig.put(Object::DaemonSet(DaemonSet {
+            template_generation: Some(generation.into()),
+            ..daemon_set("cni", true)
+        }));
+        rig.deploy("web", &["n0"]);
+        rig.delete(Object::Pod(agent_pod("cni", "n0")));
+        rig.run(20);
+        rig.restart();
+        rig.run(120);
+        assert_eq!((rig.tainted(), rig.killed()), (vec!["n0"], killed), "generation {generation}");
+    }
+}
+
+#[test]
+fn a_rename_makes_no_second_revision() {
+    let mut rig = Rig::new(20, json!({}));
+    on_revision(&mut rig, 0..20);
+    rig.deploy("web", &["n0"]);
+    rig.delete(Object::Pod(agent_pod("cni", "n0")));
+    rig.send(Input::Configured(config(json!({"agent": {"name": "net"}}))));
+    rig.run(35);
+    assert_eq!(rig.killed(), ["web-0"]);
+}
+
+#[test]
+fn a_flapping_node_with_a_blocked_pod_holds_the_hourly_cap_for_one_hour_only() {
+    let mut rig = Rig::new(10, json!({"syncPeriod": "5s", "evict": {"maxNodesPerHour": 1}}));
+    [("db", "n0"), ("web", "n1")].into_iter().for_each(|(name, node)| rig.deploy(name, &[node]));
+    rig.answer_kills("db-0", refused(Reason::OverlappingBudgets));
+    rig.fail(0..2);
+    rig.run(35);
+    for _ in 0..12 {
+        assert!(!rig.killed().contains(&"web-0"));
+        for (ready, seconds) in [(true, 10), (false, 295)] {
+            rig.set_ready("n0", ready);
+            rig.run(seconds);
+        }
+    }
+    assert!(rig.killed().contains(&"web-0"));
+}

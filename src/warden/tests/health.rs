@@ -75,9 +75,11 @@ fn a_resource_that_leaves_the_capacity_is_a_failure_across_a_restart() {
     let mut rig = gpu_rig();
     (0..5).for_each(|index| rig.edit_node(&format!("n{index}"), |node| node.resources = gpus(8.0, 8.0)));
     rig.edit_node("n0", |node| node.resources.clear());
-    rig.run(15);
+    rig.deploy("web", &["n0"]);
+    rig.run(20);
     rig.restart();
-    rig.run(120);
+    rig.run(12);
+    assert_eq!(rig.killed(), ["web-0"], "the countdown goes on");
     assert_eq!((rig.tainted(), rig.status("n0"), rig.status("n9")), (vec!["n0"], Some(Failing), None));
 }
 
@@ -226,4 +228,51 @@ fn a_relist_drops_what_it_no_longer_mentions() {
     rig.run(1);
     assert_eq!(["n0", "n1"].map(|name| rig.status(name).unwrap()), [Failing, Healthy]);
     assert_eq!(rig.warden.fleet().census("uid-cni"), Census { active: 1, available: 1 });
+}
+
+#[test]
+fn a_restart_does_not_take_failures_out_of_the_brake() {
+    let lose_devices: fn(&mut Rig, &str) = |rig, name| rig.edit_node(name, |node| node.resources.clear());
+    let return_broken: fn(&mut Rig, &str) = |rig, name| {
+        set_reachable(rig, name, Status::Unknown);
+        rig.edit_node(name, |node| node.resources = gpus(8.0, 0.0));
+        set_reachable(rig, name, Status::True);
+    };
+    for fail in [lose_devices, return_broken] {
+        let mut rig = gpu_rig();
+        (0..10).for_each(|index| rig.edit_node(&format!("n{index}"), |node| node.resources = gpus(8.0, 8.0)));
+        rig.deploy("web", &["n0"]);
+        lose_devices(&mut rig, "n0");
+        rig.run(15);
+        (1..6).for_each(|index| fail(&mut rig, &format!("n{index}")));
+        rig.run(5);
+        rig.restart();
+        rig.run(300);
+        assert_eq!((rig.killed(), rig.blocked("n0")), (vec![], Some(Reason::FleetDisrupted)));
+    }
+}
+
+#[test]
+fn a_node_that_may_have_rebooted_unseen_gets_its_grace() {
+    let mut rig = Rig::new(10, json!({}));
+    set_reachable(&mut rig, "n0", Status::True);
+    rig.fail(0..1);
+    rig.restart();
+    rig.run(599);
+    assert_eq!(rig.blocked("n0"), Some(Reason::JustReturned));
+    rig.run(2);
+    assert_eq!(rig.tainted(), ["n0"]);
+}
+
+#[test]
+fn a_standby_waits_as_long_for_a_relapsed_agent_as_the_leader_would() {
+    let mut rig = Rig::new(10, json!({}));
+    for (ready, seconds) in [(false, 15), (true, 35), (false, 15), (true, 0)] {
+        rig.set_ready("n0", ready);
+        rig.run(seconds);
+    }
+    rig.restart();
+    rig.send(crate::warden::Input::Leading(None));
+    rig.run(45);
+    assert_eq!(rig.status("n0"), Some(Recovering));
 }

@@ -115,6 +115,8 @@ impl Rig {
         self.objects.clone().into_iter().for_each(|object| self.send(Input::Watched(Change::Put(object))));
         Kind::iter().for_each(|kind| self.send(Input::Watched(Change::Listed(kind))));
         self.send(Input::State(self.stored.clone()));
+        // A replica stands by until it has the Lease.
+        self.run(0);
         self.send(Input::Leading(Some(self.now + Duration::MAX)));
     }
 

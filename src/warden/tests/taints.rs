@@ -157,3 +157,12 @@ fn a_dry_run_reports_each_action_once_writes_nothing_and_starts_no_countdown() {
     rig.run(3);
     assert_eq!(rig.killed(), ["web-0"]);
 }
+
+#[test]
+fn a_registered_taint_that_locks_out_its_own_agent_is_lifted() {
+    let mut rig = Rig::new(10, json!({"agent": {"taint": {"key": "example.com/cni"}}}));
+    rig.put(Object::DaemonSet(daemon_set("cni", false)));
+    rig.put(Object::Node(Node { created: rig.now, taints: vec![our_taint("example.com/cni", None)], ..node("new") }));
+    rig.run(2);
+    assert_eq!(keys(&rig, "new"), [""; 0]);
+}
