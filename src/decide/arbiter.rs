@@ -129,6 +129,7 @@ impl Arbiter {
         let (pod, method) = (&candidate.pod, candidate.method());
         budget::verdict(pod, method, pass.fleet, |budget| {
             load.unconfirmed(|other| budget.covers(other, pass.fleet) && !budget.status.reserves(other))
+                .saturating_add(budget::uncounted_losses(budget, pass.fleet))
         })?;
         if method == Method::Delete {
             return Ok(());

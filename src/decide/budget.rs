@@ -7,6 +7,7 @@ mod recount;
 #[cfg(test)]
 mod tests;
 
+use self::count::Standing;
 pub use self::{
     count::Enforcement,
     recount::{Budgets, INPUTS},
@@ -24,7 +25,7 @@ pub enum State {
 
 impl State {
     pub fn of(budget: &UnavailableBudget) -> Self {
-        let is_enforced = budget.status.conditions.iter().any(|it| count::Standing::Enforced.is_reason_of(it));
+        let is_enforced = budget.status.conditions.iter().any(|it| Standing::Enforced.is_reason_of(it));
         match budget.status.unavailable_allowed {
             _ if !is_enforced || !budget.is_counted() => Self::Ineffective,
             ..=0 => Self::Exhausted,
@@ -47,4 +48,15 @@ pub fn verdict(
     admit::guards(pod, method.into(), fleet)
         .try_for_each(|budget| admit::check(budget, pod, unconfirmed(budget)))
         .map_err(|denial| Reason::UnavailableBudget.because(denial))
+}
+
+/// Pods that the status counts as available and the fleet no longer does. With the webhook off
+/// nothing reserves the pods that we remove, so until the next recount their allowance looks unspent.
+pub fn uncounted_losses(budget: &UnavailableBudget, fleet: &Fleet) -> i32 {
+    let status = &budget.status;
+    if status.unavailable_allowed <= 0 || !status.conditions.iter().any(|it| Standing::WebhookOff.is_reason_of(it)) {
+        return 0;
+    }
+    let serving = fleet.pods_in(&budget.name.namespace).filter(|pod| count::serves(pod) && budget.covers(pod, fleet));
+    status.current_available.saturating_sub(count::narrow(serving.count())).max(0)
 }

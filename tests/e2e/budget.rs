@@ -215,6 +215,7 @@ async fn with_every_replica_dead_the_cluster_goes_on() -> Result<()> {
     scene.create(objects::namespace("open")).await?;
     scene.create(budget("kube-system", json!({"selector": {}, "minAvailable": 9}))).await?;
     scene.protect("shop", 4, 0).await?;
+    each_controller_that_may_delete_pods_is_exempt(&scene).await?;
     for (policy, replicas) in [("Fail", 3), ("Ignore", 2)] {
         if policy == "Ignore" {
             scene.respawn(policy).await?;
@@ -240,6 +241,25 @@ async fn with_every_replica_dead_the_cluster_goes_on() -> Result<()> {
         scene.patch("/apis/apps/v1/namespaces/shop/deployments/shop", json!({"spec": {"replicas": replicas}})).await?;
         until("the scale-down ends", async || Ok(scene.pods("shop", "shop").await?.len() == replicas)).await?;
     }
+    Ok(())
+}
+
+/// Most clusters give each controller an account of its own, named after its built-in role.
+async fn each_controller_that_may_delete_pods_is_exempt(scene: &Scene) -> Result<()> {
+    let grants = |rule: &Value, list, item| rule.items(list).iter().any(|each| each == item || each == "*");
+    let deletes_pods = |rule: &Value| grants(rule, "/resources", "pods") && grants(rule, "/verbs", "delete");
+    let roles = scene.list("/apis/rbac.authorization.k8s.io/v1/clusterroles").await?;
+    let deleters = roles.iter().filter(|role| role.items("/rules").iter().any(deletes_pods));
+    let accounts: Vec<_> = deleters.filter_map(|role| role.name().strip_prefix("system:controller:")).collect();
+    assert!(accounts.contains(&"replicaset-controller"), "{accounts:?}");
+    let pod = pod_path(&scene.pods("shop", "shop").await?[0]);
+    let mut held = Vec::new();
+    for account in accounts {
+        let request = http::Request::delete(format!("{pod}?dryRun=All"));
+        let request = request.header("Impersonate-User", format!("system:serviceaccount:kube-system:{account}"));
+        held.extend(scene.client().request_text(request.body(Vec::new())?).await.err().map(|error| (account, error)));
+    }
+    assert!(held.is_empty(), "{held:?}");
     Ok(())
 }
 

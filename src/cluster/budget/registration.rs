@@ -13,12 +13,14 @@ pub const PATH: &str = "/validate";
 pub const TIMEOUT_SECONDS: u64 = 10;
 
 /// Kubernetes' controllers delete pods to scale, roll out, collect garbage and empty namespaces.
-const CONTROLLER_ACCOUNTS: [&str; 12] = [
+const CONTROLLER_ACCOUNTS: [&str; 14] = [
     "replicaset-controller",
     "replication-controller",
     "statefulset-controller",
     "daemon-set-controller",
     "job-controller",
+    "cronjob-controller",
+    "persistent-volume-binder",
     "generic-garbage-collector",
     "namespace-controller",
     "pod-garbage-collector",

@@ -90,7 +90,7 @@ pub fn serves(pod: &Pod) -> bool {
     pod.is_available() && !pod.updating
 }
 
-fn narrow(count: usize) -> i32 {
+pub fn narrow(count: usize) -> i32 {
     i32::try_from(count).unwrap_or(i32::MAX)
 }
 

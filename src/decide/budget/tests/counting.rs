@@ -1,6 +1,6 @@
 use super::*;
 use crate::{
-    decide::budget::verdict,
+    decide::budget::{uncounted_losses, verdict},
     model::{Method, Reason},
 };
 
@@ -166,4 +166,14 @@ fn the_verdict_names_the_budget_and_spares_what_costs_nothing() {
     assert_eq!(verdict(&web(0), Method::Evict, &world.fleet, |_| 9), Ok(()));
     let uncounted = verdict(&web(0), Method::Delete, &world.fleet, |_| 0).unwrap_err();
     assert!(uncounted.to_string().contains("has not been counted"), "{uncounted}");
+}
+
+#[test]
+fn without_the_webhook_a_removal_counts_before_the_status_shows_it() {
+    let mut world = World::new(3, 3, everything(), at_most(1));
+    world.enforce(Enforcement::default());
+    world.run(1);
+    assert_eq!(uncounted_losses(world.main(), &world.fleet), 0);
+    world.apply(Change::Delete(Object::Pod(web(0))));
+    assert_eq!((world.numbers(), uncounted_losses(world.main(), &world.fleet)), ((2, 3, 1), 1));
 }
