@@ -105,9 +105,12 @@ pub async fn start(
             serving.send_replace(source.refresh().await.context("--webhook-cert-dir")?);
             source
         }
-        None => {
-            Source::Own { secrets: Api::namespaced(client.clone(), namespace), store: store.clone(), host, held: None }
-        }
+        None => Source::Own {
+            secrets: Box::new(Api::namespaced(client.clone(), namespace)),
+            store: Box::new(store.clone()),
+            host,
+            held: None,
+        },
     };
     let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
     tracing::info!(address = %listener.local_addr()?, "serving the webhook");

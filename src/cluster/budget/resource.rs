@@ -17,6 +17,7 @@ use crate::{
 };
 
 /// Which pods to protect, how many may be unavailable, and from what.
+#[expect(clippy::duplicated_attributes, reason = "several columns have one type")]
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(
     group = "fleetwarden.io",

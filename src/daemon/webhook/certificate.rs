@@ -42,7 +42,7 @@ pub struct Serving {
 
 pub enum Source {
     Mounted { folder: PathBuf, held: Option<Pem> },
-    Own { secrets: Api<Secret>, store: StateStore, host: String, held: Option<Authority> },
+    Own { secrets: Box<Api<Secret>>, store: Box<StateStore>, host: String, held: Option<Authority> },
 }
 
 impl Source {
