@@ -35,7 +35,7 @@ fn storm(seed: u64, sabotage: Option<Sabotage>, trace: bool) -> (Rig, Result<(),
 struct Tally {
     taints: usize,
     evictions: usize,
-    failures: Vec<String>,
+    failures: Vec<u64>,
 }
 
 fn try_seeds(next: &AtomicU64, end: u64, trace: bool) -> Tally {
@@ -46,12 +46,14 @@ fn try_seeds(next: &AtomicU64, end: u64, trace: bool) -> Tally {
             let done = (rig.taints.len(), rig.evictions.len());
             result.and_then(|()| calm::converge(&mut rig)).map(|()| done)
         });
-        match run {
-            Ok(Ok((taints, evictions))) => {
+        match run.map_or(Err("it panicked".into()), |result| result.map_err(|violation| violation.to_string())) {
+            Ok((taints, evictions)) => {
                 (tally.taints, tally.evictions) = (tally.taints + taints, tally.evictions + evictions)
             }
-            Ok(Err(violation)) => tally.failures.push(format!("FLEETWARDEN_SEEDS={seed}: {violation}")),
-            Err(_) => tally.failures.push(format!("FLEETWARDEN_SEEDS={seed}: panicked")),
+            Err(failure) => {
+                println!("FLEETWARDEN_SEEDS={seed}: {failure}");
+                tally.failures.push(seed);
+            }
         }
     }
     tally
@@ -72,8 +74,8 @@ fn the_promises_hold_under_random_faults_and_all_converges_afterwards() {
         let workers: Vec<_> = (0..cores).map(|_| scope.spawn(|| try_seeds(&next, seeds.end, count == 1))).collect();
         workers.into_iter().map(|worker| worker.join().expect("panics are caught")).collect()
     });
-    let failures: Vec<&str> = tallies.iter().flat_map(|tally| &tally.failures).map(String::as_str).collect();
-    assert!(failures.is_empty(), "{} of {count} seeds failed:\n{}", failures.len(), failures.join("\n"));
+    let failures: Vec<&u64> = tallies.iter().flat_map(|tally| &tally.failures).collect();
+    assert!(failures.is_empty(), "{} of {count} seeds failed: {failures:?}", failures.len());
     let (taints, evictions) = tallies.iter().fold((0, 0), |sum, one| (sum.0 + one.taints, sum.1 + one.evictions));
     println!("{count} seeds passed, with {taints} changes of taint and {evictions} evictions under faults");
     assert!(count > 0 && (count < 100 || taints.min(evictions) > count), "too little happened to prove anything");
