@@ -211,7 +211,7 @@ impl Warden {
         self.brakes.iter().for_each(|brake| brake.save(now, &mut ledger));
         self.drainer.save(&mut ledger);
         self.arbiter.save(&mut ledger);
-        self.killer.save(&mut ledger);
+        self.killer.save(&self.fleet, &mut ledger);
         self.store.offer(ledger, self.report(now), self.killer.admissions(), urgent)
     }
 

@@ -38,6 +38,8 @@ const MAX_SAVED: usize = 500;
 pub struct Traffic {
     /// Their removal was sent, or may have been.
     pub committed: Vec<Arc<Pod>>,
+    /// Those of them that have no reply yet, which may come after the watch has shown the result.
+    pub unanswered: Vec<Arc<Pod>>,
     /// Admitted earlier and not yet sent. They go first, but must pass the filters again.
     pub reserved: Vec<Uid>,
 }
@@ -86,6 +88,7 @@ impl Arbiter {
             order::sort(std::mem::take(&mut docket.candidates).into_values().collect(), &traffic.committed);
         waiting.sort_by_key(|candidate| !traffic.reserved.contains(&candidate.pod.uid));
         let mut load = Load::new(&waiting, &traffic.committed, fleet);
+        traffic.unanswered.iter().for_each(|pod| load.await_reply(pod));
         let mut admitted = Vec::new();
         for candidate in waiting {
             match self.filter(&candidate, &mut load, roster, pass, outbox) {
@@ -210,6 +213,9 @@ impl Arbiter {
     }
 
     pub fn restore(&mut self, ledger: &Ledger, now: Time) {
+        // Any of these may have been evicted just before the last leader stopped, and be gone by now.
+        let flying = ledger.flights.iter().filter_map(|flight| flight.workload.clone());
+        self.last_eviction.extend(flying.map(|workload| (workload, now)));
         for paced in &ledger.paced {
             let at = self.last_eviction.entry(paced.workload.clone()).or_default();
             *at = paced.at.min(now).max(*at);

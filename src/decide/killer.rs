@@ -19,7 +19,7 @@ use super::{
     roster::Roster,
     state::{Ledger, SavedFlight},
 };
-use crate::model::{Method, Name, Object, Pod, Reason, Refusal, Time, Uid};
+use crate::model::{Fleet, Method, Name, Object, Pod, Reason, Refusal, Time, Uid};
 
 /// For removals, and again for rechecks.
 const MAX_UNANSWERED: usize = 10;
@@ -95,6 +95,7 @@ impl Killer {
                 continue;
             }
             traffic.committed.push(flight.pod.clone());
+            traffic.unanswered.extend(matches!(flight.stage, Stage::Sent(_)).then(|| flight.pod.clone()));
             let state = if flight.pod.deletion.is_some() { Reason::Terminating } else { Reason::InFlight };
             docket.set_state(&flight.pod, state);
             let candidate = docket.candidates.remove(uid).filter(|_| matches!(flight.stage, Stage::Leaving(_)));
@@ -286,8 +287,12 @@ impl Killer {
         self.recorded = admissions;
     }
 
-    pub fn save(&self, ledger: &mut Ledger) {
-        let saved = |flight: &Flight| SavedFlight { pod: flight.pod.name.clone(), uid: flight.pod.uid.clone() };
+    pub fn save(&self, fleet: &Fleet, ledger: &mut Ledger) {
+        let saved = |flight: &Flight| SavedFlight {
+            pod: flight.pod.name.clone(),
+            uid: flight.pod.uid.clone(),
+            workload: fleet.workload_of(&flight.pod).map(|workload| workload.uid.clone()),
+        };
         ledger.flights = self.flights.values().map(saved).collect();
     }
 

@@ -94,6 +94,8 @@ pub struct SpentDrain {
 pub struct SavedFlight {
     pub pod: ObjectName,
     pub uid: Uid,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workload: Option<Uid>,
 }
 
 /// A workload's last eviction, kept for `workloadInterval`.

@@ -72,7 +72,7 @@ fn the_largest_state_stays_bounded_and_keeps_its_ledger_and_configuration() {
     let text: String = (0..26_000).map(|line| format!("# line {line:05} of a very long explanation\n")).collect();
     assert!(text.len() > 1_000_000);
     let mut save = sample_save();
-    let flight = SavedFlight { pod: ObjectName::new("shop", "p".repeat(200)), uid: "uid".into() };
+    let flight = SavedFlight { pod: ObjectName::new("shop", "p".repeat(200)), uid: "uid".into(), workload: None };
     save.ledger.flights = vec![flight; 2000];
     save.report.details = vec![save.report.details[0].clone(); 750];
 

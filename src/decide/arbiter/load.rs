@@ -66,6 +66,13 @@ impl<'a> Load<'a> {
         self.pods.push(pod.clone());
     }
 
+    /// The workload's interval starts with the reply, so until then its pod counts as just admitted.
+    pub fn await_reply(&mut self, pod: &Pod) {
+        if let Some(load) = self.fleet.workload_of(pod).and_then(|workload| self.by_workload.get_mut(&workload.uid)) {
+            load.admitted += usize::from(!pod.is_active());
+        }
+    }
+
     pub fn total(&self) -> usize {
         self.pods.len()
     }

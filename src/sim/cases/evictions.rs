@@ -133,3 +133,32 @@ fn pods_that_stay_terminating_on_fifty_nodes_are_reported_and_other_drains_go_on
     let stuck: Vec<_> = record.blocked_pods.iter().map(|blocked| (blocked.reason, blocked.pods)).collect();
     assert_eq!(stuck, [(Reason::Stuck, record.totals.pods_evicted)]);
 }
+
+/// Node 0 fails, with six pods of a workload that may lose one every five minutes.
+fn paced_workload() -> Rig {
+    let config = format!("arbiter: {{workloadInterval: 5m}}\nsyncPeriod: 500ms\n{BUILT_IN_CONFIG}");
+    let config = config.replace("evict: {}", "evict: {after: 0s, pods: {namespaces: [shop], selector: workload=web}}");
+    let mut rig = Rig::running(20, 2, &config, |nodes| workload("Deployment", "web", &pod_of("web"), &[&nodes[0]; 6]));
+    rig.fail([0]);
+    rig
+}
+
+#[test]
+fn the_workload_interval_holds_when_the_watch_is_faster_than_the_reply() {
+    let mut rig = paced_workload();
+    rig.faults.slow_kill_replies = true;
+    rig.run(minutes(5));
+    assert_eq!(rig.evictions.len(), 1);
+}
+
+#[test]
+fn the_workload_interval_holds_after_a_crash_just_after_an_eviction() {
+    let mut rig = paced_workload();
+    rig.run(seconds(59));
+    while rig.evictions.is_empty() && rig.now() < EPOCH + minutes(5) {
+        rig.run(std::time::Duration::from_millis(1));
+    }
+    rig.restart();
+    rig.run(minutes(4));
+    assert_eq!(rig.evictions.len(), 1);
+}

@@ -33,6 +33,8 @@ pub struct Faults {
     /// Another writer changes the object just before the request arrives.
     pub race: f64,
     pub crash_after_write: f64,
+    /// Each eviction is answered at the last moment.
+    pub slow_kill_replies: bool,
     pub state_unwritable_until: Time,
     pub renewals_hang_until: Time,
     pub sabotage: Option<Sabotage>,
@@ -269,7 +271,9 @@ impl Rig {
             }
             reply = Some(self.serve(life, request)?).filter(|_| !self.chance(self.faults.lost_reply));
         }
-        let at = if reply.is_some() { self.now() + self.delay(self.faults.latency) } else { sent + REPLY_DEADLINE };
+        let slow = self.faults.slow_kill_replies && matches!(reply, Some(Reply::Kill(..)));
+        let at =
+            if reply.is_some() && !slow { self.now() + self.delay(self.faults.latency) } else { sent + REPLY_DEADLINE };
         if let Some(read) = witness.filter(|_| reply.is_some()) {
             self.post(at, Letter::Witness(life, Box::new(read)));
         }
