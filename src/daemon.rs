@@ -78,7 +78,7 @@ pub async fn run(cluster: Cluster, options: Options) -> Result<()> {
     let metrics = Metrics::install()?;
     let cluster = Cluster { client: metrics::counting(cluster.client), ..cluster };
     let Cluster { client, namespace } = &cluster;
-    // None of these tasks ends by itself.
+    // None of these tasks ends before the stop.
     let mut tasks = JoinSet::new();
     tasks.spawn(metrics.clone().upkeep());
 
@@ -113,7 +113,8 @@ pub async fn run(cluster: Cluster, options: Options) -> Result<()> {
     routes.driver.get_or_init(|| handle.clone());
 
     let guarded = watch::Sender::default();
-    let links = webhook::Links { handle, guarded: guarded.subscribe(), observed: sender };
+    let closing = watch::Sender::new(());
+    let links = webhook::Links { handle, guarded: guarded.subscribe(), observed: sender, closing: closing.subscribe() };
     if let Some(serving) = webhook::start(options.webhook, &cluster, links, &mut tasks).await? {
         routes.certificate.get_or_init(|| serving);
     }
@@ -133,7 +134,7 @@ pub async fn run(cluster: Cluster, options: Options) -> Result<()> {
         std::future::pending().await
     };
     let settled = tokio::select! {
-        settled = driver.run(inbox, stop) => settled?,
+        settled = driver.run(inbox, stop.then(|()| webhook::close(closing))) => settled?,
         () = campaign => false,
         // Without one of its tasks the controller would be blind or deaf in silence.
         Some(Err(error)) = tasks.join_next() => return Err(error).context("a task of the controller failed"),

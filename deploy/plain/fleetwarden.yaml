@@ -597,12 +597,12 @@ spec:
         app.kubernetes.io/name: fleetwarden
     spec:
       serviceAccountName: fleetwarden
+      tolerations:
+        - effect: NoSchedule
+          operator: Exists
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
-      tolerations:
-      - effect: NoSchedule
-        operator: Exists
       securityContext:
         runAsGroup: 65532
         runAsNonRoot: true

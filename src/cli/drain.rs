@@ -216,9 +216,15 @@ impl Run<'_> {
     async fn withdraw(&self, drain: &mut Drain, jobs: &Jobs) {
         let unfinished = drain.pods.iter().filter(|row| row.may_have_job);
         let results = stream::iter(unfinished).map(|row| jobs.withdraw(&row.pod)).buffer_unordered(WRITES_AT_ONCE);
-        // With the API server away, each further try would only keep the user waiting.
-        let failure = std::pin::pin!(results.filter_map(async |result| result.err())).next().await;
-        if let Some(failure) = failure {
+        let mut failures = std::pin::pin!(results.filter_map(async |result| result.err()));
+        let mut last = None;
+        while let Some(failure) = failures.next().await {
+            // A refusal is about one job. With the API server away, each further try would only keep the user waiting.
+            if last.insert(failure).code().is_none_or(|code| code == 429 || code >= 500) {
+                break;
+            }
+        }
+        if let Some(failure) = last {
             drain.warnings.push(format!("jobs are left, and may evict until --timeout has passed: {failure}"));
             drain.unwithdrawn = Some(jobs.selector());
         }

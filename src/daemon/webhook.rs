@@ -70,6 +70,13 @@ pub struct Links {
     pub handle: Handle,
     pub guarded: watch::Receiver<Guarded>,
     pub observed: mpsc::Sender<Observed>,
+    pub closing: watch::Receiver<()>,
+}
+
+/// Lets the reviews under way end. One that we dropped would be admitted under `Ignore`.
+pub async fn close(closing: watch::Sender<()>) {
+    closing.send_replace(());
+    tokio::time::timeout(judge::DEADLINE, closing.closed()).await.ok();
 }
 
 /// Wakes the registrar if what it should register has changed.
@@ -122,7 +129,7 @@ pub async fn start(
         never: ["kube-system".into(), namespace.as_str().into()].into(),
         written: None,
     };
-    tasks.spawn(server::serve(listener, serving.subscribe(), Judge::new(client.clone(), links.handle)));
+    tasks.spawn(server::serve(listener, serving.subscribe(), Judge::new(client.clone(), links.handle), links.closing));
     tasks.spawn(registrar.run(links.guarded, serving.subscribe(), links.observed));
     let in_use = serving.subscribe();
     tasks.spawn(source.follow(serving));

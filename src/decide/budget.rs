@@ -6,6 +6,7 @@ mod lapse;
 mod recount;
 #[cfg(test)]
 mod tests;
+mod workloads;
 
 use self::count::Standing;
 pub use self::{

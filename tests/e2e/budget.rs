@@ -272,7 +272,13 @@ async fn only_a_cleanup_switches_protection_off() -> Result<()> {
     let mut scene = Scene::start_as(fleetwarden, Fleet::on(cluster, 1).await?, "Ignore").await?;
     let pod = scene.protect("busy", 2, 1).await?.remove(0);
     let lost_races = proxy.inject(Fault::Status(409), |call| call.is_write() && call.touches("podunavailablebudgets"));
-    let late = scene.evict("busy", pod.name()).await?;
+    // A stop must answer the review that it has begun, or `Ignore` would admit it.
+    let mut replicas = std::mem::take(&mut scene.replicas);
+    let stop = async {
+        until("the review is under way", async || Ok(lost_races.hits() > 1)).await?;
+        try_join_all(replicas.iter_mut().map(|replica| replica.terminate())).await
+    };
+    let (late, _) = tokio::try_join!(scene.evict("busy", pod.name()), stop)?;
     assert!(is_denial(&late) && late.body.text("/message").contains("in time"), "{late:?}");
     lost_races.lift();
 

@@ -56,6 +56,18 @@ async fn a_change_of_configuration_restarts_no_pod() -> Result<()> {
 }
 
 #[tokio::test]
+async fn the_cleanup_job_does_not_tolerate_a_sick_node() -> Result<()> {
+    let objects = rendered("tolerations: [{operator: Exists}, {key: pool, operator: Exists}]").await?;
+    let tolerations = "/spec/template/spec/tolerations";
+    assert_eq!(find(&objects, "Deployment", "fleetwarden")?.items(tolerations).len(), 2);
+    assert_eq!(
+        find(&objects, "Job", "fleetwarden-cleanup")?.items(tolerations),
+        [json!({"key": "pool", "operator": "Exists"})]
+    );
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_tag_of_digits_stays_as_typed_and_a_digest_wins() -> Result<()> {
     let digest = format!("sha256:{}", "a".repeat(64));
     for (image, end) in [

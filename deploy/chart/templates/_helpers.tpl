@@ -25,7 +25,7 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{/* What the controller's pod and the cleanup pod share. */}}
 {{- define "fleetwarden.pod" -}}
 enableServiceLinks: false
-{{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "affinity" "tolerations" }}
+{{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "affinity" }}
 {{- with get $.Values $key }}
 {{ dict $key . | toYaml }}
 {{- end }}

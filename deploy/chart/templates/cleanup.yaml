@@ -72,6 +72,12 @@ spec:
     spec:
       serviceAccountName: fleetwarden-cleanup
       restartPolicy: Never
+      {{- /* With a toleration of every taint, it would favour a drained node, where it may never start. */}}
+      {{- $named := list }}
+      {{- range .Values.tolerations }}{{ if .key }}{{ $named = append $named . }}{{ end }}{{ end }}
+      {{- with $named }}
+      tolerations: {{- toYaml . | nindent 8 }}
+      {{- end }}
       {{- include "fleetwarden.pod" . | nindent 6 }}
       containers:
         - name: cleanup

@@ -20,6 +20,9 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: fleetwarden
+      {{- with .Values.tolerations }}
+      tolerations: {{- toYaml . | nindent 8 }}
+      {{- end }}
       {{- include "fleetwarden.pod" . | nindent 6 }}
       # Unlike anti-affinity, this still fits a cluster of one node.
       topologySpreadConstraints:

@@ -93,12 +93,14 @@ impl WirePod {
 
     fn is_updating(&self) -> bool {
         let lags = |status: &ContainerStatus| {
-            let mut containers = self.spec.containers.iter();
+            let sidecars = self.spec.init_containers.iter().filter(|container| container.restart_policy == "Always");
+            let mut containers = self.spec.containers.iter().chain(sidecars);
             containers.any(|container| container.name == status.name && status.runs_other_than(&container.image))
         };
         // A runtime may report any tag of the image, so a spec that never changed gets the benefit
         // of the doubt. Before Kubernetes 1.33 the generation is always zero.
-        self.metadata.generation != 1 && self.status.container_statuses.iter().any(lags)
+        self.metadata.generation != 1
+            && self.status.container_statuses.iter().chain(&self.status.init_container_statuses).any(lags)
     }
 }
 
@@ -179,7 +181,7 @@ struct EmptyDir {
 }
 
 #[derive(Message, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Container {
     #[prost(string, tag = "1")]
     name: String,
@@ -187,6 +189,8 @@ struct Container {
     image: String,
     #[prost(message, required, tag = "8")]
     resources: Resources,
+    #[prost(string, tag = "24")]
+    restart_policy: String,
 }
 
 #[derive(Message, Deserialize)]
@@ -209,6 +213,8 @@ struct Status {
     container_statuses: Vec<ContainerStatus>,
     #[prost(string, tag = "9")]
     qos_class: String,
+    #[prost(message, repeated, tag = "10")]
+    init_container_statuses: Vec<ContainerStatus>,
 }
 
 #[derive(Message, Deserialize)]
@@ -245,6 +251,17 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_sidecars_image_counts_and_a_finished_init_containers_does_not() {
+        for (policy, updating) in [("Always", true), ("", false)] {
+            let json = json!({
+                "spec": {"initContainers": [{"name": "side", "image": "proxy:2", "restartPolicy": policy}]},
+                "status": {"initContainerStatuses": [{"name": "side", "image": "proxy:1"}]},
+            });
+            assert_eq!(pod(json.to_string().as_bytes()).unwrap().updating, updating, "{json}");
+        }
+    }
 
     #[test]
     fn a_pod_is_updating_only_while_it_provably_runs_another_image() {

@@ -1,6 +1,6 @@
 //! The HTTPS endpoint that the API server calls.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
@@ -51,7 +51,13 @@ struct Shared {
     reading: Semaphore,
 }
 
-pub async fn serve(mut listener: TcpListener, serving: watch::Receiver<Option<Serving>>, judge: Judge) {
+/// Once `closing` changes, answers the reviews that it has begun, and then drops `closing`.
+pub async fn serve(
+    mut listener: TcpListener,
+    serving: watch::Receiver<Option<Serving>>,
+    judge: Judge,
+    mut closing: watch::Receiver<()>,
+) {
     describe_counter!(REVIEWS, "Admission reviews, by what was asked and how it was answered.");
     describe_histogram!(DURATION, "How long an admission review took to answer.");
     // A series that starts at zero lets `rate` see its first review.
@@ -64,23 +70,38 @@ pub async fn serve(mut listener: TcpListener, serving: watch::Receiver<Option<Se
     let router = Router::new().fallback(post(validate)).with_state(shared);
     let mut connections = JoinSet::new();
     loop {
-        let (stream, _) = axum::serve::Listener::accept(&mut listener).await;
+        let (stream, _) = tokio::select! {
+            accepted = axum::serve::Listener::accept(&mut listener) => accepted,
+            _ = closing.changed() => break,
+        };
         while connections.try_join_next().is_some() {}
         if connections.len() >= MAX_CONNECTIONS {
             connections.join_next().await;
         }
         if let Some(serving) = &*serving.borrow() {
-            connections.spawn(converse(stream, serving.acceptor.clone(), router.clone()));
+            connections.spawn(converse(stream, serving.acceptor.clone(), router.clone(), closing.clone()));
         }
     }
+    drop(listener);
+    while connections.join_next().await.is_some() {}
 }
 
-async fn converse(stream: TcpStream, acceptor: TlsAcceptor, router: Router) -> anyhow::Result<()> {
+async fn converse(
+    stream: TcpStream,
+    acceptor: TlsAcceptor,
+    router: Router,
+    mut closing: watch::Receiver<()>,
+) -> anyhow::Result<()> {
     stream.set_nodelay(true)?;
     let stream = TokioIo::new(timeout(READ_DEADLINE, acceptor.accept(stream)).await??);
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE_DEADLINE);
-    Ok(http.serve_connection(stream, TowerToHyperService::new(router)).await?)
+    let mut connection = pin!(http.serve_connection(stream, TowerToHyperService::new(router)));
+    tokio::select! {
+        ended = &mut connection => return Ok(ended?),
+        _ = closing.changed() => connection.as_mut().graceful_shutdown(),
+    }
+    Ok(connection.await?)
 }
 
 async fn validate(State(shared): State<Arc<Shared>>, body: Body) -> Result<Json<Value>, (StatusCode, String)> {

@@ -1,9 +1,10 @@
 //! A budget's numbers, and whether it protects anything.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use strum::IntoStaticStr;
 
+use super::workloads::Workloads;
 use crate::model::{
     BudgetBound, BudgetCondition, BudgetRule, BudgetStatus, BudgetSubject, Fleet, Name, Owner, Pod, PodAmount, Time,
     UnavailableBudget,
@@ -54,6 +55,7 @@ pub type Size = Result<usize, String>;
 pub fn count(
     budget: &UnavailableBudget,
     status: BudgetStatus,
+    workloads: &mut Workloads,
     fleet: &Fleet,
     enforcement: &Enforcement,
     size: impl FnMut(&Owner) -> Size,
@@ -64,7 +66,7 @@ pub fn count(
     let available = pods.iter().filter(|pod| serves(pod) && !status.reservations_named(pod).any(|it| it.holds(pod)));
     let available = narrow(available.count());
     let goal = match &budget.rule {
-        Ok(rule) => goal(budget, rule, &pods, fleet, size).map_err(|why| (Standing::UnknownWorkload, why)),
+        Ok(rule) => goal(budget, rule, &pods, workloads, fleet, size).map_err(|why| (Standing::UnknownWorkload, why)),
         Err(why) => Err((Standing::InvalidSpec, why.clone())),
     };
     let (standing, message) = (goal.as_ref().err().cloned())
@@ -103,12 +105,13 @@ fn goal(
     budget: &UnavailableBudget,
     rule: &BudgetRule,
     pods: &[&Pod],
+    workloads: &mut Workloads,
     fleet: &Fleet,
     size: impl FnMut(&Owner) -> Size,
 ) -> Result<Goal, String> {
     let total = match &rule.subject {
         BudgetSubject::Target(target) => size_of_target(&budget.name.namespace, target, pods, fleet, size),
-        BudgetSubject::Selector(_) => size_of_workloads(pods, fleet, size),
+        BudgetSubject::Selector(_) => size_of_workloads(budget, pods, workloads, fleet, size),
     };
     Ok(match (rule.bound, total.map(narrow)) {
         (BudgetBound::MinAvailable(PodAmount::Count(desired)), Err(_)) if !pods.is_empty() => {
@@ -137,15 +140,25 @@ fn size_of_target(
     }
 }
 
-fn size_of_workloads(pods: &[&Pod], fleet: &Fleet, mut size: impl FnMut(&Owner) -> Size) -> Size {
-    let workloads: BTreeMap<_, _> =
-        pods.iter().filter_map(|pod| fleet.workload_of(pod)).map(|owner| (&owner.uid, owner)).collect();
+fn size_of_workloads(
+    budget: &UnavailableBudget,
+    pods: &[&Pod],
+    workloads: &mut Workloads,
+    fleet: &Fleet,
+    mut size: impl FnMut(&Owner) -> Size,
+) -> Size {
     let bare = pods.iter().filter(|pod| pod.spec.owner.is_none()).count();
-    if workloads.is_empty() && bare > 0 {
+    if bare > 0 && bare == pods.len() {
         return Err("its pods have no controller, so only a count in minAvailable can bound them".into());
     }
     // A stray bare pod stands for itself, so it neither adds allowance nor blocks the rest.
-    workloads.into_values().try_fold(bare, |sum, workload| Ok(sum.saturating_add(size(workload)?)))
+    workloads.update(budget, fleet).into_iter().try_fold(bare, |sum, (workload, has_pods)| match size(&workload) {
+        Ok(0) | Err(_) if !has_pods => {
+            workloads.forget(&workload);
+            Ok(sum)
+        }
+        size => Ok(sum.saturating_add(size?)),
+    })
 }
 
 fn overlap(budget: &UnavailableBudget, pods: &[&Pod], fleet: &Fleet) -> Option<String> {

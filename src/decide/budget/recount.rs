@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use super::{
     count::{Enforcement, Standing, count},
     lapse::{Context, DISRUPTION_TERM, Terms},
+    workloads::Workloads,
 };
 use crate::{
     decide::{
@@ -42,6 +43,7 @@ pub struct Budgets {
 struct Track {
     due: Option<Time>,
     terms: Terms,
+    workloads: Workloads,
     /// What to announce if the write that is in flight lands.
     writing: Option<Vec<Notice>>,
     /// The version that our last write replaced or lost to. Until this time, we wait for the watch to
@@ -200,7 +202,7 @@ impl Track {
             let unscalable = || format!("{owner} has no scale, so only a count in minAvailable can bound its pods");
             size.map_err(|refusal| refusal.to_string())?.ok_or_else(unscalable)
         };
-        let status = count(budget, lapsed.status, fleet, enforcement, size, now);
+        let status = count(budget, lapsed.status, &mut self.workloads, fleet, enforcement, size, now);
         self.due = lapsed.next.into_iter().chain(polls.then(|| now + SCALE_POLL)).min();
         if status == budget.status || awaited {
             self.failing = false;

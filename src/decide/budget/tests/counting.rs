@@ -58,6 +58,27 @@ fn a_selector_sums_distinct_workloads_and_a_stray_pod_changes_nothing() {
 }
 
 #[test]
+fn a_workload_stays_in_the_total_while_its_only_pod_is_replaced() {
+    let mut world = World::new(0, 0, everything(), at_most(1));
+    let shard = |name| pod_of(Some(owner("StatefulSet", name)), name);
+    for name in ["a", "b", "c"] {
+        world.put(workload(owner("StatefulSet", name), None, 1));
+        world.put(Object::Pod(shard(name)));
+    }
+    world.run(1);
+    let deletion = Some(crate::model::Deletion { deadline: world.now, grace_seconds: 30 });
+    world.put(Object::Pod(Pod { deletion, ..shard("a") }));
+    world.run(1);
+    assert_eq!(world.numbers(), (2, 2, 0));
+    world.apply(Change::Delete(Object::Pod(shard("a"))));
+    world.run(60);
+    assert_eq!(world.numbers(), (2, 2, 0));
+    world.apply(Change::Delete(workload(owner("StatefulSet", "a"), None, 1)));
+    world.run(1);
+    assert_eq!(world.numbers(), (1, 2, 1));
+}
+
+#[test]
 fn an_unwatched_workload_is_sized_through_its_scale() {
     let mut world = World::new(0, 0, target("CloneSet", "api"), at_most(1));
     world.scale = Some(3);
