@@ -19,7 +19,7 @@ struct Played {
 
 pub async fn measure(nodes: usize) -> Result<()> {
     let failures =
-        "{duration: 1h, steps: [{fail: {at: 2m, nodes: 1%, over: 20m}}, {fail: {at: 40m, nodes: 50%, over: 1m}}]}";
+        "{duration: 1h, steps: [{fail: {at: 2m, nodes: 20, over: 20m}}, {fail: {at: 40m, nodes: 50%, over: 1m}}]}";
     let (small, large) = (play(nodes, failures).await?, play(10 * nodes, failures).await?);
     for played in [&small, &large] {
         let Played { seconds, peak_mib, result } = played;

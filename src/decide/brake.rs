@@ -63,7 +63,7 @@ fn has_action(agent: &Agent, action: Action) -> bool {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Count {
     pub failing: usize,
     pub total: usize,
@@ -74,13 +74,12 @@ pub struct Count {
 }
 
 impl Count {
-    fn of(standing: &Standing, agent: &Agent, now: Time) -> Self {
+    fn of(standing: &Standing, agent: &Agent) -> Self {
         let record = &standing.record;
         if !record.is_failure() {
             return Self { total: usize::from(record.is_counted()), ..Self::default() };
         }
-        let starting_until = record.grace_ends(agent).filter(|end| *end > now);
-        Self { failing: 1, total: 1, linger: record.recovery_wait(agent), starting_until }
+        Self { failing: 1, total: 1, linger: record.recovery_wait(agent), starting_until: record.grace_ends(agent) }
     }
 
     fn add(&mut self, other: Count) {
@@ -108,6 +107,9 @@ pub struct ScopeState {
 pub struct Brake {
     action: Action,
     scopes: BTreeMap<Scope, ScopeState>,
+    counts: BTreeMap<Scope, Count>,
+    /// The edition of the roster that was counted.
+    counted: Option<u64>,
     narrow_holds: usize,
     /// A hold ended in the last pass.
     pub eased: bool,
@@ -115,21 +117,25 @@ pub struct Brake {
 
 impl Brake {
     pub fn new(action: Action) -> Self {
-        Self { action, scopes: BTreeMap::new(), narrow_holds: 0, eased: false }
+        Self { action, scopes: BTreeMap::new(), counts: BTreeMap::new(), counted: None, narrow_holds: 0, eased: false }
     }
 
     pub fn update(&mut self, roster: &Roster, releases: &[Release], pass: Pass<'_>, outbox: &mut Outbox) {
         let Pass { config, now, .. } = pass;
-        let mut counts = count(self.action, roster, pass);
-        for scope in counts.keys() {
+        if self.counted.replace(roster.edition()) != Some(roster.edition()) {
+            self.counts = count(self.action, roster, pass);
+        }
+        debug_assert_eq!(self.counts, count(self.action, roster, pass), "the roster changed within one edition");
+        for scope in self.counts.keys() {
             self.scopes.entry(scope.clone()).or_default();
         }
         let (action, threshold) = (self.action, threshold(self.action, config));
         self.eased = false;
         self.scopes.retain(|scope, entry| {
-            let count = counts.remove(scope);
+            let count = self.counts.get(scope).copied();
             let (was, was_held) = (entry.state, entry.hold.is_some());
             entry.count = count.unwrap_or_default();
+            entry.count.starting_until.take_if(|end| *end <= now);
             entry.state = Disruption::of(action, entry.count.failing, entry.count.total, threshold);
             if was != Disruption::Normal {
                 entry.calm_since = entry.calm_since.max(Some(now));
@@ -273,7 +279,7 @@ fn count(action: Action, roster: &Roster, pass: Pass<'_>) -> BTreeMap<Scope, Cou
         let mut node = Count::default();
         for ((index, agent), (whole, revisions)) in agents.iter().zip(&mut by_agent) {
             let standing = &member.agents[*index];
-            let count = Count::of(standing, agent, pass.now);
+            let count = Count::of(standing, agent);
             node.add(count);
             whole.add(count);
             if let Some(revision) = standing.revision.as_ref().filter(|_| action == Action::Evict && count.total > 0) {

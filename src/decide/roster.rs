@@ -27,23 +27,32 @@ pub struct Roster {
     members: BTreeMap<Name, Member>,
     /// Whether every node has been assessed since the last change that touched them all.
     current: bool,
+    edition: u64,
 }
 
 impl Roster {
     pub fn invalidate(&mut self) {
         self.current = false;
+        self.edition += 1;
+    }
+
+    /// Changes whenever the brake would count differently, which is far rarer than a pass.
+    pub fn edition(&self) -> u64 {
+        self.edition
     }
 
     pub fn assess(&mut self, name: &Name, pass: Pass<'_>) {
         let Some(node) = pass.fleet.node(name) else {
-            self.members.remove(name);
+            self.edition += u64::from(self.members.remove(name).is_some());
             return;
         };
+        let before = self.members.get(name).map(Member::as_counted);
         let member = self.members.entry(name.clone()).or_insert_with(|| Member::new(node, pass));
         if member.uid != node.uid {
             *member = Member::new(node, pass);
         }
         member.assess(node, pass);
+        self.edition += u64::from(before != Some(member.as_counted()));
     }
 
     /// Lets time pass: graces run out and failures end.
@@ -62,7 +71,9 @@ impl Roster {
         };
         let overdue: Vec<_> = self.troubled().filter(has_outrun_grace).map(|member| member.name.clone()).collect();
         overdue.iter().for_each(|name| self.assess(name, pass));
-        self.troubled_mut().for_each(|member| member.advance(blind, pass, outbox));
+        let mut ended = false;
+        self.troubled_mut().for_each(|member| ended |= member.advance(blind, pass, outbox));
+        self.edition += u64::from(ended);
     }
 
     /// An agent's history follows its handler and not its name, so a rename forgets no failure.

@@ -3,7 +3,7 @@
 mod pods;
 mod table;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter, IntoStaticStr};
@@ -74,6 +74,8 @@ pub struct Fleet {
     pods: Pods,
     daemon_sets: Table<ObjectName, DaemonSet>,
     workloads: Table<Uid, Workload>,
+    /// The UIDs of an owner and of one of its ReplicaSets.
+    replica_sets: BTreeSet<(Uid, Uid)>,
     disruption_budgets: Table<ObjectName, DisruptionBudget>,
     jobs: Table<ObjectName, MigrationJob>,
     unavailable_budgets: Table<ObjectName, UnavailableBudget>,
@@ -116,7 +118,7 @@ impl Fleet {
                 self.daemon_sets.set(set.name.clone(), exists.then_some(set));
                 return if unchanged { Touched::Nothing } else { Touched::Everything };
             }
-            Object::Workload(workload) => self.workloads.set(workload.identity.uid.clone(), exists.then_some(workload)),
+            Object::Workload(workload) => self.set_workload(workload, exists),
             Object::DisruptionBudget(budget) => {
                 self.disruption_budgets.set(budget.name.clone(), exists.then_some(budget))
             }
@@ -128,6 +130,18 @@ impl Fleet {
         Touched::Nothing
     }
 
+    fn set_workload(&mut self, workload: Workload, exists: bool) {
+        let link = |set: &Workload| {
+            let owner = set.owner.as_ref().filter(|_| set.identity.is_replica_set())?;
+            Some((owner.uid.clone(), set.identity.uid.clone()))
+        };
+        if let Some(old) = self.workloads.get(&workload.identity.uid).and_then(link) {
+            self.replica_sets.remove(&old);
+        }
+        self.replica_sets.extend(link(&workload).filter(|_| exists));
+        self.workloads.set(workload.identity.uid.clone(), exists.then_some(workload));
+    }
+
     fn relist(&mut self, kind: Kind, step: table::Relist) {
         match kind {
             Kind::Node => self.nodes.relist(step, |_| true),
@@ -136,6 +150,7 @@ impl Fleet {
             Kind::Deployment | Kind::ReplicaSet | Kind::StatefulSet | Kind::Job => {
                 let listed: &str = kind.into();
                 self.workloads.relist(step, |workload| &*workload.identity.kind == listed);
+                self.replica_sets.retain(|(_, set)| self.workloads.get(set).is_some());
             }
             Kind::PodDisruptionBudget => self.disruption_budgets.relist(step, |_| true),
             Kind::CustomNodeResource => self.custom_nodes.relist(step, |_| true),
@@ -192,6 +207,11 @@ impl Fleet {
 
     pub fn workload(&self, uid: &str) -> Option<&Workload> {
         self.workloads.get(uid)
+    }
+
+    pub fn replica_sets_of<'a>(&'a self, owner: &'a Uid) -> impl Iterator<Item = &'a Uid> {
+        let links = self.replica_sets.range((owner.clone(), Uid::default())..);
+        links.take_while(move |(linked, _)| linked == owner).map(|(_, set)| set)
     }
 
     pub fn workloads(&self) -> impl Iterator<Item = &Workload> {

@@ -32,20 +32,16 @@ pub struct Load<'a> {
 impl<'a> Load<'a> {
     pub fn new(candidates: &[Candidate], committed: &[Arc<Pod>], fleet: &'a Fleet) -> Self {
         let mut by_workload: HashMap<Uid, WorkloadLoad> = HashMap::new();
-        let include = |load: &mut WorkloadLoad, census: Census| {
-            load.active += census.active;
-            load.available += census.available;
-        };
         for workload in candidates.iter().filter_map(|candidate| fleet.workload_of(&candidate.pod)) {
             by_workload.entry(workload.uid.clone()).or_insert_with(|| {
-                let Census { active, available } = fleet.census(&workload.uid);
-                WorkloadLoad { active, available, ..WorkloadLoad::default() }
+                let mut load = WorkloadLoad::default();
+                for owner in fleet.replica_sets_of(&workload.uid).chain([&workload.uid]) {
+                    let Census { active, available } = fleet.census(owner);
+                    load.active += active;
+                    load.available += available;
+                }
+                load
             });
-        }
-        for set in fleet.workloads().filter(|workload| workload.identity.is_replica_set()) {
-            if let Some(load) = set.owner.as_ref().and_then(|owner| by_workload.get_mut(&owner.uid)) {
-                include(load, fleet.census(&set.identity.uid));
-            }
         }
         let (by_node, by_namespace, pod_counts, fits) = Default::default();
         let mut load = Self { fleet, pods: Vec::new(), by_node, by_namespace, by_workload, pod_counts, fits };

@@ -35,7 +35,7 @@ pub struct Sighting {
     pub stamp: Option<Time>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Record {
     pub health: Health,
     /// The start of a failure that has not ended.

@@ -182,14 +182,24 @@ impl Member {
         Some(real.iter().filter(|taint| !mark::is_ours(taint, pass.config)).chain(pretended).cloned().collect())
     }
 
-    pub(super) fn advance(&mut self, blind: bool, pass: Pass<'_>, outbox: &mut Outbox) {
-        let subject = self.subject();
+    /// All that the brake reads of it.
+    pub(super) fn as_counted(&self) -> impl PartialEq + use<> {
+        let agents = self.agents.iter().map(|standing| (standing.record.clone(), standing.revision.clone()));
+        (self.deleting, self.domains.clone(), agents.collect::<Vec<_>>())
+    }
+
+    /// Says whether a failure ended.
+    pub(super) fn advance(&mut self, blind: bool, pass: Pass<'_>, outbox: &mut Outbox) -> bool {
+        let (subject, mut ended) = (self.subject(), false);
         for (standing, agent) in self.agents.iter_mut().zip(&pass.config.agents) {
+            let was_failure = standing.record.is_failure();
             standing.record.advance(agent, blind, pass.now);
+            ended |= was_failure != standing.record.is_failure();
             standing.announce(&subject, agent, outbox);
             standing.blocked = None;
         }
         self.troubled = self.has_trouble();
+        ended
     }
 
     pub fn is_troubled(&self) -> bool {
