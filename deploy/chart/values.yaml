@@ -53,8 +53,8 @@ dashboard:
 replicas: 2
 logFormat: json
 resources:
-  requests: {cpu: 50m, memory: 128Mi}
-  limits: {memory: 256Mi}
+  requests: {cpu: 50m, memory: 160Mi}
+  limits: {memory: 320Mi}
 priorityClassName: ""
 podLabels: {}
 podAnnotations: {}

@@ -645,10 +645,10 @@ spec:
                 fieldRef: {fieldPath: metadata.name}
           resources:
             limits:
-              memory: 256Mi
+              memory: 320Mi
             requests:
               cpu: 50m
-              memory: 128Mi
+              memory: 160Mi
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
