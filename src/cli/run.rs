@@ -15,9 +15,6 @@ use crate::{
     model::Name,
 };
 
-/// Beside the driver's own thread. More would only add allocator arenas on a large machine.
-const WORKER_THREADS: usize = 2;
-
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("source").required(true)))]
 pub struct Args {
@@ -51,7 +48,8 @@ pub fn run(args: Args, globals: &Globals) -> Result<Outcome> {
         identity: identity(),
         webhook: args.webhook,
     };
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(WORKER_THREADS).enable_all().build()?;
+    // Everything ends in the one driver task, and handing each object across threads cost more than it saved.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let ended = runtime.block_on(async {
         let cluster = cluster::connect(&globals.target()).await.map_err(|error| blame_file(&options.config, error))?;
         daemon::run(cluster, options).await
