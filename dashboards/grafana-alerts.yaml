@@ -544,7 +544,7 @@ groups:
       __dashboardUid__: fleetwarden
       __panelId__: "28"
       runbook: docs/runbook.md#fleetwardenbudgetineffective
-      summary: A PodUnavailableBudget is not protecting anything.
+      summary: A PodUnavailableBudget is not working as written.
     condition: B
     dashboardUid: fleetwarden
     data:

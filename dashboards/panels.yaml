@@ -185,7 +185,7 @@
 - row: Budgets
   panels:
     - title: PodUnavailableBudgets
-      about: An exhausted budget denies disruptions. An ineffective one protects nothing.
+      about: An exhausted budget denies disruptions. An ineffective one is not working as written.
       queries:
         - legend: "{{state}}"
           expr: max by (state) (fleetwarden_budgets{$here})

@@ -132,6 +132,6 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: A PodUnavailableBudget is not protecting anything.
+          summary: A PodUnavailableBudget is not working as written.
           panel: PodUnavailableBudgets
           runbook: docs/runbook.md#fleetwardenbudgetineffective

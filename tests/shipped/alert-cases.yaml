@@ -245,7 +245,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="FleetwardenPausedLong"}', value: 1}
 
-  - name: a budget protects nothing
+  - name: a budget is not working as written
     interval: 1m
     input_series:
       - {series: 'fleetwarden_leader{instance="a"}', values: 1x150}

@@ -133,7 +133,7 @@ groups:
     annotations:
       panel: PodUnavailableBudgets
       runbook: docs/runbook.md#fleetwardenbudgetineffective
-      summary: A PodUnavailableBudget is not protecting anything.
+      summary: A PodUnavailableBudget is not working as written.
     expr: >-
       max by (cluster) (max_over_time(fleetwarden_budgets{state="ineffective"}[2m]))
       > 0
