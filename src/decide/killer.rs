@@ -2,12 +2,14 @@
 //! until it is gone or stuck. Waiting occupies nothing but the pod's own slot in the arbiter.
 
 mod recheck;
+mod refused;
 mod removal;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use self::{
     recheck::{Batch, Evidence},
+    refused::Refused,
     removal::Removal,
 };
 use super::{
@@ -43,6 +45,8 @@ struct Flight {
     stage: Stage,
     /// The grace of the accepted request.
     grace_seconds: Option<u32>,
+    /// It has been admitted for a delete only.
+    deletes: bool,
 }
 
 impl Flight {
@@ -54,14 +58,13 @@ impl Flight {
 struct Failure {
     pod: Arc<Pod>,
     backoff: Backoff,
-    /// A refused eviction never becomes a delete.
-    was_eviction: bool,
 }
 
 #[derive(Default)]
 pub struct Killer {
     flights: BTreeMap<Uid, Flight>,
     failures: BTreeMap<Uid, Failure>,
+    refused: Refused,
     batches: BTreeMap<u64, Batch>,
     last_batch: u64,
     admissions: u64,
@@ -79,6 +82,9 @@ impl Killer {
         self.failures.retain(|_, failure| {
             current(&failure.pod, pass).is_some() && pass.now < failure.backoff.until + FORGET_FAILURES
         });
+        if may_send {
+            self.refused.forget_gone(pass);
+        }
         self.flights.retain(|_, flight| {
             let Some(pod) = current(&flight.pod, pass) else { return matches!(flight.stage, Stage::Sent(_)) };
             flight.pod = pod.clone();
@@ -111,11 +117,11 @@ impl Killer {
         }
 
         docket.candidates.retain(|_, candidate| candidate.pod.deletion.is_none());
+        for candidate in docket.candidates.values_mut().filter(|candidate| self.refused.covers(&candidate.pod)) {
+            candidate.demands.iter_mut().for_each(|demand| demand.method = Method::Evict);
+        }
         for (uid, failure) in &self.failures {
-            let Some(candidate) = docket.candidates.get_mut(uid) else { continue };
-            if failure.was_eviction {
-                candidate.demands.iter_mut().for_each(|demand| demand.method = Method::Evict);
-            }
+            let Some(candidate) = docket.candidates.get(uid) else { continue };
             if let Err(refusal) = failure.backoff.check(pass.now) {
                 let pod = candidate.pod.clone();
                 docket.candidates.remove(uid);
@@ -142,9 +148,14 @@ impl Killer {
         for candidate in admitted {
             let pod = &candidate.pod;
             docket.set_state(pod, if may_send { Reason::InFlight } else { Reason::Throttled });
+            let deletes = candidate.method() == Method::Delete;
+            // The ledger must know of an eviction before it can be refused, so this one is admitted anew.
+            if !deletes && self.flights.get(&pod.uid).is_some_and(|flight| flight.deletes) {
+                self.flights.remove(&pod.uid);
+            }
             let flight = self.flights.entry(pod.uid.clone()).or_insert_with(|| {
                 self.admissions += 1;
-                Flight { pod: pod.clone(), stage: Stage::Admitted(self.admissions), grace_seconds: None }
+                Flight { pod: pod.clone(), stage: Stage::Admitted(self.admissions), grace_seconds: None, deletes }
             });
             if matches!(&flight.stage, Stage::Checked(evidence) if !evidence.is_fresh(pass.now)) {
                 flight.stage = Stage::Admitted(0);
@@ -156,7 +167,7 @@ impl Killer {
                 Stage::Checked(evidence) if may_send => match evidence.confirm(candidate, pass) {
                     Err(refusal) => {
                         docket.set_state(pod, refusal.clone());
-                        self.fail(pod, refusal, None, false, pass.now);
+                        self.fail(pod, refusal, None, pass.now);
                     }
                     Ok(removal) if pass.config.dry_run => {
                         flight.stage = Stage::Leaving(pass.now + pass.config.sync_period);
@@ -192,12 +203,11 @@ impl Killer {
     }
 
     /// Frees the pod's slot, so that a refusal never blocks another pod.
-    fn fail(&mut self, pod: &Arc<Pod>, refusal: Refusal, retry_after: Option<Duration>, was_eviction: bool, now: Time) {
+    fn fail(&mut self, pod: &Arc<Pod>, refusal: Refusal, retry_after: Option<Duration>, now: Time) {
         self.flights.remove(&pod.uid);
         let previous = self.failures.get(&pod.uid);
-        let was_eviction = was_eviction || previous.is_some_and(|failure| failure.was_eviction);
         let backoff = Backoff::after(previous.map(|failure| &failure.backoff), refusal, retry_after, now);
-        self.failures.insert(pod.uid.clone(), Failure { pod: pod.clone(), backoff, was_eviction });
+        self.failures.insert(pod.uid.clone(), Failure { pod: pod.clone(), backoff });
     }
 
     pub fn answer_recheck(&mut self, request: &Recheck, result: Result<Vec<Object>, Outcome>, now: Time) {
@@ -216,7 +226,7 @@ impl Killer {
             }
         }
         for (pod, (refusal, retry_after)) in failed {
-            self.fail(&pod, refusal.clone(), *retry_after, false, now);
+            self.fail(&pod, refusal.clone(), *retry_after, now);
         }
     }
 
@@ -228,25 +238,30 @@ impl Killer {
         pass: Pass<'_>,
         outbox: &mut Outbox,
     ) {
-        let Some(Flight { pod, stage: Stage::Sent(removal), grace_seconds }) = self.flights.remove(&request.uid) else {
+        let Some(Flight { pod, stage: Stage::Sent(removal), grace_seconds, deletes }) =
+            self.flights.remove(&request.uid)
+        else {
             return;
         };
         removal.announce(outcome.tally(), outbox);
         arbiter.asked(&pod);
-        let flight = |until, grace_seconds| Flight { pod: pod.clone(), stage: Stage::Leaving(until), grace_seconds };
+        let flight =
+            |until, grace_seconds| Flight { pod: pod.clone(), stage: Stage::Leaving(until), grace_seconds, deletes };
         // By then the watch has either shown the deletion or been declared stale.
         let seen_by = pass.now + pass.config.stale_after + REPLY_DEADLINE;
-        let was_eviction = request.method == Method::Evict;
+        if request.method == Method::Evict && !matches!(outcome, Outcome::Done | Outcome::Gone) {
+            self.refused.insert(&pod);
+        }
         let (refusal, retry_after) = outcome.refusal();
         let kept = match outcome {
             Outcome::Done | Outcome::Gone => Some(flight(seen_by, request.grace_seconds)),
             Outcome::Unknown(_) => {
                 // Backing off starts when the doubt ends, which leaves others a turn at the slot.
-                self.fail(&pod, refusal, retry_after, was_eviction, pass.now + DOUBT);
+                self.fail(&pod, refusal, retry_after, pass.now + DOUBT);
                 Some(flight(pass.now + DOUBT, grace_seconds))
             }
             Outcome::Conflict | Outcome::Refused { .. } => {
-                self.fail(&pod, refusal, retry_after, was_eviction, pass.now);
+                self.fail(&pod, refusal, retry_after, pass.now);
                 pod.deletion.map(|_| flight(seen_by, grace_seconds))
             }
         };
@@ -292,16 +307,24 @@ impl Killer {
             pod: flight.pod.name.clone(),
             uid: flight.pod.uid.clone(),
             workload: fleet.workload_of(&flight.pod).map(|workload| workload.uid.clone()),
+            deletes: flight.deletes,
         };
         ledger.flights = self.flights.values().map(saved).collect();
+        self.refused.save(ledger);
     }
 
     /// An earlier leader may have sent any of these just before it stopped.
     pub fn restore(&mut self, ledger: &Ledger, arbiter: &mut Arbiter, pass: Pass<'_>) {
+        self.refused.restore(ledger, pass);
         for saved in &ledger.flights {
             let Some(pod) = pass.fleet.pod(&saved.pod).filter(|pod| pod.uid == saved.uid) else { continue };
             arbiter.evicted(pod, pass);
-            let flight = Flight { pod: pod.clone(), stage: Stage::Leaving(pass.now + DOUBT), grace_seconds: None };
+            let flight = Flight {
+                pod: pod.clone(),
+                stage: Stage::Leaving(pass.now + DOUBT),
+                grace_seconds: None,
+                deletes: saved.deletes,
+            };
             self.flights.entry(saved.uid.clone()).or_insert(flight);
         }
     }

@@ -71,6 +71,12 @@ pub struct Ledger {
     pub relapses: Vec<SavedRelapses>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub resources: Vec<SavedResource>,
+    /// Pods whose eviction was refused, and which must never be deleted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refused: Vec<Uid>,
+    /// Set once `refused` has overflowed: every pod created until then counts as refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refused_created_until: Option<Time>,
 }
 
 impl Ledger {
@@ -96,6 +102,9 @@ pub struct SavedFlight {
     pub uid: Uid,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workload: Option<Uid>,
+    /// No eviction can have been sent for it, so none can have been refused.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub deletes: bool,
 }
 
 /// A workload's last eviction, kept for `workloadInterval`.

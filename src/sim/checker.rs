@@ -95,13 +95,13 @@ impl Checker {
     pub fn configure(&mut self, config: Arc<Config>, now: Time) {
         self.configs.push((now, config));
         self.disrupted.clear();
-        self.refused_evictions.clear();
     }
 
     pub fn forget_ledger(&mut self) {
         self.drain_starts.clear();
         self.victims.clear();
         self.last_loss.clear();
+        self.refused_evictions.clear();
     }
 
     fn config(&self) -> Arc<Config> {

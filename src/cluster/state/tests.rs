@@ -34,6 +34,7 @@ fn a_stored_version_1_state_is_read_whole() {
     assert_eq!(controls.releases[0].scope.to_string(), "domain/zone-a");
     assert_eq!(ledger.drains[0].at.to_string(), "2026-03-01T11:50:00.25Z");
     assert_eq!(ledger.flights[0].pod, ObjectName::new("shop", "web-0"));
+    assert!(!ledger.flights[0].deletes && ledger.refused.is_empty() && ledger.refused_created_until.is_none());
     assert_eq!(&*ledger.paced[0].workload, "uid-3");
     assert_eq!(ledger.brakes[0].linger, Duration::from_secs(30));
     assert_eq!(ledger.relapses[0].count, 2);
@@ -72,7 +73,12 @@ fn the_largest_state_stays_bounded_and_keeps_its_ledger_and_configuration() {
     let text: String = (0..26_000).map(|line| format!("# line {line:05} of a very long explanation\n")).collect();
     assert!(text.len() > 1_000_000);
     let mut save = sample_save();
-    let flight = SavedFlight { pod: ObjectName::new("shop", "p".repeat(200)), uid: "uid".into(), workload: None };
+    let flight = SavedFlight {
+        pod: ObjectName::new("shop", "p".repeat(200)),
+        uid: "uid".into(),
+        workload: None,
+        deletes: false,
+    };
     save.ledger.flights = vec![flight; 2000];
     save.report.details = vec![save.report.details[0].clone(); 750];
 

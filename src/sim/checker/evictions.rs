@@ -86,6 +86,12 @@ impl Checker {
         Ok(())
     }
 
+    pub fn note_refusal(&mut self, kill: &Kill, outcome: &Outcome) {
+        if matches!(outcome, Outcome::Refused { .. }) && kill.method == Method::Evict {
+            self.refused_evictions.insert(kill.uid.clone());
+        }
+    }
+
     /// Judges an eviction by what it did to `victim`, the pod that had its name when it arrived.
     pub fn answered(
         &mut self,
@@ -95,9 +101,7 @@ impl Checker {
         truth: &Fleet,
         now: Time,
     ) -> Result<(), Violation> {
-        if matches!(outcome, Outcome::Refused { .. }) && kill.method == Method::Evict {
-            self.refused_evictions.insert(kill.uid.clone());
-        }
+        self.note_refusal(kill, outcome);
         if *outcome != Outcome::Done {
             return Ok(());
         }

@@ -261,6 +261,9 @@ impl Rig {
         }
         let (mut reply, mut witness) = (None, None);
         if let Some(outcome) = outcome {
+            if let Request::Kill(kill) = &request {
+                self.checker.note_refusal(kill, &outcome);
+            }
             reply = Some(answer(request, outcome));
         } else if !self.chance(self.faults.lost_request) {
             if self.chance(self.faults.race) {

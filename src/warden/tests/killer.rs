@@ -100,6 +100,59 @@ fn a_refused_eviction_frees_its_slot_and_never_becomes_a_delete() {
     assert!(rig.kills().len() > 3 && rig.kills().iter().all(|(_, kill)| kill.method == Method::Evict));
 }
 
+fn deleting() -> serde_json::Value {
+    json!({"agent": {"evict": {"method": "delete"}}})
+}
+
+/// The methods that a new leader uses, if it is told to delete.
+fn methods_after_a_restart(mut rig: Rig) -> Vec<Method> {
+    rig.requests.clear();
+    rig.intercept = Box::new(|_| None);
+    rig.send(Input::Configured(config(deleting())));
+    rig.restart();
+    rig.run(60);
+    rig.kills().iter().map(|(_, kill)| kill.method).collect()
+}
+
+#[test]
+fn a_refusal_outlives_a_restart_and_hours_of_quiet_whether_or_not_it_was_saved() {
+    for is_saved in [true, false] {
+        let mut rig = about_to_drain(json!({}));
+        rig.answer_kills("web-0", refused(Reason::WebhookDenied));
+        rig.run(1);
+        assert_eq!(rig.killed(), ["web-0"]);
+        if is_saved {
+            rig.control(|controls| controls.paused = Some("quiet".into()));
+            rig.run(4000);
+            rig.control(|controls| controls.paused = None);
+        }
+        let ledger = rig.stored.clone().unwrap().ledger.unwrap();
+        assert_eq!((ledger.refused.len(), ledger.flights.len()), if is_saved { (1, 0) } else { (0, 1) });
+        assert_eq!(methods_after_a_restart(rig), [Method::Evict]);
+    }
+}
+
+#[test]
+fn a_delete_in_flight_is_still_a_delete_after_a_restart() {
+    let mut rig = about_to_drain(deleting());
+    rig.answer_kills("web-0", Outcome::Unknown("timed out".into()));
+    rig.run(1);
+    assert_eq!(methods_after_a_restart(rig), [Method::Delete]);
+}
+
+#[test]
+fn a_delete_that_turns_into_an_eviction_is_recorded_again_before_it_is_sent() {
+    let mut rig = about_to_drain(deleting());
+    // No such batch exists, so the pod stays admitted with its read unanswered.
+    rig.intercept = Box::new(|_| Some(Reply::Recheck(Recheck::default(), Ok(vec![]))));
+    rig.run(1);
+    let deletes = |rig: &Rig| rig.stored.clone().unwrap().ledger.unwrap().flights[0].deletes;
+    assert!(deletes(&rig));
+    rig.put(super::jobs::job("move", "web-0", rig.now, |request| request.pod_uid = Some("uid-web-0".into())));
+    rig.run(1);
+    assert!(!deletes(&rig));
+}
+
 #[test]
 fn throttling_slows_every_request() {
     let mut rig = about_to_drain(json!({"arbiter": {"maxMigrating": 1}}));
