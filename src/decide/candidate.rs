@@ -10,6 +10,7 @@ pub enum Source {
     Agent(usize),
     Job {
         name: ObjectName,
+        uid: Uid,
         created: Time,
         request: JobRequest,
     },

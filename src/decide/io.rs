@@ -69,11 +69,12 @@ pub struct SetTaints {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Recheck {
     pub id: u64,
-    /// Read by name, like `custom_node`, `daemon_sets` and `pods`.
+    /// Read by name, like `custom_node`, `daemon_sets`, `pods` and `jobs`.
     pub node: Option<Name>,
     pub custom_node: Option<Name>,
     pub daemon_sets: Vec<ObjectName>,
     pub pods: Vec<ObjectName>,
+    pub jobs: Vec<ObjectName>,
     /// Finds agent pods on `node` that our watch has not shown yet. A pod that is also in `pods`
     /// is reported as its read by name found it.
     pub searches: Vec<PodSearch>,

@@ -65,8 +65,8 @@ impl Jobs {
             match memory.rule(job, killer, gate, pass) {
                 Ruling::Demand => {
                     if let (Some(pod), Ok(request)) = (&memory.pod, &job.request) {
-                        let source =
-                            Source::Job { name: job.name.clone(), created: job.created, request: request.clone() };
+                        let (name, uid) = (job.name.clone(), job.uid.clone());
+                        let source = Source::Job { name, uid, created: job.created, request: request.clone() };
                         docket.demand(
                             pod,
                             Demand { source, method: Method::Evict, grace_seconds: request.grace_seconds },

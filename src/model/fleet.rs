@@ -248,6 +248,10 @@ impl Fleet {
         self.unavailable_budgets.within(namespace)
     }
 
+    pub fn job(&self, name: &ObjectName) -> Option<&MigrationJob> {
+        self.jobs.get(name)
+    }
+
     pub fn jobs(&self) -> impl Iterator<Item = &MigrationJob> {
         self.jobs.values()
     }

@@ -8,10 +8,10 @@ use crate::{
     cluster::{
         api::{self, Failure},
         list,
-        source::{CUSTOM_NODES, DAEMON_SETS, NODES, PODS, group_path},
+        source::{CUSTOM_NODES, DAEMON_SETS, MIGRATION_JOBS, NODES, PODS, group_path},
     },
     decide::io::{Outcome, ReadScale, Recheck},
-    model::Object,
+    model::{Object, ObjectName},
 };
 
 const CONCURRENT_READS: usize = 8;
@@ -25,9 +25,19 @@ pub async fn recheck(client: &Client, request: &Recheck) -> Result<Vec<Object>, 
     reads.extend(request.daemon_sets.iter().map(|set| (DAEMON_SETS.within(&set.namespace), set.name.clone())));
     reads.extend(request.pods.iter().map(|pod| (PODS.within(&pod.namespace), pod.name.clone())));
     let reads: Vec<_> = reads.iter().map(|(source, name)| source.get(client, name)).collect();
-    let found: Vec<_> = stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await?;
-    objects.extend(found.into_iter().flatten());
+    let jobs: Vec<_> = request.jobs.iter().map(|name| job(client, name)).collect();
+    let (found, jobs): (Vec<_>, Vec<_>) = tokio::try_join!(
+        stream::iter(reads).buffered(CONCURRENT_READS).try_collect(),
+        stream::iter(jobs).buffered(CONCURRENT_READS).try_concat(),
+    )?;
+    objects.extend(found.into_iter().flatten().chain(jobs));
     Ok(objects)
+}
+
+/// Our role may list jobs but not get them. The server reads a list of one name as it would a get.
+async fn job(client: &Client, name: &ObjectName) -> Result<Vec<Object>, Failure> {
+    let source = MIGRATION_JOBS.within(&name.namespace).with_field("metadata.name", &name.name).consistent(true);
+    list::collect(client, &source).await
 }
 
 async fn search(client: &Client, request: &Recheck) -> Result<Vec<Object>, Failure> {

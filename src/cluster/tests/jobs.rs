@@ -3,7 +3,7 @@ use std::time::Duration;
 use super::*;
 use crate::{
     cluster::{list, perform, source::MIGRATION_JOBS},
-    decide::io::{Outcome, Reply, Request, WriteJob},
+    decide::io::{Outcome, Recheck, Reply, Request, WriteJob},
     model::{JobPhase, JobRequest, JobStatus, MigrationJob, Time},
 };
 
@@ -13,6 +13,7 @@ async fn migration_jobs_are_validated_read_and_written() -> Result<()> {
     let client = client_of(&cluster.controller).await?;
     a_job_stored_without_validation_disturbs_no_other(&cluster, &client).await?;
     the_schema_refuses_what_could_not_be_carried_out(&cluster).await?;
+    a_recheck_reads_just_the_named_jobs_with_the_controllers_rights(&client).await?;
     status_is_written_and_a_job_deleted_only_as_last_seen(&cluster, &client).await
 }
 
@@ -88,6 +89,14 @@ async fn the_schema_refuses_what_could_not_be_carried_out(cluster: &Cluster) -> 
         assert!(refusal.to_string().contains("podRef cannot be changed"), "{refusal}");
     }
     cluster.patch(&path, json!({"spec": {"paused": false}})).await.map(drop)
+}
+
+async fn a_recheck_reads_just_the_named_jobs_with_the_controllers_rights(client: &Client) -> Result<()> {
+    let jobs = ["sound", "withdrawn"].map(|name| ObjectName::new(NAMESPACE, name)).into();
+    let recheck = Recheck { jobs, ..Recheck::default() };
+    let expected = Reply::Recheck(recheck.clone(), Ok(vec![Object::MigrationJob(read(client, "sound").await?)]));
+    assert_eq!(perform(client, Request::Recheck(recheck)).await, expected);
+    Ok(())
 }
 
 async fn status_is_written_and_a_job_deleted_only_as_last_seen(cluster: &Cluster, client: &Client) -> Result<()> {

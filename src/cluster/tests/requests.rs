@@ -187,6 +187,7 @@ async fn a_recheck_reports_what_exists(edge: &Edge) -> Result<()> {
         custom_node: Some("node-0".into()),
         daemon_sets: vec![name_of(&agent), ObjectName::new("kube-system", "gone")],
         pods: ["cni-known", "gone"].map(|name| ObjectName::new("kube-system", name)).into(),
+        jobs: Vec::new(),
         searches: vec![PodSearch { namespace: "kube-system".into(), consistent: true }],
     };
     let Reply::Recheck(_, Ok(objects)) = perform(&edge.client, Request::Recheck(recheck.clone())).await else {

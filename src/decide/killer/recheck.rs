@@ -13,11 +13,13 @@ use crate::{
         mark,
         pass::Pass,
     },
-    model::{Fleet, Object, ObjectName, Pod, Reason, Refusal, TaintTarget, Time, Uid},
+    model::{Fleet, JobRequest, Object, ObjectName, Pod, Reason, Refusal, TaintTarget, Time, Uid},
 };
 
 /// How long after it was asked for a read still counts as "just before".
 const FRESH_FOR: Duration = Duration::from_secs(5);
+/// Any number of jobs may name one pod, and one is enough to move it.
+const MAX_JOBS_PER_POD: usize = 4;
 
 /// The pods of one node that are checked together.
 pub struct Batch {
@@ -35,6 +37,16 @@ pub struct Evidence {
 
 fn unconfirmed(why: impl std::fmt::Display) -> Refusal {
     Reason::RecheckFailed.because(why)
+}
+
+/// Those with the shortest grace, which is the one that is sent.
+fn jobs_to_read(candidate: &Candidate) -> impl Iterator<Item = ObjectName> {
+    let job = |demand: &Demand| match &demand.source {
+        Source::Job { name, .. } => Some((demand.grace_seconds.unwrap_or(u32::MAX), name.clone())),
+        Source::Agent(_) => None,
+    };
+    let jobs: BTreeSet<_> = candidate.demands.iter().filter_map(job).collect();
+    jobs.into_iter().take(MAX_JOBS_PER_POD).map(|(_, name)| name)
 }
 
 impl Batch {
@@ -59,6 +71,7 @@ impl Batch {
         let witnesses = known.map(|pod| (pod.name.clone(), pod.uid.clone())).collect();
         // An eviction with the wrong UID is refused only after it has spent the budget's allowance.
         recheck.pods.extend(candidates.iter().map(|candidate| candidate.pod.name.clone()));
+        recheck.jobs.extend(candidates.iter().copied().flat_map(jobs_to_read));
         (Self { asked_at: pass.now, agents, witnesses }, recheck)
     }
 
@@ -89,8 +102,7 @@ impl Evidence {
         let mut confirmed = Vec::new();
         for demand in &candidate.demands {
             let grounds = match &demand.source {
-                Source::Job { name, request, .. } => eligibility::for_request(pod, request, pass.config, &self.live)
-                    .map(|()| format!("PodMigrationJob {} asks for it", name.name)),
+                Source::Job { name, uid, request, .. } => self.confirm_job(pod, name, uid, request, pass),
                 Source::Agent(index) => {
                     match pass.config.agents.get(*index).filter(|_| self.batch.agents.contains(index)) {
                         Some(agent) => self.confirm_failure(pod, agent, pass),
@@ -104,6 +116,25 @@ impl Evidence {
             }
         }
         Removal::new(candidate, confirmed, pass).ok_or(refusal)
+    }
+
+    fn confirm_job(
+        &self,
+        pod: &Pod,
+        name: &ObjectName,
+        uid: &Uid,
+        request: &JobRequest,
+        pass: Pass<'_>,
+    ) -> Result<String, Refusal> {
+        // The request that we know is not paused, so a pause is a change.
+        let stands = self.live.job(name).is_some_and(|job| {
+            job.uid == *uid && !job.status.phase.is_finished() && job.request.as_ref() == Ok(request)
+        });
+        if !stands {
+            return Err(unconfirmed(format_args!("PodMigrationJob {} is gone, finished or changed", name.name)));
+        }
+        eligibility::for_request(pod, request, pass.config, &self.live)?;
+        Ok(format!("PodMigrationJob {} asks for it", name.name))
     }
 
     fn confirm_failure(&self, pod: &Pod, agent: &Agent, pass: Pass<'_>) -> Result<String, Refusal> {

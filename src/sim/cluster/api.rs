@@ -96,7 +96,7 @@ impl Cluster {
     }
 
     fn write_job(&mut self, write: &WriteJob) -> Outcome {
-        let Some(job) = self.objects.jobs().find(|job| job.name == write.job).cloned() else { return Outcome::Gone };
+        let Some(job) = self.objects.job(&write.job).cloned() else { return Outcome::Gone };
         if job.uid != write.uid || job.version != write.version {
             return Outcome::Conflict;
         }
@@ -119,5 +119,6 @@ pub fn read_live(fleet: &Fleet, read: &Recheck) -> Vec<Object> {
     node.chain(custom.cloned().map(Object::CustomNodeResource))
         .chain(sets.cloned().map(Object::DaemonSet))
         .chain(pods.map(|pod| Object::Pod(Pod::clone(pod))))
+        .chain(read.jobs.iter().filter_map(|name| fleet.job(name)).cloned().map(Object::MigrationJob))
         .collect()
 }

@@ -3,7 +3,10 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{objects::*, rig::*};
-use crate::model::{JobPhase::*, *};
+use crate::{
+    decide::io::*,
+    model::{JobPhase::*, *},
+};
 
 pub fn job(name: &str, pod: &str, created: Time, edit: impl FnOnce(&mut JobRequest)) -> Object {
     let mut request = JobRequest { pod: pod.into(), ..JobRequest::default() };
@@ -112,4 +115,27 @@ fn a_dry_run_ends_the_job_so_that_going_live_does_not_run_it() {
     rig.run(10);
     assert_status(&rig, "move", Failed, "DryRun");
     assert!(rig.killed().is_empty());
+}
+
+#[test]
+fn a_job_evicts_nothing_once_a_live_read_shows_it_withdrawn() {
+    type Truth = fn(MigrationJob) -> Option<MigrationJob>;
+    let truths: [(Truth, usize); 5] = [
+        (Some, 1),
+        (|_| None, 0),
+        (|job| Some(MigrationJob { uid: "namesake".into(), ..job }), 0),
+        (|job| Some(MigrationJob { status: JobStatus { phase: Failed, ..job.status }, ..job }), 0),
+        (|job| Some(MigrationJob { request: job.request.map(|it| JobRequest { paused: true, ..it }), ..job }), 0),
+    ];
+    for (row, (truth, evictions)) in truths.into_iter().enumerate() {
+        let mut rig = rig_with(|_| {});
+        let (pod, job) = (Object::Pod(rig.pod("web-0")), truth(rig.job("move").unwrap()));
+        rig.intercept = Box::new(move |request| {
+            let Request::Recheck(read) = request else { return None };
+            let job = job.clone().filter(|job| read.jobs.contains(&job.name)).map(Object::MigrationJob);
+            Some(Reply::Recheck(read.clone(), Ok(job.into_iter().chain([pod.clone()]).collect())))
+        });
+        rig.run(20);
+        assert_eq!(rig.killed().len(), evictions, "row {row}");
+    }
 }
