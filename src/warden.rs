@@ -316,6 +316,7 @@ impl Warden {
                 self.arbiter.scales.answer(&request, result, now);
                 self.budgets.scale_read(&request.namespace, pass.fleet, now);
             }
+            Reply::ReadJobPod(request, result) => self.jobs.found(&request, result, now),
             Reply::WriteJob(request, outcome) => self.jobs.answer(&request, &outcome, now, outbox),
             Reply::WriteBudget(request, outcome) => self.budgets.written(request, &outcome, now, outbox),
             Reply::ReadReserved(request, result) => self.budgets.found(&request, result, now),

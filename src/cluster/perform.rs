@@ -36,6 +36,10 @@ pub async fn perform(client: &Client, request: Request) -> Reply {
             let outcome = written(write_job(client, &request)).await;
             Reply::WriteJob(request, outcome)
         }
+        Request::ReadJobPod(request) => {
+            let pod = answered(budget::read_pod(client, &request.pod)).await;
+            Reply::ReadJobPod(request, pod)
+        }
         Request::WriteBudget(request) => {
             let outcome = written(budget::swap_status(client, &request)).await;
             Reply::WriteBudget(request, outcome)

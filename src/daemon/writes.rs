@@ -90,6 +90,7 @@ fn cut_short(request: Request, lapsed: &Lapsed) -> Reply {
         Request::ReadScale(request) => Reply::ReadScale(request, Err(outcome)),
         Request::WriteBudget(request) => Reply::WriteBudget(request, outcome),
         Request::ReadReserved(request) => Reply::ReadReserved(request, Err(outcome)),
+        Request::ReadJobPod(request) => Reply::ReadJobPod(request, Err(outcome)),
         Request::WriteJob(request) => Reply::WriteJob(request, outcome),
     }
 }

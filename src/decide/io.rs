@@ -21,6 +21,7 @@ pub enum Request {
     Kill(Kill),
     ReadScale(ReadScale),
     WriteJob(WriteJob),
+    ReadJobPod(ReadJobPod),
     WriteBudget(WriteBudget),
     ReadReserved(ReadReserved),
 }
@@ -36,6 +37,8 @@ pub enum Reply {
     /// An owner that is gone, or has another UID, is `Err(Outcome::Gone)`.
     ReadScale(ReadScale, Result<Option<usize>, Outcome>),
     WriteJob(WriteJob, Outcome),
+    /// The pod of that name, whatever its UID.
+    ReadJobPod(ReadJobPod, Result<Option<Pod>, Outcome>),
     WriteBudget(WriteBudget, Outcome),
     /// The pod of that name, whatever its UID.
     ReadReserved(ReadReserved, Result<Option<Pod>, Outcome>),
@@ -51,7 +54,7 @@ impl Reply {
             | Self::WriteBudget(_, outcome) => Some(outcome),
             Self::Recheck(_, result) => result.as_ref().err(),
             Self::ReadScale(_, result) => result.as_ref().err(),
-            Self::ReadReserved(_, result) => result.as_ref().err(),
+            Self::ReadJobPod(_, result) | Self::ReadReserved(_, result) => result.as_ref().err(),
         }
     }
 }
@@ -114,6 +117,13 @@ pub struct WriteJob {
     pub version: Name,
     /// `None` deletes the job.
     pub status: Option<JobStatus>,
+}
+
+/// A live read of a pod that our watch does not show, before its job may end.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ReadJobPod {
+    pub job: Uid,
+    pub pod: ObjectName,
 }
 
 /// Replaces a PodUnavailableBudget's status, if it still has this resourceVersion.

@@ -7,7 +7,7 @@ use super::{
     candidate::{Demand, Docket, Source, leaving},
     eligibility,
     gate::Gate,
-    io::{Notice, Outbox, Outcome, Request, Subject, WriteJob},
+    io::{Notice, Outbox, Outcome, ReadJobPod, Request, Subject, WriteJob},
     killer::Killer,
     pass::Pass,
 };
@@ -16,7 +16,7 @@ use crate::model::{
 };
 
 const KEEP_FINISHED: Duration = Duration::from_hours(1);
-/// The watch of jobs may run ahead of the watch of pods.
+/// The watch of jobs may run ahead of the watch of pods. A pod is awaited this long before each live read.
 const WAIT_FOR_POD: Duration = Duration::from_secs(5);
 /// A status that differs only in its numbers is not rewritten more often than this.
 const REWORD_AFTER: Duration = Duration::from_secs(10);
@@ -24,7 +24,12 @@ const MAX_UNANSWERED: usize = 16;
 
 #[derive(Default)]
 struct Memory {
-    first_seen: Time,
+    /// When the job was first seen, or a live read last found the pod that our watch lacks.
+    awaited_since: Time,
+    /// The pod to read live, as this pass has found.
+    missing: Option<ObjectName>,
+    /// What that read found under the pod's name.
+    live: Option<Option<Box<Pod>>>,
     /// The pod that the job means.
     pod: Option<Arc<Pod>>,
     /// Final from the moment it is decided, however long the write takes.
@@ -57,8 +62,8 @@ impl Jobs {
             let memory = self
                 .memories
                 .entry(job.uid.clone())
-                .or_insert_with(|| Memory { first_seen: pass.now, ..Memory::default() });
-            (memory.present, memory.waiting) = (true, None);
+                .or_insert_with(|| Memory { awaited_since: pass.now, ..Memory::default() });
+            (memory.present, memory.waiting, memory.missing) = (true, None, None);
             if job.status.phase.is_finished() || memory.ending.is_some() {
                 continue;
             }
@@ -96,40 +101,37 @@ impl Jobs {
     ) {
         for job in pass.fleet.jobs() {
             let Some(memory) = self.memories.get_mut(&job.uid) else { continue };
-            let status = if job.status.phase.is_finished() {
-                if pass.now < job.status.finished_at.unwrap_or(job.created) + KEEP_FINISHED {
-                    continue;
-                }
-                None
-            } else {
-                let Some(status) = memory.next_status(job, docket, killer, pass) else { continue };
-                Some(status)
-            };
-            // A write that changes nothing makes no new version, so this wait needs an end.
-            let unseen = memory
-                .written
-                .as_ref()
-                .is_some_and(|(version, at)| *version == job.version && pass.now < *at + REWORD_AFTER);
+            let Some(request) = memory.next_request(job, docket, killer, pass) else { continue };
             let rested = memory.backoff.as_ref().is_none_or(|backoff| backoff.check(pass.now).is_ok());
-            if may_write && rested && !unseen && !memory.unanswered && self.unanswered < MAX_UNANSWERED {
+            if may_write && rested && !memory.unanswered && self.unanswered < MAX_UNANSWERED {
                 memory.unanswered = true;
                 self.unanswered += 1;
-                let (name, uid, version) = (job.name.clone(), job.uid.clone(), job.version.clone());
-                outbox.requests.push(Request::WriteJob(WriteJob { job: name, uid, version, status }));
+                outbox.requests.push(request);
             }
         }
     }
 
-    pub fn answer(&mut self, request: &WriteJob, outcome: &Outcome, now: Time, outbox: &mut Outbox) {
+    /// Frees the request's place. Returns the job's memory if the request succeeded.
+    fn settle(&mut self, job: &Uid, outcome: &Outcome, now: Time) -> Option<&mut Memory> {
         self.unanswered = self.unanswered.saturating_sub(1);
-        let Some(memory) = self.memories.get_mut(&request.uid) else { return };
+        let memory = self.memories.get_mut(job)?;
         memory.unanswered = false;
-        if *outcome != Outcome::Done {
+        memory.backoff = (*outcome != Outcome::Done).then(|| {
             let (refusal, retry_after) = outcome.refusal();
-            memory.backoff = Some(Backoff::after(memory.backoff.as_ref(), refusal, retry_after, now));
-            return;
+            Backoff::after(memory.backoff.as_ref(), refusal, retry_after, now)
+        });
+        memory.backoff.is_none().then_some(memory)
+    }
+
+    pub fn found(&mut self, request: &ReadJobPod, result: Result<Option<Pod>, Outcome>, now: Time) {
+        if let Some(memory) = self.settle(&request.job, result.as_ref().err().unwrap_or(&Outcome::Done), now) {
+            memory.live = result.ok().map(|pod| pod.map(Box::new));
         }
-        (memory.written, memory.backoff) = (Some((request.version.clone(), now)), None);
+    }
+
+    pub fn answer(&mut self, request: &WriteJob, outcome: &Outcome, now: Time, outbox: &mut Outbox) {
+        let Some(memory) = self.settle(&request.uid, outcome, now) else { return };
+        memory.written = Some((request.version.clone(), now));
         let Some(status) = &request.status else { return };
         let reason = match status.phase {
             JobPhase::Succeeded => "Succeeded",
@@ -163,8 +165,7 @@ impl Memory {
         };
         let state = leaving(&pod, pass.config.arbiter.stuck_after, pass.now);
         let under_way = state.is_some() || killer.is_committed(&pod.uid);
-        let ttl = request.ttl.unwrap_or(MigrationJob::DEFAULT_TTL);
-        let expired = pass.now >= job.created + ttl;
+        let expired = pass.now >= request.expiry(job.created);
         let forbidden = eligibility::for_request(&pod, request, pass.config, pass.fleet).err();
         match (state, forbidden, hold) {
             (Some(state), ..) if state.reason == Reason::Stuck => Ruling::End(JobPhase::Failed, state),
@@ -192,21 +193,57 @@ impl Memory {
         let name = ObjectName::new(job.name.namespace.clone(), request.pod.clone());
         let uid = request.pod_uid.as_ref().or(job.status.pod_uid.as_ref()).or(self.pod.as_ref().map(|pod| &pod.uid));
         // Without a UID, a pod that is younger than the job is a namesake of the one that was meant.
-        let is_meant = |pod: &&Arc<Pod>| uid.map_or(pod.created <= job.created, |uid| *uid == pod.uid);
-        let Some(pod) = pass.fleet.pod(&name).filter(is_meant) else {
-            return Err(match uid {
-                _ if self.pod.is_none() && pass.now < self.first_seen + WAIT_FOR_POD => {
-                    Ruling::Wait(Reason::PodNotFound.because(name))
+        let is_meant = |pod: &Pod| uid.map_or(pod.created <= job.created, |uid| *uid == pod.uid);
+        if let Some(pod) = pass.fleet.pod(&name).filter(|pod| is_meant(pod)) {
+            self.pod = Some(pod.clone());
+            return Ok(pod.clone());
+        }
+        // Our watch can tell that a pod has gone only if it has shown that pod. It may be behind.
+        let exists = self.live.take().map(|live| live.as_deref().is_some_and(is_meant));
+        if self.pod.is_none() && exists != Some(false) {
+            if exists == Some(true) {
+                self.awaited_since = pass.now;
+                if pass.now >= request.expiry(job.created) {
+                    let why = format_args!("our watch never showed {name}");
+                    return Err(Ruling::End(JobPhase::Failed, Reason::Expired.because(why)));
                 }
-                Some(_) => Ruling::End(JobPhase::Succeeded, Reason::PodGone.into()),
-                None => Ruling::End(
-                    JobPhase::Failed,
-                    Reason::PodNotFound.because(format_args!("{name}, when the job was created")),
-                ),
-            });
+            }
+            let waiting = Reason::PodNotFound.because(format_args!("{name}, as far as our watch shows"));
+            self.missing = (pass.now >= self.awaited_since + WAIT_FOR_POD).then_some(name);
+            return Err(Ruling::Wait(waiting));
+        }
+        let not_found = |detail| Ruling::End(JobPhase::Failed, Reason::PodNotFound.because(detail));
+        Err(match uid {
+            _ if self.pod.is_some() || job.status.pod_uid.is_some() => {
+                Ruling::End(JobPhase::Succeeded, Reason::PodGone.into())
+            }
+            Some(uid) => not_found(format!("{name} with UID {uid}")),
+            None => not_found(format!("{name}, when the job was created")),
+        })
+    }
+
+    fn next_request(
+        &mut self,
+        job: &MigrationJob,
+        docket: &mut Docket,
+        killer: &Killer,
+        pass: Pass<'_>,
+    ) -> Option<Request> {
+        if let Some(pod) = self.missing.clone() {
+            return Some(Request::ReadJobPod(ReadJobPod { job: job.uid.clone(), pod }));
+        }
+        let status = if !job.status.phase.is_finished() {
+            Some(self.next_status(job, docket, killer, pass)?)
+        } else if pass.now < job.status.finished_at.unwrap_or(job.created) + KEEP_FINISHED {
+            return None;
+        } else {
+            None
         };
-        self.pod = Some(pod.clone());
-        Ok(pod.clone())
+        // A write that changes nothing makes no new version, so this wait needs an end.
+        let unseen =
+            self.written.as_ref().is_some_and(|(version, at)| *version == job.version && pass.now < *at + REWORD_AFTER);
+        let (name, uid, version) = (job.name.clone(), job.uid.clone(), job.version.clone());
+        (!unseen).then_some(Request::WriteJob(WriteJob { job: name, uid, version, status }))
     }
 
     fn next_status(

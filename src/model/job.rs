@@ -57,6 +57,12 @@ impl MigrationJob {
     pub const DEFAULT_TTL: Duration = Duration::from_mins(30);
 }
 
+impl JobRequest {
+    pub fn expiry(&self, created: Time) -> Time {
+        created + self.ttl.unwrap_or(MigrationJob::DEFAULT_TTL)
+    }
+}
+
 impl JobPhase {
     pub fn is_finished(self) -> bool {
         matches!(self, Self::Succeeded | Self::Failed)

@@ -33,6 +33,10 @@ impl Cluster {
                 let outcome = self.write_job(&write);
                 Reply::WriteJob(write, outcome)
             }
+            Request::ReadJobPod(read) => {
+                let pod = self.objects.pod(&read.pod).map(|pod| Pod::clone(pod));
+                Reply::ReadJobPod(read, Ok(pod))
+            }
             // No PodUnavailableBudget is ever listed.
             Request::WriteBudget(write) => Reply::WriteBudget(write, Outcome::Gone),
             Request::ReadReserved(read) => Reply::ReadReserved(read, Err(Outcome::Gone)),

@@ -79,6 +79,7 @@ fn answer(request: Request, outcome: Outcome) -> Reply {
         Request::Recheck(read) => Reply::Recheck(read, Err(outcome)),
         Request::Kill(kill) => Reply::Kill(kill, outcome),
         Request::ReadScale(read) => Reply::ReadScale(read, Err(outcome)),
+        Request::ReadJobPod(read) => Reply::ReadJobPod(read, Err(outcome)),
         Request::WriteJob(write) => Reply::WriteJob(write, outcome),
         Request::WriteBudget(write) => Reply::WriteBudget(write, outcome),
         Request::ReadReserved(read) => Reply::ReadReserved(read, Err(outcome)),

@@ -139,3 +139,48 @@ fn a_job_evicts_nothing_once_a_live_read_shows_it_withdrawn() {
         assert_eq!(rig.killed().len(), evictions, "row {row}");
     }
 }
+
+/// A job for a pod that runs, and that the watch has not shown.
+fn ahead_of_the_watch(uid: Option<&str>) -> Rig {
+    let mut rig = Rig::new(10, json!({}));
+    rig.deploy("web", &["n0"]);
+    rig.unwatched = vec![Object::Pod(rig.pod("web-0"))];
+    rig.delete(rig.unwatched[0].clone());
+    rig.put(job("move", "web-0", rig.now, |request| request.pod_uid = uid.map(Into::into)));
+    rig
+}
+
+#[test]
+fn a_job_waits_for_a_pod_that_is_newer_than_the_watch() {
+    for uid in [None, Some("uid-web-0")] {
+        let mut rig = ahead_of_the_watch(uid);
+        rig.run(60);
+        assert_status(&rig, "move", Pending, "PodNotFound");
+        assert!(rig.requests.len() <= 13, "{:?}", rig.requests);
+        let pod = rig.unwatched.remove(0);
+        rig.put(pod);
+        rig.run(5);
+        assert_eq!(rig.killed(), ["web-0"]);
+    }
+}
+
+#[test]
+fn a_job_whose_pod_the_watch_never_shows_expires() {
+    let mut rig = ahead_of_the_watch(None);
+    rig.run(1810);
+    assert_status(&rig, "move", Failed, "Expired");
+}
+
+#[test]
+fn a_uid_that_no_pod_has_fails_the_job_but_not_before_a_read_says_so() {
+    let mut rig = ahead_of_the_watch(Some("mistyped"));
+    rig.intercept = Box::new(|request| match request {
+        Request::ReadJobPod(read) => Some(Reply::ReadJobPod(read.clone(), Err(Outcome::Unknown("timed out".into())))),
+        _ => None,
+    });
+    rig.run(60);
+    assert_status(&rig, "move", Pending, "PodNotFound");
+    rig.intercept = Box::new(|_| None);
+    rig.run(35);
+    assert_status(&rig, "move", Failed, "PodNotFound");
+}

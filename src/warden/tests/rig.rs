@@ -259,6 +259,11 @@ impl Rig {
                 }
                 Reply::WriteJob(write, Outcome::Done)
             }
+            Request::ReadJobPod(read) => {
+                let live = Fleet::from_iter([&self.objects[..], &self.unwatched].concat());
+                let pod = live.pod(&read.pod).map(|pod| Pod::clone(pod));
+                Reply::ReadJobPod(read, Ok(pod))
+            }
             other => panic!("the test must answer {other:?}"),
         }
     }
