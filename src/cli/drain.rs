@@ -146,7 +146,7 @@ impl Run<'_> {
     }
 
     async fn read_node(&self) -> Result<Fleet> {
-        Ok(Fleet::from_iter(snapshot::node(&self.cluster.client, &self.args.node).await?))
+        Ok(Fleet::from_iter(snapshot::live_node(&self.cluster.client, &self.args.node).await?))
     }
 
     /// From the first job's creation nothing returns early: whatever happens, the jobs are withdrawn.

@@ -1,4 +1,4 @@
-//! One-shot reads for the commands. Lists come from the API server's cache.
+//! One-shot reads for the commands. Lists come from the API server's cache, unless said otherwise.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -24,12 +24,21 @@ pub async fn fleet(client: &Client) -> Result<Vec<Object>> {
 
 /// A node, its CustomNodeResource and pods, their namespaces' budgets of both kinds, and every DaemonSet.
 pub async fn node(client: &Client, name: &str) -> Result<Vec<Object>> {
+    read_node(client, name, false).await
+}
+
+/// As [`node`], with the pods as they are now, which may cost the server a scan of all pods.
+pub async fn live_node(client: &Client, name: &str) -> Result<Vec<Object>> {
+    read_node(client, name, true).await
+}
+
+async fn read_node(client: &Client, name: &str, consistent: bool) -> Result<Vec<Object>> {
     let nodes = NODES.everywhere();
     let node = async {
         insist(async || api::within(NODE_DEADLINE, nodes.get(client, name)).await).await.context("cannot read the node")
     };
     let around = vec![
-        PODS.everywhere().with_field("spec.nodeName", name),
+        PODS.everywhere().with_field("spec.nodeName", name).consistent(consistent),
         CUSTOM_NODES.everywhere().with_field("metadata.name", name),
         DAEMON_SETS.everywhere(),
     ];

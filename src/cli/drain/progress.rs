@@ -97,8 +97,9 @@ impl Row {
             JobPhase::Pending if status.reason == Reason::InFlight.to_string() => Fate::Leaving,
             JobPhase::Pending => Fate::Waiting,
             JobPhase::Running => Fate::Leaving,
-            JobPhase::Succeeded => return *self = Self::new(&self.pod, Fate::Moved, None),
-            JobPhase::Failed => Fate::Failed,
+            // A pod that went before the controller saw it is not found.
+            JobPhase::Failed if status.reason != Reason::PodNotFound.to_string() => Fate::Failed,
+            JobPhase::Succeeded | JobPhase::Failed => return *self = Self::new(&self.pod, Fate::Moved, None),
         };
         (self.reason, self.message) = (status.reason.clone(), status.message.clone());
     }
@@ -140,14 +141,18 @@ impl Drain {
         }
     }
 
-    /// The node has the last word: a pod that is gone has moved, whatever its job said, and one that
-    /// came since, past the cordon, keeps the node from being empty.
+    /// The node has the last word: a pod has moved if it is gone, and only then, whatever its job said.
+    /// One that came since, past the cordon, keeps the node from being empty.
     pub fn settle(&mut self, present: Vec<Row>) {
-        for row in self.pods.iter_mut().filter(|row| row.is_failure()) {
+        for row in self.pods.iter_mut().filter(|row| row.is_failure() || row.result == Fate::Moved) {
             match present.iter().find(|other| other.pod.uid == row.pod.uid) {
                 None => *row = Row::new(&row.pod, Fate::Moved, None),
-                Some(other) if other.pod.deletion.is_some() && row.result == Fate::Waiting => {
+                Some(other) if other.result == Fate::Skipped && row.result == Fate::Moved => {}
+                Some(other) if other.pod.deletion.is_some() && matches!(row.result, Fate::Waiting | Fate::Moved) => {
                     *row = Row::new(&row.pod, Fate::Leaving, Some(&Reason::Terminating.into()));
+                }
+                Some(_) if row.result == Fate::Moved => {
+                    row.fail("StillThere", "its job ended, but it is still on the node".into())
                 }
                 Some(_) => {}
             }
@@ -263,6 +268,21 @@ mod tests {
         let succeeds = |reason: Reason| drain(vec![Row::staying(&pod("a"), &reason.into())]).is_success();
         assert_eq!([Reason::DaemonSetPod, Reason::MirrorPod, Reason::Finished].map(succeeds), [true; 3]);
         assert_eq!([Reason::BarePod, Reason::LocalStorage, Reason::DoNotEvict].map(succeeds), [false; 3]);
+    }
+
+    #[test]
+    fn a_pod_that_still_runs_has_not_moved_whatever_its_job_says() {
+        let mut drain = drain(vec![waiting("runs"), waiting("gone"), waiting("done")]);
+        let statuses = [
+            status("runs", JobPhase::Succeeded, "PodGone"),
+            status("gone", JobPhase::Failed, "PodNotFound"),
+            status("done", JobPhase::Succeeded, "PodGone"),
+        ];
+        drain.update(&statuses.into(), Duration::ZERO, &mut Page::default());
+        drain.settle(vec![waiting("runs"), Row::staying(&pod("done"), &Reason::Finished.into())]);
+        let results: Vec<_> = drain.pods.iter().map(|row| (row.result, row.reason.as_str())).collect();
+        assert_eq!(results, [(Fate::Failed, "StillThere"), (Fate::Moved, ""), (Fate::Moved, "")]);
+        assert!(!drain.is_success());
     }
 
     #[test]
