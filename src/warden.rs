@@ -28,7 +28,7 @@ use crate::{
         drain::Drainer,
         gate::Gate,
         io::{Notice, Outbox, Reply, Request, Tally},
-        jobs::Jobs,
+        jobs::{self, Jobs},
         killer::{self, Killer},
         pass::Pass,
         roster::{self, Roster},
@@ -249,6 +249,11 @@ impl Warden {
                 let recorded = self.store.answer(saved, now);
                 recorded.inspect(|admissions| self.killer.recorded(*admissions));
                 awaited || recorded.is_none() || self.pause_acknowledged() != self.store.acknowledged_pause()
+            }
+            Input::Reply(reply @ (Reply::WriteJob(..) | Reply::ReadJobPod(..))) => {
+                self.answer(reply, now);
+                self.next_sync = self.next_sync.min(now + jobs::PASS_AFTER_REPLY);
+                false
             }
             Input::Reply(reply) => {
                 let is_for_budgets = matches!(reply, Reply::WriteBudget(..) | Reply::ReadReserved(..));

@@ -20,7 +20,9 @@ const KEEP_FINISHED: Duration = Duration::from_hours(1);
 const WAIT_FOR_POD: Duration = Duration::from_secs(5);
 /// A status that differs only in its numbers is not rewritten more often than this.
 const REWORD_AFTER: Duration = Duration::from_secs(10);
-const MAX_UNANSWERED: usize = 16;
+const MAX_UNANSWERED: usize = 32;
+/// How long a reply may wait for the next pass. Many jobs must not keep passes running back to back.
+pub const PASS_AFTER_REPLY: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 struct Memory {
@@ -37,6 +39,8 @@ struct Memory {
     /// Why it makes no demand in this pass.
     waiting: Option<Refusal>,
     unanswered: bool,
+    /// When its last request was sent, whatever came of it.
+    asked_at: Option<Time>,
     /// The version that our last write replaced, and when.
     written: Option<(Name, Time)>,
     backoff: Option<Backoff>,
@@ -54,6 +58,13 @@ enum Ruling {
     Wait(Refusal),
     End(JobPhase, Refusal),
     Forbid(Refusal),
+}
+
+/// Whether the job gets on without this request. It cannot without its pod, its recorded UID or its ending.
+fn can_wait(request: &Request) -> bool {
+    let Request::WriteJob(write) = request else { return false };
+    let recording: &str = Reason::Recording.into();
+    write.status.as_ref().is_none_or(|status| !status.phase.is_finished() && status.reason != recording)
 }
 
 impl Jobs {
@@ -90,7 +101,8 @@ impl Jobs {
         self.memories.retain(|_, memory| std::mem::take(&mut memory.present));
     }
 
-    /// Writes the statuses that have changed, and sweeps the jobs that finished long ago.
+    /// Writes the statuses that have changed, and sweeps the jobs that finished long ago. What cannot
+    /// wait goes first, and then the job that has gone longest without a request.
     pub fn publish(
         &mut self,
         docket: &mut Docket,
@@ -99,15 +111,21 @@ impl Jobs {
         pass: Pass<'_>,
         outbox: &mut Outbox,
     ) {
+        let mut due = Vec::new();
         for job in pass.fleet.jobs() {
             let Some(memory) = self.memories.get_mut(&job.uid) else { continue };
             let Some(request) = memory.next_request(job, docket, killer, pass) else { continue };
             let rested = memory.backoff.as_ref().is_none_or(|backoff| backoff.check(pass.now).is_ok());
-            if may_write && rested && !memory.unanswered && self.unanswered < MAX_UNANSWERED {
-                memory.unanswered = true;
-                self.unanswered += 1;
-                outbox.requests.push(request);
+            if may_write && rested && !memory.unanswered {
+                due.push(((can_wait(&request), memory.asked_at), &job.uid, request));
             }
+        }
+        due.sort_by_key(|(turn, ..)| *turn);
+        for (_, job, request) in due.into_iter().take(MAX_UNANSWERED.saturating_sub(self.unanswered)) {
+            let Some(memory) = self.memories.get_mut(job) else { continue };
+            (memory.unanswered, memory.asked_at) = (true, Some(pass.now));
+            self.unanswered += 1;
+            outbox.requests.push(request);
         }
     }
 

@@ -184,3 +184,49 @@ fn a_uid_that_no_pod_has_fails_the_job_but_not_before_a_read_says_so() {
     rig.run(35);
     assert_status(&rig, "move", Failed, "PodNotFound");
 }
+
+/// Three hundred paused jobs, none of which has a status yet.
+fn crowded() -> Rig {
+    let mut rig = Rig::new(10, json!({}));
+    rig.deploy("web", &["n0", "n1"]);
+    (0..300)
+        .for_each(|index| rig.put(job(&format!("a-{index:03}"), "web-0", rig.now, |request| request.paused = true)));
+    rig
+}
+
+fn written(rig: &Rig) -> Vec<(Time, &str)> {
+    let writes = rig.requests.iter().filter_map(|(at, request)| match request {
+        Request::WriteJob(write) => Some((*at, &*write.job.name)),
+        _ => None,
+    });
+    writes.collect()
+}
+
+#[test]
+fn many_jobs_are_written_in_two_passes_a_second() {
+    let mut rig = crowded();
+    rig.run(10);
+    let writes = written(&rig);
+    let passes: Vec<_> = writes.chunk_by(|a, b| a.0 == b.0).collect();
+    assert_eq!((writes.len(), passes.len()), (300, 10));
+    assert!(passes.windows(2).all(|pair| pair[1][0].0.since(pair[0][0].0) == Duration::from_millis(500)));
+}
+
+#[test]
+fn recordings_and_endings_go_first_and_then_the_job_that_has_waited_longest() {
+    let mut rig = crowded();
+    rig.put(job("y-recorded", "web-1", rig.now, |_| {}));
+    rig.put(job("z-expired", "web-0", rig.now, |request| request.ttl = Some(Duration::ZERO)));
+    // No write of these lands, so each is due again within the second.
+    rig.intercept = Box::new(|request| match request {
+        Request::WriteJob(write) if write.job.name.starts_with('a') => {
+            Some(Reply::WriteJob(write.clone(), Outcome::Conflict))
+        }
+        _ => None,
+    });
+    rig.run(10);
+    let names: Vec<_> = written(&rig).into_iter().map(|(_, name)| name).collect();
+    assert_eq!(names[..2], ["y-recorded", "z-expired"]);
+    let crowd: Vec<_> = names.into_iter().filter(|name| name.starts_with('a')).take(300).collect();
+    assert!(crowd.is_sorted_by(|a, b| a < b) && crowd.len() == 300, "{crowd:?}");
+}
