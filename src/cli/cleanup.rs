@@ -1,9 +1,9 @@
 //! `fleetwarden cleanup`.
 
-use std::{fmt::Display, time::Duration};
+use std::{cell::Cell, fmt::Display, time::Duration};
 
 use anyhow::Context;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future::ready, stream};
 use serde::Serialize;
 
 use super::{
@@ -45,6 +45,9 @@ struct Cleanup {
     warnings: Vec<String>,
     /// Each may have left a mark behind.
     failures: Vec<String>,
+    /// How many tainted objects were left, if the API server failed and the cleanup stopped there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    remaining: Option<usize>,
 }
 
 #[derive(Serialize)]
@@ -66,6 +69,9 @@ pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
         let config = overview.config().unwrap_or_default();
         for target in [TaintTarget::Node, TaintTarget::CustomNodeResource] {
             cleanup.remove_taints(&Marks { client: &cluster.client, config: &config }, target).await;
+            if cleanup.remaining.is_some() {
+                return Ok(overview);
+            }
         }
         cleanup.remove_webhook(cluster).await;
         Ok(overview)
@@ -109,14 +115,32 @@ impl Cleanup {
             Ok(found) => found,
             Err(error) => return self.failures.push(format!("{error:#}")),
         };
-        let dry_run = self.dry_run;
+        // A refusal is about one node. With the API server away, each further one would take its own retries.
+        let (dry_run, is_away) = (self.dry_run, Cell::new(false));
         let remove = async |marked| (marked, if dry_run { Ok(()) } else { marks.remove(marked).await });
-        let mut results = stream::iter(&found).map(remove).buffered(WRITES_AT_ONCE);
-        while let Some((marked, result)) = results.next().await {
+        let mut results: Vec<_> = stream::iter(&found)
+            .take_while(|_| ready(!is_away.get()))
+            .map(remove)
+            .buffer_unordered(WRITES_AT_ONCE)
+            .inspect(|(_, result)| {
+                is_away.set(is_away.get() || result.as_ref().is_err_and(|failure| failure.is_outage()))
+            })
+            .collect()
+            .await;
+        results.sort_by_key(|(marked, _)| &marked.name);
+        let remaining = found.len() - results.iter().filter(|(_, result)| result.is_ok()).count();
+        for (marked, result) in results {
             match result {
                 Ok(()) => marked.ours.iter().for_each(|taint| self.note(target, &marked.name, Some(taint.to_string()))),
                 Err(failure) => self.failures.push(format!("{target} {} is still tainted: {failure}", marked.name)),
             }
+        }
+        if is_away.get() {
+            self.remaining = Some(remaining);
+            let left = count(remaining, &target.to_string());
+            self.failures.push(format!(
+                "the API server is failing, so the cleanup stopped with {left} still tainted and no later step begun"
+            ));
         }
     }
 

@@ -220,7 +220,7 @@ impl Run<'_> {
         let mut last = None;
         while let Some(failure) = failures.next().await {
             // A refusal is about one job. With the API server away, each further try would only keep the user waiting.
-            if last.insert(failure).code().is_none_or(|code| code == 429 || code >= 500) {
+            if last.insert(failure).is_outage() {
                 break;
             }
         }

@@ -41,6 +41,11 @@ impl Failure {
         }
     }
 
+    /// The server is away or overwhelmed, so that other requests would fare no better.
+    pub fn is_outage(&self) -> bool {
+        self.code().is_none_or(super::call::is_busy)
+    }
+
     pub fn is_not_found(&self) -> bool {
         self.code() == Some(404)
     }

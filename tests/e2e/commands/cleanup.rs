@@ -68,7 +68,8 @@ async fn an_uninstall_with_three_nodes_tainted_removes_exactly_our_marks() -> Re
     marks_of_every_kind_go_with_no_controller(&cluster, &operator).await?;
     another_writers_taint_survives_a_race(&cluster).await?;
     a_lease_is_waited_out_whatever_its_holders_clock_says(&cluster, &operator).await?;
-    a_refused_write_is_a_failure_and_a_missing_namespace_is_not(&cluster, &operator).await
+    a_refused_write_is_a_failure_and_a_missing_namespace_is_not(&cluster, &operator).await?;
+    a_failing_server_stops_the_cleanup_and_what_remains_is_counted(&cluster).await
 }
 
 fn ours() -> Value {
@@ -137,4 +138,19 @@ async fn a_lease_is_waited_out_whatever_its_holders_clock_says(cluster: &Cluster
     operator.expect("cleanup --timeout 500ms", 1, &["leader slow did not acknowledge"]).await?;
     cluster.patch(&lease, json!({"spec": {"leaseDurationSeconds": 1}})).await?;
     operator.expect("cleanup", 0, &["none of ours is left"]).await.map(drop)
+}
+
+async fn a_failing_server_stops_the_cleanup_and_what_remains_is_counted(cluster: &Cluster) -> Result<()> {
+    for index in 0..10 {
+        set_taints(cluster, &format!("node-{index}"), json!([ours()])).await?;
+    }
+    let proxy = Proxy::start(cluster, &cluster.admin).await?;
+    let later = proxy.inject(Fault::Status(503), |call| {
+        ["node-8", "node-9", "customnoderesources"].into_iter().any(|segment| call.touches(segment))
+    });
+    proxy.inject(Fault::Status(503), |call| call.path.contains("/nodes/"));
+    let outcome = Operator::new(&proxy.identity).json("cleanup", 1).await?;
+    assert_eq!((&outcome["remaining"], later.hits()), (&json!(10), 0));
+    assert!(outcome["failures"].to_string().contains("stopped with 10 Nodes still tainted"), "{outcome}");
+    Ok(())
 }
