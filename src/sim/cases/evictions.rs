@@ -98,6 +98,21 @@ fn a_webhook_that_denies_three_evictions_is_quoted_and_the_drain_finishes() {
 }
 
 #[test]
+fn a_pod_whose_eviction_was_denied_is_not_deleted_by_the_next_leader() {
+    let mut rig = web_under(&[]);
+    rig.intercept = Some(Box::new(|_, request| {
+        matches!(request, Request::Kill(_)).then(|| refused(Reason::WebhookDenied, "backup running"))
+    }));
+    rig.fail([0]);
+    rig.run(minutes(12));
+    let denied = kills(&rig, "web-0");
+    rig.configure(|config| config.agents[0].evict.as_mut().unwrap().method = crate::model::Method::Delete);
+    rig.restart();
+    rig.run(minutes(3));
+    assert!(denied > 0 && kills(&rig, "web-0") > denied, "the checker has judged requests of both leaders");
+}
+
+#[test]
 fn nothing_is_evicted_while_node_patches_are_denied() {
     let mut rig = Rig::usual("");
     rig.intercept = Some(Box::new(|_, request| {
