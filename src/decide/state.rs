@@ -60,7 +60,8 @@ impl Release {
     }
 }
 
-/// What the next leader must know. Each list is bounded, and the whole stays under 500 KiB.
+/// What the next leader must know. Each list is bounded, and with names of usual length the whole
+/// stays under 500 KiB.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Ledger {
