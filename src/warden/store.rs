@@ -30,6 +30,7 @@ pub struct SaveState {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "one exists at a time")]
 pub enum Saved {
     Done {
         version: u64,
