@@ -11,7 +11,7 @@ const MAX_UNANSWERED: usize = 16;
 
 #[derive(Default)]
 struct Entry {
-    answer: Option<(Time, Result<Option<usize>, Refusal>)>,
+    answer: Option<(Time, Result<Option<usize>, Outcome>)>,
     asking: bool,
 }
 
@@ -47,7 +47,7 @@ impl Scales {
             self.unanswered += 1;
             outbox.requests.push(Request::ReadScale(ReadScale { namespace: namespace.clone(), owner: owner.clone() }));
         }
-        answer.map_or_else(|| Err(unknown(&"reading its scale")), |answer| answer.map_err(|refusal| unknown(&refusal)))
+        answer.ok_or_else(|| unknown(&"reading its scale"))?.map_err(|outcome| unknown(&outcome.refusal().0))
     }
 
     /// Whether [`Self::size`] is refused only because its read has not been answered yet.
@@ -56,10 +56,19 @@ impl Scales {
         self.entries.get(&owner.uid).is_some_and(is_unanswered)
     }
 
+    /// Whether [`Self::size`] is refused because the workload does not exist.
+    pub fn is_gone(&self, owner: &Owner, fleet: &Fleet, now: Time) -> bool {
+        if owner.is_watched() {
+            return fleet.workload(&owner.uid).is_none();
+        }
+        let answer = self.entries.get(&owner.uid).and_then(|entry| entry.answer.as_ref());
+        answer.is_some_and(|(at, answer)| now < *at + TRUST_FOR && *answer == Err(Outcome::Gone))
+    }
+
     pub fn answer(&mut self, request: &ReadScale, result: Result<Option<usize>, Outcome>, now: Time) {
         if let Some(entry) = self.entries.get_mut(&request.owner.uid).filter(|entry| entry.asking) {
             self.unanswered -= 1;
-            *entry = Entry { answer: Some((now, result.map_err(|outcome| outcome.refusal().0))), asking: false };
+            *entry = Entry { answer: Some((now, result)), asking: false };
         }
     }
 

@@ -49,7 +49,20 @@ impl Default for Enforcement {
 }
 
 /// A workload's desired replicas, or why they are not known.
-pub type Size = Result<usize, String>;
+pub type Size = Result<usize, NoSize>;
+
+pub enum NoSize {
+    /// It is gone, or its kind has no scale.
+    Absent(String),
+    /// It may well want pods.
+    Unread(String),
+}
+
+impl From<NoSize> for String {
+    fn from((NoSize::Absent(why) | NoSize::Unread(why)): NoSize) -> Self {
+        why
+    }
+}
 
 /// Recounts `status`, which holds the reservations that are still in force.
 pub fn count(
@@ -130,11 +143,11 @@ fn size_of_target(
     pods: &[&Pod],
     fleet: &Fleet,
     mut size: impl FnMut(&Owner) -> Size,
-) -> Size {
+) -> Result<usize, String> {
     let mut owners = pods.iter().flat_map(|pod| fleet.workload_of(pod).into_iter().chain(&pod.spec.owner));
     let mut watched = fleet.workloads().filter(|it| it.namespace == *namespace).map(|workload| &workload.identity);
     match owners.find(|owner| target.names(owner)).or_else(|| watched.find(|owner| target.names(owner))) {
-        Some(workload) => size(workload),
+        Some(workload) => Ok(size(workload)?),
         None if target.is_watched() => Err(format!("{target} does not exist")),
         None => Err(format!("no pod is controlled by {target} of {}", target.api_version)),
     }
@@ -146,14 +159,14 @@ fn size_of_workloads(
     workloads: &mut Workloads,
     fleet: &Fleet,
     mut size: impl FnMut(&Owner) -> Size,
-) -> Size {
+) -> Result<usize, String> {
     let bare = pods.iter().filter(|pod| pod.spec.owner.is_none()).count();
     if bare > 0 && bare == pods.len() {
         return Err("its pods have no controller, so only a count in minAvailable can bound them".into());
     }
     // A stray bare pod stands for itself, so it neither adds allowance nor blocks the rest.
     workloads.update(budget, fleet).into_iter().try_fold(bare, |sum, (workload, has_pods)| match size(&workload) {
-        Ok(0) | Err(_) if !has_pods => {
+        Ok(0) | Err(NoSize::Absent(_)) if !has_pods => {
             workloads.forget(&workload);
             Ok(sum)
         }

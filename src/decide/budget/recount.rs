@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    count::{Enforcement, Standing, count},
+    count::{Enforcement, NoSize, Standing, count},
     lapse::{Context, DISRUPTION_TERM, Terms},
     workloads::Workloads,
 };
@@ -200,7 +200,11 @@ impl Track {
             let size = scales.size(&budget.name.namespace, owner, fleet, now, outbox);
             awaited |= scales.is_awaited(owner, now);
             let unscalable = || format!("{owner} has no scale, so only a count in minAvailable can bound its pods");
-            size.map_err(|refusal| refusal.to_string())?.ok_or_else(unscalable)
+            match size {
+                Ok(size) => size.ok_or_else(|| NoSize::Absent(unscalable())),
+                Err(refusal) if scales.is_gone(owner, fleet, now) => Err(NoSize::Absent(refusal.to_string())),
+                Err(refusal) => Err(NoSize::Unread(refusal.to_string())),
+            }
         };
         let status = count(budget, lapsed.status, &mut self.workloads, fleet, enforcement, size, now);
         self.due = lapsed.next.into_iter().chain(polls.then(|| now + SCALE_POLL)).min();

@@ -80,7 +80,8 @@ struct World {
     now: Time,
     /// What a live read finds, where that is not what the cache shows.
     live: Vec<(ObjectName, Result<Option<Pod>, Outcome>)>,
-    scale: Option<usize>,
+    /// The answer to a read of `/scale`; by default, that there is none.
+    scale: Option<Result<Option<usize>, Outcome>>,
     refusal: Option<Outcome>,
     writes: usize,
     events: Vec<&'static str>,
@@ -168,7 +169,7 @@ impl World {
                 self.budgets.found(&read, live, self.now);
             }
             Request::ReadScale(read) => {
-                self.scales.answer(&read, Ok(self.scale), self.now);
+                self.scales.answer(&read, self.scale.clone().unwrap_or(Ok(None)), self.now);
                 self.budgets.scale_read(&read.namespace, &self.fleet, self.now);
             }
             other => panic!("a recount asked for {other:?}"),

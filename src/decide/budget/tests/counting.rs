@@ -81,14 +81,14 @@ fn a_workload_stays_in_the_total_while_its_only_pod_is_replaced() {
 #[test]
 fn an_unwatched_workload_is_sized_through_its_scale() {
     let mut world = World::new(0, 0, target("CloneSet", "api"), at_most(1));
-    world.scale = Some(3);
+    world.scale = Some(Ok(Some(3)));
     for name in ["a", "b", "c"] {
         world.put(Object::Pod(pod_of(Some(owner("CloneSet", "api")), name)));
     }
     let before = world.writes;
     world.run(1);
     assert_eq!((world.numbers(), world.writes - before), ((2, 3, 1), 1));
-    world.scale = Some(1);
+    world.scale = Some(Ok(Some(1)));
     world.run(6);
     assert_eq!(world.numbers(), (0, 3, 3));
 }
@@ -197,4 +197,30 @@ fn without_the_webhook_a_removal_counts_before_the_status_shows_it() {
     assert_eq!(uncounted_losses(world.main(), &world.fleet), 0);
     world.apply(Change::Delete(Object::Pod(web(0))));
     assert_eq!((world.numbers(), uncounted_losses(world.main(), &world.fleet)), ((2, 3, 1), 1));
+}
+
+#[test]
+fn a_workload_with_no_pod_leaves_the_total_only_on_a_definite_answer() {
+    let throttled = Outcome::Refused { refusal: Reason::Throttled.into(), retry_after: None };
+    for (answer, allowed) in [
+        (Err(throttled), 0),
+        (Err(Outcome::Unknown("timed out".into())), 0),
+        (Ok(Some(1)), 0),
+        (Ok(Some(0)), 1),
+        (Ok(None), 1),
+        (Err(Outcome::Gone), 1),
+    ] {
+        let mut world = World::new(2, 2, everything(), at_most(1));
+        let only = Object::Pod(pod_of(Some(owner("CloneSet", "api")), "api-0"));
+        world.scale = Some(Ok(Some(1)));
+        world.put(only.clone());
+        world.run(1);
+        world.apply(Change::Delete(only));
+        world.scale = Some(answer.clone());
+        world.run(30);
+        assert_eq!(world.numbers().2, allowed, "{answer:?}");
+        world.scale = Some(Ok(Some(1)));
+        world.run(30);
+        assert_eq!(world.numbers(), (2 - allowed, 2, allowed), "after {answer:?}");
+    }
 }
