@@ -36,6 +36,8 @@ pub struct Budgets {
     counting: bool,
     enforcement: Enforcement,
     newest_pod: Time,
+    /// Pods are being listed into a fleet that had none. The end of the list wakes every budget.
+    filling: bool,
     last_read: u64,
 }
 
@@ -58,14 +60,26 @@ impl Budgets {
         let (object, exists) = match change {
             Change::Put(object) => (object, true),
             Change::Delete(object) => (object, false),
-            Change::Listed(kind) if INPUTS.contains(kind) => return self.wake_all(fleet, now),
+            // A relist is different: counting goes on, and must not wait for its end to see a loss.
+            Change::Listing(Kind::Pod) => {
+                self.filling |= fleet.pods().next().is_none();
+                return;
+            }
+            Change::Listed(kind) if INPUTS.contains(kind) => {
+                self.filling &= *kind != Kind::Pod;
+                return self.wake_all(fleet, now);
+            }
             Change::Listed(_) | Change::Listing(_) => return,
         };
         match object {
             Object::Pod(pod) => {
                 self.newest_pod = self.newest_pod.max(pod.created);
+                let old = fleet.pod(&pod.name).map(|old| &**old);
+                if self.filling || (exists && old == Some(pod)) {
+                    return;
+                }
                 for budget in fleet.unavailable_budgets_in(&pod.name.namespace) {
-                    if budget.covers(pod, fleet) || fleet.pod(&pod.name).is_some_and(|old| budget.covers(old, fleet)) {
+                    if budget.covers(pod, fleet) || old.is_some_and(|old| budget.covers(old, fleet)) {
                         self.wake(&budget.name, now);
                     }
                 }

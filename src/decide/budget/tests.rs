@@ -1,6 +1,7 @@
 //! Budgets on a virtual clock. The test plays the API server, the watches and the webhook.
 
 mod counting;
+mod pacing;
 mod reservations;
 
 use std::{sync::Arc, time::Duration};
