@@ -319,7 +319,7 @@ impl Warden {
             }
             Reply::ReadScale(request, result) => {
                 self.arbiter.scales.answer(&request, result, now);
-                self.budgets.scale_read(&request.namespace, pass.fleet, now);
+                self.budgets.scale_read(&request, pass.fleet, now);
             }
             Reply::ReadJobPod(request, result) => self.jobs.found(&request, result, now),
             Reply::WriteJob(request, outcome) => self.jobs.answer(&request, &outcome, now, outbox),

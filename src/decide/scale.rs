@@ -56,6 +56,12 @@ impl Scales {
         self.entries.get(&owner.uid).is_some_and(is_unanswered)
     }
 
+    /// Whether a read is due, and had no room among the unanswered ones.
+    pub fn is_queued(&self, owner: &Owner, now: Time) -> bool {
+        let is_due = |entry: &Entry| entry.answer.as_ref().is_none_or(|(at, _)| now >= *at + REFRESH_AFTER);
+        self.entries.get(&owner.uid).is_some_and(|entry| !entry.asking && is_due(entry))
+    }
+
     /// Whether [`Self::size`] is refused because the workload does not exist.
     pub fn is_gone(&self, owner: &Owner, fleet: &Fleet, now: Time) -> bool {
         if owner.is_watched() {

@@ -9,10 +9,12 @@ use super::{
 };
 use crate::{
     decide::{
-        io::{Notice, Outbox, Outcome, ReadReserved, Request, Subject, WriteBudget},
+        io::{Notice, Outbox, Outcome, ReadReserved, ReadScale, Request, Subject, WriteBudget},
         scale::Scales,
     },
-    model::{BudgetStatus, Change, Fleet, Kind, Name, Object, ObjectName, Owner, Pod, Time, UnavailableBudget},
+    model::{
+        BudgetStatus, BudgetSubject, Change, Fleet, Kind, Name, Object, ObjectName, Owner, Pod, Time, UnavailableBudget,
+    },
 };
 
 /// The kinds that a count is made from.
@@ -52,6 +54,8 @@ struct Track {
     /// bring the next.
     superseded: Option<(Name, Time)>,
     failing: bool,
+    /// It needs a read of `/scale` that had no room.
+    queued: bool,
 }
 
 impl Budgets {
@@ -78,14 +82,25 @@ impl Budgets {
                 if self.filling || (exists && old == Some(pod)) {
                     return;
                 }
+                // A new pod that does not match can take its workload out of a total.
+                let grown = fleet.workload_of(pod).filter(|_| old.is_none());
                 for budget in fleet.unavailable_budgets_in(&pod.name.namespace) {
-                    if budget.covers(pod, fleet) || old.is_some_and(|old| budget.covers(old, fleet)) {
+                    if budget.covers(pod, fleet)
+                        || old.is_some_and(|old| budget.covers(old, fleet))
+                        || grown.is_some_and(|workload| self.sums(budget, workload))
+                    {
                         self.wake(&budget.name, now);
                     }
                 }
             }
             Object::Workload(workload) if !exists || fleet.workload(&workload.identity.uid) != Some(workload) => {
-                fleet.unavailable_budgets_in(&workload.namespace).for_each(|budget| self.wake(&budget.name, now));
+                let former_owner = fleet.workload(&workload.identity.uid).and_then(|old| old.owner.as_ref());
+                let changed = [Some(&workload.identity), workload.owner.as_ref(), former_owner];
+                for budget in fleet.unavailable_budgets_in(&workload.namespace) {
+                    if changed.into_iter().flatten().any(|workload| self.depends_on(budget, workload)) {
+                        self.wake(&budget.name, now);
+                    }
+                }
             }
             Object::UnavailableBudget(budget) => {
                 self.wake(&budget.name, now);
@@ -109,8 +124,12 @@ impl Budgets {
     }
 
     /// A workload's size has been read.
-    pub fn scale_read(&mut self, namespace: &Name, fleet: &Fleet, now: Time) {
-        fleet.unavailable_budgets_in(namespace).for_each(|budget| self.wake(&budget.name, now));
+    pub fn scale_read(&mut self, read: &ReadScale, fleet: &Fleet, now: Time) {
+        for budget in fleet.unavailable_budgets_in(&read.namespace) {
+            if self.depends_on(budget, &read.owner) || self.tracks.get(&budget.name).is_some_and(|track| track.queued) {
+                self.wake(&budget.name, now);
+            }
+        }
     }
 
     pub fn written(&mut self, write: WriteBudget, outcome: &Outcome, now: Time, outbox: &mut Outbox) {
@@ -183,6 +202,18 @@ impl Budgets {
         self.due = self.tracks.values().filter_map(|track| track.due).min();
     }
 
+    fn depends_on(&self, budget: &UnavailableBudget, workload: &Owner) -> bool {
+        match budget.rule.as_ref().map(|rule| &rule.subject) {
+            // A ReplicaSet that the fleet lacks is taken to belong to the workload it is named for.
+            Ok(BudgetSubject::Target(target)) => workload.name.starts_with(&*target.name),
+            _ => self.sums(budget, workload),
+        }
+    }
+
+    fn sums(&self, budget: &UnavailableBudget, workload: &Owner) -> bool {
+        self.tracks.get(&budget.name).is_some_and(|track| track.workloads.depends_on(workload))
+    }
+
     fn wake(&mut self, budget: &ObjectName, at: Time) {
         let track = self.tracks.entry(budget.clone()).or_default();
         // A budget that cannot be written is retried at its own pace, however busy its pods are.
@@ -209,10 +240,12 @@ impl Track {
         let lapsed = self.terms.lapse(budget, context);
         let Context { fleet, now, ref mut outbox, .. } = *context;
         let (mut polls, mut awaited) = (false, false);
+        self.queued = false;
         let size = |owner: &Owner| {
             polls |= !owner.is_watched();
             let size = scales.size(&budget.name.namespace, owner, fleet, now, outbox);
             awaited |= scales.is_awaited(owner, now);
+            self.queued |= scales.is_queued(owner, now);
             let unscalable = || format!("{owner} has no scale, so only a count in minAvailable can bound its pods");
             match size {
                 Ok(size) => size.ok_or_else(|| NoSize::Absent(unscalable())),

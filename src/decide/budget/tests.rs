@@ -171,7 +171,7 @@ impl World {
             }
             Request::ReadScale(read) => {
                 self.scales.answer(&read, self.scale.clone().unwrap_or(Ok(None)), self.now);
-                self.budgets.scale_read(&read.namespace, &self.fleet, self.now);
+                self.budgets.scale_read(&read, &self.fleet, self.now);
             }
             other => panic!("a recount asked for {other:?}"),
         }

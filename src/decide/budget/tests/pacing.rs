@@ -1,7 +1,10 @@
 //! What wakes a budget, and how much one pass does.
 
 use super::*;
-use crate::model::Kind;
+use crate::model::{
+    Deletion, Kind,
+    selector::{Operator, Requirement},
+};
 
 #[test]
 fn a_relist_wakes_a_budget_for_a_changed_pod_and_at_its_end() {
@@ -29,4 +32,84 @@ fn the_first_list_wakes_budgets_only_at_its_end() {
     world.apply(Change::Delete(Object::Pod(web(0))));
     world.run(1);
     assert_eq!(world.numbers(), (2, 2, 0));
+}
+
+fn labelled(name: &str) -> BudgetSubject {
+    let requirement = Requirement { key: "app".into(), operator: Operator::In(vec![name.into()]) };
+    BudgetSubject::Selector(Selector { requirements: vec![requirement] })
+}
+
+fn pod_labelled(app: &str, owner: Owner, name: &str) -> Pod {
+    Pod { labels: [("app", app)].into_iter().collect(), ..pod_of(Some(owner), name) }
+}
+
+#[test]
+fn a_workload_wakes_only_the_budgets_that_count_it() {
+    for subject in [labelled("db"), target("StatefulSet", "db")] {
+        let mut world = World::new(3, 3, subject, at_most(1));
+        world.put(workload(owner("StatefulSet", "db"), None, 1));
+        world.put(Object::Pod(pod_labelled("db", owner("StatefulSet", "db"), "db-0")));
+        world.run(1);
+        world.put(workload(owner("Deployment", "web"), None, 4));
+        world.put(workload(owner("ReplicaSet", "web-abc"), Some(owner("Deployment", "web")), 4));
+        assert_eq!((world.budgets.next_sync(), world.numbers()), (None, (0, 1, 1)));
+        world.put(workload(owner("StatefulSet", "db"), None, 2));
+        world.run(0);
+        assert_eq!(world.numbers(), (1, 1, 0));
+    }
+}
+
+#[test]
+fn a_replica_set_that_changes_hands_wakes_the_budgets_of_both_owners() {
+    let mut world = World::new(3, 3, everything(), at_most(1));
+    world.put(workload(owner("Deployment", "api"), None, 5));
+    world.put(Object::UnavailableBudget(budget("second", target("Deployment", "api"), at_most(1))));
+    world.run(1);
+    world.put(workload(owner("ReplicaSet", "web-abc"), Some(owner("Deployment", "api")), 3));
+    world.apply(Change::Delete(workload(owner("Deployment", "web"), None, 3)));
+    world.run(1);
+    let available: Vec<_> = world.fleet.unavailable_budgets().map(|it| it.status.current_available).collect();
+    assert_eq!((world.numbers(), available), ((4, 3, 0), vec![3, 3]));
+}
+
+#[test]
+fn a_workload_that_left_the_total_at_zero_returns_when_it_is_scaled_up() {
+    let mut world = World::new(3, 3, everything(), at_most(1));
+    let deletion = Some(Deletion { deadline: world.now, grace_seconds: 30 });
+    world.put(workload(owner("StatefulSet", "db"), None, 0));
+    world.put(Object::Pod(Pod { deletion, ..pod_of(Some(owner("StatefulSet", "db")), "db-0") }));
+    world.run(1);
+    assert_eq!(world.numbers(), (2, 3, 1));
+    world.put(workload(owner("StatefulSet", "db"), None, 1));
+    world.run(0);
+    assert_eq!(world.numbers(), (3, 3, 0));
+}
+
+#[test]
+fn a_workload_leaves_the_total_when_its_new_pods_do_not_match() {
+    let mut world = World::new(0, 0, labelled("db"), at_most(1));
+    let pod = |app, name| Object::Pod(pod_labelled(app, owner("StatefulSet", name), name));
+    for name in ["a", "b"] {
+        world.put(workload(owner("StatefulSet", name), None, 1));
+        world.put(pod("db", name));
+    }
+    world.run(1);
+    world.apply(Change::Delete(pod("db", "a")));
+    world.run(1);
+    assert_eq!(world.numbers(), (1, 1, 0));
+    world.put(pod("cache", "a"));
+    world.run(1);
+    assert_eq!(world.numbers(), (0, 1, 1));
+}
+
+#[test]
+fn more_unwatched_workloads_than_can_be_read_at_once_are_all_counted_promptly() {
+    let mut world = World::new(3, 3, target("Deployment", "web"), at_most(1));
+    world.scale = Some(Ok(Some(1)));
+    for name in (0..40).map(|index| format!("api{index:02}")) {
+        world.put(Object::Pod(pod_of(Some(owner("CloneSet", &name)), &name)));
+        world.put(Object::UnavailableBudget(budget(&name, target("CloneSet", &name), at_most(1))));
+    }
+    world.run(2);
+    assert!(world.fleet.unavailable_budgets().all(|budget| budget.status.unavailable_allowed == 1));
 }
