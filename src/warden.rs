@@ -170,7 +170,7 @@ impl Warden {
         let mut docket = self.drainer.sync(roster, &gate, pass, outbox);
         self.jobs.demand(&mut docket, &self.killer, &gate, pass);
         let traffic = self.killer.screen(&mut docket, may_send, pass, outbox);
-        let admitted = self.arbiter.rule(&mut docket, &traffic, roster, pass, outbox);
+        let admitted = self.arbiter.rule(&mut docket, &traffic, roster, &self.budgets, pass, outbox);
         let pretended = self.killer.advance(&admitted, &mut docket, may_send, pass, outbox);
         killer::pretend_removed(&pretended, roster, &mut self.arbiter, pass);
         self.jobs.publish(&mut docket, &self.killer, may_send, pass, outbox);

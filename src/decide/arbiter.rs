@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use self::load::Load;
 use super::{
-    budget,
+    budget::{self, Budgets},
     candidate::{Candidate, Docket},
     eviction_api,
     io::Outbox,
@@ -64,6 +64,7 @@ impl Arbiter {
         docket: &mut Docket,
         traffic: &Traffic,
         roster: &Roster,
+        budgets: &Budgets,
         pass: Pass<'_>,
         outbox: &mut Outbox,
     ) -> Vec<Candidate> {
@@ -91,7 +92,7 @@ impl Arbiter {
         traffic.unanswered.iter().for_each(|pod| load.await_reply(pod));
         let mut admitted = Vec::new();
         for candidate in waiting {
-            match self.filter(&candidate, &mut load, roster, pass, outbox) {
+            match self.filter(&candidate, &mut load, roster, budgets, pass, outbox) {
                 Ok(()) => {
                     load.admit(&candidate.pod);
                     admitted.push(candidate);
@@ -108,11 +109,13 @@ impl Arbiter {
         candidate: &Candidate,
         load: &mut Load<'_>,
         roster: &Roster,
+        budgets: &Budgets,
         pass: Pass<'_>,
         outbox: &mut Outbox,
     ) -> Result<(), Refusal> {
         let (pod, limits) = (&candidate.pod, &pass.config.arbiter);
         self.check_budgets(candidate, load, pass)?;
+        budget::ask_each(pod, candidate.method(), pass.fleet, |budget| budgets.check_current(budget))?;
         if limits.node_fit && !load.fits_somewhere(pod, roster, pass.config) {
             return Err(Reason::NoNodeFits.into());
         }

@@ -4,6 +4,7 @@ pub mod admit;
 mod count;
 mod lapse;
 mod recount;
+mod scan;
 #[cfg(test)]
 mod tests;
 mod workloads;
@@ -43,11 +44,21 @@ pub fn verdict(
     fleet: &Fleet,
     unconfirmed: impl Fn(&UnavailableBudget) -> i32,
 ) -> Result<(), Refusal> {
+    ask_each(pod, method, fleet, |budget| admit::check(budget, pod, unconfirmed(budget)))
+}
+
+/// The first denial among the budgets that guard this removal.
+pub fn ask_each(
+    pod: &Pod,
+    method: Method,
+    fleet: &Fleet,
+    ask: impl FnMut(&UnavailableBudget) -> Result<(), admit::Denial>,
+) -> Result<(), Refusal> {
     if admit::is_free(pod) {
         return Ok(());
     }
     admit::guards(pod, method.into(), fleet)
-        .try_for_each(|budget| admit::check(budget, pod, unconfirmed(budget)))
+        .try_for_each(ask)
         .map_err(|denial| Reason::UnavailableBudget.because(denial))
 }
 

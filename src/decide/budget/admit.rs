@@ -12,6 +12,8 @@ pub const MAX_RESERVATIONS: usize = 2000;
 pub enum Denial {
     #[error("{budget} has not been counted since it was created or changed")]
     NotCounted { budget: Name },
+    #[error("{budget} is waiting to be counted again")]
+    Behind { budget: Name },
     #[error("{budget} allows no more: {available} of {total} pods are available and {desired} must stay so")]
     Spent { budget: Name, available: i32, desired: i32, total: i32 },
     #[error("{budget} allows nothing while it cannot be counted: {why}")]

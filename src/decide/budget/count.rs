@@ -1,12 +1,15 @@
 //! A budget's numbers, and whether it protects anything.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, rc::Rc};
 
 use strum::IntoStaticStr;
 
-use super::workloads::Workloads;
+use super::{
+    scan::{Group, MAX_STEPS, Scan},
+    workloads::Workloads,
+};
 use crate::model::{
-    BudgetBound, BudgetCondition, BudgetRule, BudgetStatus, BudgetSubject, Fleet, Name, Owner, Pod, PodAmount, Time,
+    BudgetBound, BudgetCondition, BudgetRule, BudgetStatus, BudgetSubject, Name, Owner, Pod, PodAmount, Time,
     UnavailableBudget,
 };
 
@@ -69,23 +72,29 @@ pub fn count(
     budget: &UnavailableBudget,
     status: BudgetStatus,
     workloads: &mut Workloads,
-    fleet: &Fleet,
+    scan: &mut Scan,
     enforcement: &Enforcement,
     size: impl FnMut(&Owner) -> Size,
     now: Time,
 ) -> BudgetStatus {
-    let in_namespace = fleet.pods_in(&budget.name.namespace).map(|pod| &**pod);
-    let pods: Vec<&Pod> = in_namespace.filter(|pod| pod.is_active() && budget.covers(pod, fleet)).collect();
+    let covered = scan.covered_by(budget);
+    let pods: Vec<&Pod> = covered.iter().flat_map(|group| &group.pods).copied().filter(|pod| pod.is_active()).collect();
     let available = pods.iter().filter(|pod| serves(pod) && !status.reservations_named(pod).any(|it| it.holds(pod)));
     let available = narrow(available.count());
     let goal = match &budget.rule {
-        Ok(rule) => goal(budget, rule, &pods, workloads, fleet, size).map_err(|why| (Standing::UnknownWorkload, why)),
+        Ok(rule) => {
+            let total = match &rule.subject {
+                BudgetSubject::Target(target) => size_of_target(&budget.name.namespace, target, &pods, scan, size),
+                BudgetSubject::Selector(_) => size_of_workloads(budget, &pods, &covered, workloads, scan, size),
+            };
+            goal(rule, total, &pods).map_err(|why| (Standing::UnknownWorkload, why))
+        }
         Err(why) => Err((Standing::InvalidSpec, why.clone())),
     };
     let (standing, message) = (goal.as_ref().err().cloned())
         .or_else(|| pods.is_empty().then(|| (Standing::NoPods, "no pod matches".into())))
         .or_else(|| unenforced(budget, enforcement).map(|why| (Standing::WebhookOff, why)))
-        .or_else(|| overlap(budget, &pods, fleet).map(|why| (Standing::Overlap, why)))
+        .or_else(|| overlap(budget, &covered, scan).map(|why| (Standing::Overlap, why)))
         .unwrap_or_else(|| (Standing::Enforced, "the API server consults this budget".into()));
     // With no goal, every pod that is available must stay so.
     let Goal { total, desired } = goal.unwrap_or(Goal { total: narrow(pods.len()), desired: narrow(pods.len()) });
@@ -114,18 +123,7 @@ struct Goal {
     desired: i32,
 }
 
-fn goal(
-    budget: &UnavailableBudget,
-    rule: &BudgetRule,
-    pods: &[&Pod],
-    workloads: &mut Workloads,
-    fleet: &Fleet,
-    size: impl FnMut(&Owner) -> Size,
-) -> Result<Goal, String> {
-    let total = match &rule.subject {
-        BudgetSubject::Target(target) => size_of_target(&budget.name.namespace, target, pods, fleet, size),
-        BudgetSubject::Selector(_) => size_of_workloads(budget, pods, workloads, fleet, size),
-    };
+fn goal(rule: &BudgetRule, total: Result<usize, String>, pods: &[&Pod]) -> Result<Goal, String> {
     Ok(match (rule.bound, total.map(narrow)) {
         (BudgetBound::MinAvailable(PodAmount::Count(desired)), Err(_)) if !pods.is_empty() => {
             Goal { total: narrow(pods.len()), desired }
@@ -141,11 +139,13 @@ fn size_of_target(
     namespace: &Name,
     target: &Owner,
     pods: &[&Pod],
-    fleet: &Fleet,
+    scan: &mut Scan,
     mut size: impl FnMut(&Owner) -> Size,
 ) -> Result<usize, String> {
+    let fleet = scan.fleet;
     let mut owners = pods.iter().flat_map(|pod| fleet.workload_of(pod).into_iter().chain(&pod.spec.owner));
-    let mut watched = fleet.workloads().filter(|it| it.namespace == *namespace).map(|workload| &workload.identity);
+    let all = fleet.workloads().inspect(|_| scan.steps += 1);
+    let mut watched = all.filter(|it| it.namespace == *namespace).map(|workload| &workload.identity);
     match owners.find(|owner| target.names(owner)).or_else(|| watched.find(|owner| target.names(owner))) {
         Some(workload) => Ok(size(workload)?),
         None if target.is_watched() => Err(format!("{target} does not exist")),
@@ -156,8 +156,9 @@ fn size_of_target(
 fn size_of_workloads(
     budget: &UnavailableBudget,
     pods: &[&Pod],
+    covered: &[Rc<Group>],
     workloads: &mut Workloads,
-    fleet: &Fleet,
+    scan: &mut Scan,
     mut size: impl FnMut(&Owner) -> Size,
 ) -> Result<usize, String> {
     let bare = pods.iter().filter(|pod| pod.spec.owner.is_none()).count();
@@ -165,18 +166,26 @@ fn size_of_workloads(
         return Err("its pods have no controller, so only a count in minAvailable can bound them".into());
     }
     // A stray bare pod stands for itself, so it neither adds allowance nor blocks the rest.
-    workloads.update(budget, fleet).into_iter().try_fold(bare, |sum, (workload, has_pods)| match size(&workload) {
-        Ok(0) | Err(NoSize::Absent(_)) if !has_pods => {
-            workloads.forget(&workload);
-            Ok(sum)
+    workloads.update(budget, covered, scan).into_iter().try_fold(bare, |sum, (workload, has_pods)| {
+        match size(&workload) {
+            Ok(0) | Err(NoSize::Absent(_)) if !has_pods => {
+                workloads.forget(&workload);
+                Ok(sum)
+            }
+            size => Ok(sum.saturating_add(size?)),
         }
-        size => Ok(sum.saturating_add(size?)),
     })
 }
 
-fn overlap(budget: &UnavailableBudget, pods: &[&Pod], fleet: &Fleet) -> Option<String> {
-    let mut others = fleet.unavailable_budgets_in(&budget.name.namespace).filter(|other| other.name != budget.name);
-    let other = others.find(|other| pods.iter().any(|pod| other.covers(pod, fleet)))?;
+/// Only a warning depends on this, so the search may give up. Admission charges both budgets anyway.
+fn overlap(budget: &UnavailableBudget, covered: &[Rc<Group>], scan: &mut Scan) -> Option<String> {
+    let fleet = scan.fleet;
+    let others: Vec<_> =
+        fleet.unavailable_budgets_in(&budget.name.namespace).filter(|other| other.name != budget.name).collect();
+    let active = covered.iter().map(|group| group.sample).filter(|pod| pod.is_active());
+    let pods: Vec<_> = active.take(MAX_STEPS / others.len().max(1)).collect();
+    let mut tried = others.into_iter().inspect(|_| scan.steps += pods.len());
+    let other = tried.find(|other| pods.iter().any(|pod| other.covers(pod, fleet)))?;
     Some(format!("it shares pods with {}; such a pod needs room in both", other.name.name))
 }
 

@@ -3,8 +3,10 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
+    admit::Denial,
     count::{Enforcement, NoSize, Standing, count},
     lapse::{Context, DISRUPTION_TERM, Terms},
+    scan::{MAX_STEPS, Scan},
     workloads::Workloads,
 };
 use crate::{
@@ -56,6 +58,8 @@ struct Track {
     failing: bool,
     /// It needs a read of `/scale` that had no room.
     queued: bool,
+    /// Its recount was put off, so its status may allow too much.
+    behind: bool,
 }
 
 impl Budgets {
@@ -141,6 +145,7 @@ impl Budgets {
             Outcome::Gone => Some("it or its status subresource does not exist".into()),
             Outcome::Done | Outcome::Conflict => None,
         };
+        track.behind &= *outcome == Outcome::Conflict;
         let was_failing = std::mem::replace(&mut track.failing, failure.is_some());
         match failure {
             Some(why) => {
@@ -166,6 +171,12 @@ impl Budgets {
         self.wake(&read.budget, now);
     }
 
+    /// Our own removals wait for a recount that was put off.
+    pub fn check_current(&self, budget: &UnavailableBudget) -> Result<(), Denial> {
+        let is_behind = self.tracks.get(&budget.name).is_some_and(|track| track.behind);
+        if is_behind { Err(Denial::Behind { budget: budget.name.name.clone() }) } else { Ok(()) }
+    }
+
     pub fn next_sync(&self) -> Option<Time> {
         self.due.filter(|_| self.counting).map(|due| due.max(self.last_pass + BATCH))
     }
@@ -184,18 +195,19 @@ impl Budgets {
             self.tracks.iter_mut().filter(|(_, track)| track.due.is_some_and(|at| at <= now)).collect();
         due.sort_by_key(|(_, track)| track.due);
         let mut context = Context { fleet, newest_pod: self.newest_pod, last_read: &mut self.last_read, outbox, now };
-        let mut writes = 0;
+        let (mut writes, mut scan) = (0, Scan::new(fleet));
         for (budget, track) in
             due.into_iter().filter_map(|(name, track)| Some((fleet.unavailable_budget(name)?, track)))
         {
-            if writes == room {
-                break;
+            if writes == room || scan.steps >= MAX_STEPS {
+                track.behind = true;
+                continue;
             }
             let superseded = track.superseded.as_ref().filter(|(version, _)| *version == budget.version);
             track.due = superseded.map(|(_, until)| *until).filter(|until| now < *until);
             // The reply to a write wakes it again.
             if track.writing.is_none() && track.due.is_none() {
-                track.recount(budget, &self.enforcement, scales, &mut context);
+                track.recount(budget, &self.enforcement, scales, &mut scan, &mut context);
                 writes += usize::from(track.writing.is_some());
             }
         }
@@ -235,6 +247,7 @@ impl Track {
         budget: &UnavailableBudget,
         enforcement: &Enforcement,
         scales: &mut Scales,
+        scan: &mut Scan,
         context: &mut Context,
     ) {
         let lapsed = self.terms.lapse(budget, context);
@@ -253,10 +266,10 @@ impl Track {
                 Err(refusal) => Err(NoSize::Unread(refusal.to_string())),
             }
         };
-        let status = count(budget, lapsed.status, &mut self.workloads, fleet, enforcement, size, now);
+        let status = count(budget, lapsed.status, &mut self.workloads, scan, enforcement, size, now);
         self.due = lapsed.next.into_iter().chain(polls.then(|| now + SCALE_POLL)).min();
         if status == budget.status || awaited {
-            self.failing = false;
+            (self.failing, self.behind) = (false, false);
             return;
         }
         self.writing = Some(notices(budget, &status, &lapsed.not_deleted));

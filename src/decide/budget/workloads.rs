@@ -1,8 +1,12 @@
 //! The workloads whose replicas make up a selector's total.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
 
-use crate::model::{Fleet, Owner, Phase, Uid, UnavailableBudget};
+use super::scan::{Group, Scan};
+use crate::model::{Owner, Uid, UnavailableBudget};
 
 /// A workload stays in the total while it has no pod at all. Were it to leave with its last pod,
 /// that pod's loss would cost nothing, and single replicas could all go, one after another.
@@ -16,26 +20,29 @@ pub struct Workloads {
 
 impl Workloads {
     /// Each workload, and whether one of its active pods matches.
-    pub fn update(&mut self, budget: &UnavailableBudget, fleet: &Fleet) -> Vec<(Owner, bool)> {
+    pub fn update(&mut self, budget: &UnavailableBudget, covered: &[Rc<Group>], scan: &mut Scan) -> Vec<(Owner, bool)> {
         if std::mem::replace(&mut self.generation, budget.generation) != budget.generation {
             self.owners.clear();
         }
         self.consulted = self.owners.keys().cloned().collect();
-        // By workload with active pods: whether any of them matches.
-        let mut matched: BTreeMap<&Uid, bool> = BTreeMap::new();
-        for pod in fleet.pods_in(&budget.name.namespace).filter(|pod| pod.phase != Phase::Finished) {
+        let fleet = scan.fleet;
+        let mut matched = BTreeSet::new();
+        for pod in covered.iter().map(|group| group.sample) {
             let Some(owner) = fleet.workload_of(pod) else { continue };
-            let covered = budget.covers(pod, fleet);
-            if covered {
-                self.consulted.extend(pod.owner_uid().into_iter().chain([&owner.uid]).cloned());
-                self.owners.entry(owner.uid.clone()).or_insert_with(|| owner.clone());
-            }
-            if pod.is_active() {
-                *matched.entry(&owner.uid).or_default() |= covered;
+            self.consulted.extend(pod.owner_uid().into_iter().chain([&owner.uid]).cloned());
+            self.owners.entry(owner.uid.clone()).or_insert_with(|| owner.clone());
+            matched.extend(pod.is_active().then_some(&owner.uid));
+        }
+        // One that has active pods, none of which match, is no longer this budget's.
+        if matched.len() < self.owners.len() {
+            let active = scan.groups(&budget.name.namespace).iter().filter(|group| group.sample.is_active());
+            for owner in active.filter_map(|group| fleet.workload_of(group.sample)) {
+                if !matched.contains(&owner.uid) {
+                    self.owners.remove(&owner.uid);
+                }
             }
         }
-        self.owners.retain(|uid, _| matched.get(uid) != Some(&false));
-        self.owners.values().map(|owner| (owner.clone(), matched.contains_key(&owner.uid))).collect()
+        self.owners.values().map(|owner| (owner.clone(), matched.contains(&owner.uid))).collect()
     }
 
     pub fn depends_on(&self, workload: &Owner) -> bool {

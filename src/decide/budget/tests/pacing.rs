@@ -1,6 +1,6 @@
 //! What wakes a budget, and how much one pass does.
 
-use super::*;
+use super::{super::scan::MAX_STEPS, *};
 use crate::model::{
     Deletion, Kind,
     selector::{Operator, Requirement},
@@ -112,4 +112,45 @@ fn more_unwatched_workloads_than_can_be_read_at_once_are_all_counted_promptly() 
     }
     world.run(2);
     assert!(world.fleet.unavailable_budgets().all(|budget| budget.status.unavailable_allowed == 1));
+}
+
+/// Budgets `b000`... over pods that are all alike, or all different.
+fn crowd(budgets: usize, pods: usize, alike: bool) -> World {
+    let mut world = World::new(0, 0, labelled("none"), at_most(1));
+    for index in 0..pods {
+        let app = if alike { "web".into() } else { index.to_string() };
+        world.put(Object::Pod(pod_labelled(&app, owner("ReplicaSet", "web-abc"), &format!("web-{index}"))));
+    }
+    for name in (0..budgets).map(|index| format!("b{index:03}")) {
+        world.put(Object::UnavailableBudget(budget(&name, labelled(&name), at_most(1))));
+    }
+    world.run(10);
+    world
+}
+
+impl World {
+    /// Wakes every budget, makes one pass, and names those that it left.
+    fn left_by_a_pass(&mut self) -> Vec<String> {
+        self.now = self.now + Duration::from_millis(100);
+        self.apply(Change::Listed(Kind::Job));
+        self.run(0);
+        let left = self.fleet.unavailable_budgets().filter(|budget| self.budgets.check_current(budget).is_err());
+        left.map(|budget| budget.name.name.to_string()).collect()
+    }
+}
+
+#[test]
+fn a_pass_stops_at_its_limit_and_the_next_begins_with_what_it_left() {
+    let mut world = crowd(150, MAX_STEPS / 100, false);
+    let (first, second) = (world.left_by_a_pass(), world.left_by_a_pass());
+    assert!((50..60).contains(&first.len()), "{first:?}");
+    assert!(!second.is_empty() && second.iter().all(|name| !first.contains(name)), "{second:?}");
+    world.run(1);
+    assert!(world.fleet.unavailable_budgets().all(|budget| world.budgets.check_current(budget).is_ok()));
+    assert_eq!(world.budgets.next_sync(), None);
+}
+
+#[test]
+fn replicas_that_are_alike_are_matched_once() {
+    assert_eq!(crowd(150, MAX_STEPS / 100, true).left_by_a_pass(), [""; 0]);
 }
