@@ -131,11 +131,11 @@ impl Arbiter {
         below(load.total(), Some(limit.unwrap_or(usize::MAX).min(MAX_IN_FLIGHT)), Reason::MigratingLimit)
     }
 
-    fn check_budgets(&mut self, candidate: &Candidate, load: &Load<'_>, pass: Pass<'_>) -> Result<(), Refusal> {
+    fn check_budgets(&mut self, candidate: &Candidate, load: &mut Load<'_>, pass: Pass<'_>) -> Result<(), Refusal> {
         let (pod, method) = (&candidate.pod, candidate.method());
         budget::verdict(pod, method, pass.fleet, |budget| {
             load.unconfirmed(|other| budget.covers(other, pass.fleet) && !budget.status.reserves(other))
-                .saturating_add(budget::uncounted_losses(budget, pass.fleet))
+                .saturating_add(load.uncounted_losses(budget))
         })?;
         if method == Method::Delete {
             return Ok(());

@@ -42,7 +42,7 @@ pub fn verdict(
     pod: &Pod,
     method: Method,
     fleet: &Fleet,
-    unconfirmed: impl Fn(&UnavailableBudget) -> i32,
+    mut unconfirmed: impl FnMut(&UnavailableBudget) -> i32,
 ) -> Result<(), Refusal> {
     ask_each(pod, method, fleet, |budget| admit::check(budget, pod, unconfirmed(budget)))
 }

@@ -4,8 +4,8 @@ use std::{collections::HashMap, sync::Arc};
 
 use crate::{
     config::Config,
-    decide::{candidate::Candidate, mark, roster::Roster},
-    model::{Census, Fleet, Name, Node, Pod, PodSpec, Status, Uid},
+    decide::{budget, candidate::Candidate, mark, roster::Roster},
+    model::{Census, Fleet, Name, Node, ObjectName, Pod, PodSpec, Status, Uid, UnavailableBudget},
 };
 
 #[derive(Clone, Copy, Default)]
@@ -26,6 +26,7 @@ pub struct Load<'a> {
     /// Only the candidates' workloads.
     by_workload: HashMap<Uid, WorkloadLoad>,
     pod_counts: HashMap<Option<Name>, usize>,
+    losses: HashMap<ObjectName, i32>,
     fits: HashMap<(Arc<PodSpec>, Option<Name>), bool>,
 }
 
@@ -43,8 +44,8 @@ impl<'a> Load<'a> {
                 load
             });
         }
-        let (by_node, by_namespace, pod_counts, fits) = Default::default();
-        let mut load = Self { fleet, pods: Vec::new(), by_node, by_namespace, by_workload, pod_counts, fits };
+        let (by_node, by_namespace, pod_counts, losses, fits) = Default::default();
+        let mut load = Self { fleet, pods: Vec::new(), by_node, by_namespace, by_workload, pod_counts, losses, fits };
         committed.iter().for_each(|pod| load.admit(pod));
         load
     }
@@ -91,6 +92,11 @@ impl<'a> Load<'a> {
         i32::try_from(count).unwrap_or(i32::MAX)
     }
 
+    /// Scans the namespace, so it is worked out once for each budget.
+    pub fn uncounted_losses(&mut self, budget: &UnavailableBudget) -> i32 {
+        *self.losses.entry(budget.name.clone()).or_insert_with(|| budget::uncounted_losses(budget, self.fleet))
+    }
+
     /// All the pods of a namespace, or of the fleet.
     pub fn pods_in(&mut self, namespace: Option<&Name>) -> usize {
         let count = || namespace.map_or_else(|| self.fleet.pods().count(), |name| self.fleet.pods_in(name).count());
@@ -114,5 +120,31 @@ impl<'a> Load<'a> {
         let suits = |node: &Node| Some(&node.name) != pod.node.as_ref() && pod.spec.placement.suits(node, |_| false);
         let search = || self.fleet.nodes().any(|node| suits(node) && is_healthy(node));
         *self.fits.entry((pod.spec.clone(), pod.node.clone())).or_insert_with(search)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{BudgetCondition, BudgetStatus};
+
+    fn counting(name: &str, current_available: i32) -> UnavailableBudget {
+        let conditions = vec![BudgetCondition { reason: "WebhookOff".into(), ..BudgetCondition::default() }];
+        UnavailableBudget {
+            name: ObjectName::new("shop", name),
+            uid: name.into(),
+            version: "1".into(),
+            generation: 1,
+            rule: Err(String::new()),
+            status: BudgetStatus { current_available, unavailable_allowed: 1, conditions, ..BudgetStatus::default() },
+        }
+    }
+
+    #[test]
+    fn each_budgets_losses_are_worked_out_once_in_a_ruling() {
+        let fleet = Fleet::default();
+        let mut load = Load::new(&[], &[], &fleet);
+        let asked = [counting("web", 3), counting("db", 5), counting("web", 9)];
+        assert_eq!(asked.map(|budget| load.uncounted_losses(&budget)), [3, 5, 3]);
     }
 }
