@@ -2,6 +2,7 @@
 
 mod arbiter;
 mod brake;
+mod budgets;
 mod eligibility;
 mod health;
 mod jobs;

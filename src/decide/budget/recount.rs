@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     decide::{
+        backoff::Backoff,
         io::{Notice, Outbox, Outcome, ReadReserved, ReadScale, Request, Subject, WriteBudget},
         scale::Scales,
     },
@@ -145,7 +146,8 @@ impl Budgets {
             Outcome::Gone => Some("it or its status subresource does not exist".into()),
             Outcome::Done | Outcome::Conflict => None,
         };
-        track.behind &= *outcome == Outcome::Conflict;
+        let (_, retry_after) = outcome.refusal();
+        track.behind = retry_after.is_some() || (track.behind && *outcome == Outcome::Conflict);
         let was_failing = std::mem::replace(&mut track.failing, failure.is_some());
         match failure {
             Some(why) => {
@@ -155,7 +157,7 @@ impl Budgets {
                     outbox.notices.push(Notice { subject, warning: true, reason: "BudgetUnwritable", message });
                 }
                 track.due = None;
-                self.wake(&write.budget, now + RETRY);
+                self.wake(&write.budget, now + retry_after.unwrap_or_default().clamp(RETRY, Backoff::MAX_RETRY_AFTER));
             }
             None => {
                 outbox.notices.extend(notices.into_iter().filter(|_| *outcome == Outcome::Done));
@@ -181,10 +183,13 @@ impl Budgets {
         self.due.filter(|_| self.counting).map(|due| due.max(self.last_pass + BATCH))
     }
 
-    /// Only a leader whose [`INPUTS`] are all listed and current is `counting`. What changes
-    /// meanwhile stays due.
+    /// Only a leader whose [`INPUTS`] are all listed and current is `counting`, and only while it is
+    /// not throttled. What changes meanwhile stays due.
     pub fn sync(&mut self, counting: bool, fleet: &Fleet, scales: &mut Scales, now: Time, outbox: &mut Outbox) {
         self.counting = counting;
+        if !counting {
+            self.tracks.values_mut().for_each(|track| track.behind |= track.due.is_some_and(|at| at <= now));
+        }
         if self.next_sync().is_none_or(|due| now < due) {
             return;
         }
