@@ -43,7 +43,7 @@ impl Herald {
             self.summarised_at = now;
             let count = std::mem::take(&mut outbox.withheld);
             let message = format!(
-                "{count} notices about single nodes and pods were left out; `fleetwarden status` has the totals"
+                "{count} notices about single nodes, pods and budgets were left out; `fleetwarden status` has the totals"
             );
             outbox.notices.push(about_controller(false, "NoticesWithheld", message));
         }

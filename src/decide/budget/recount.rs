@@ -154,13 +154,13 @@ impl Budgets {
                 if !was_failing && *outcome != Outcome::Gone {
                     let message = format!("cannot write the status of PodUnavailableBudget {}: {why}", write.budget);
                     let subject = Subject::Controller;
-                    outbox.notices.push(Notice { subject, warning: true, reason: "BudgetUnwritable", message });
+                    outbox.remark(|| Notice { subject, warning: true, reason: "BudgetUnwritable", message });
                 }
                 track.due = None;
                 self.wake(&write.budget, now + retry_after.unwrap_or_default().clamp(RETRY, Backoff::MAX_RETRY_AFTER));
             }
             None => {
-                outbox.notices.extend(notices.into_iter().filter(|_| *outcome == Outcome::Done));
+                notices.into_iter().filter(|_| *outcome == Outcome::Done).for_each(|notice| outbox.remark(|| notice));
                 track.superseded = Some((write.version, now + RETRY));
                 self.wake(&write.budget, now);
             }

@@ -85,13 +85,15 @@ struct World {
     scale: Option<Result<Option<usize>, Outcome>>,
     refusal: Option<Outcome>,
     writes: usize,
+    /// For remarks.
+    allowance: usize,
     events: Vec<&'static str>,
 }
 
 impl World {
     /// Deployment `web`, under budget `main`.
     fn new(replicas: usize, ready: usize, subject: BudgetSubject, bound: BudgetBound) -> Self {
-        let mut world = Self { now: Time::from_secs(1000), ..Self::default() };
+        let mut world = Self { now: Time::from_secs(1000), allowance: 100, ..Self::default() };
         world.enforce(Enforcement::Registered { namespaces: [NAMESPACE.into()].into(), never: [].into() });
         world.put(workload(owner("Deployment", "web"), None, replicas));
         world.put(workload(owner("ReplicaSet", "web-abc"), Some(owner("Deployment", "web")), replicas));
@@ -145,11 +147,12 @@ impl World {
         let mut first = Some(self.now);
         while let Some(next) = first.take().or_else(|| self.budgets.next_sync().filter(|next| *next <= end)) {
             self.now = self.now.max(next);
-            let mut outbox = Outbox::default();
+            let mut outbox = Outbox { allowance: self.allowance, ..Outbox::default() };
             self.budgets.sync(true, &self.fleet, &mut self.scales, self.now, &mut outbox);
             for request in std::mem::take(&mut outbox.requests) {
                 self.answer(request, &mut outbox);
             }
+            self.allowance = outbox.allowance;
             self.events.extend(outbox.notices.iter().map(|notice| notice.reason));
         }
         self.now = end;

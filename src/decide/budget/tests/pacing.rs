@@ -2,7 +2,7 @@
 
 use super::{super::scan::MAX_STEPS, *};
 use crate::model::{
-    Deletion, Kind,
+    Deletion, Kind, Reason,
     selector::{Operator, Requirement},
 };
 
@@ -153,4 +153,18 @@ fn a_pass_stops_at_its_limit_and_the_next_begins_with_what_it_left() {
 #[test]
 fn replicas_that_are_alike_are_matched_once() {
     assert_eq!(crowd(150, MAX_STEPS / 100, true).left_by_a_pass(), [""; 0]);
+}
+
+#[test]
+fn notices_about_budgets_stay_within_the_limit_on_remarks() {
+    let forbidden = Outcome::Refused { refusal: Reason::Forbidden.into(), retry_after: None };
+    for (refusal, reason) in [(None, "NoPods"), (Some(forbidden), "BudgetUnwritable")] {
+        let mut world = World::new(3, 3, target("Deployment", "web"), at_most(1));
+        (world.refusal, world.allowance) = (refusal, 5);
+        for name in (0..30).map(|index| format!("b{index}")) {
+            world.put(Object::UnavailableBudget(budget(&name, labelled(&name), at_most(1))));
+        }
+        world.run(1);
+        assert_eq!(world.events, [reason; 5]);
+    }
 }
