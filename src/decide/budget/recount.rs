@@ -274,7 +274,8 @@ impl Track {
         let status = count(budget, lapsed.status, &mut self.workloads, scan, enforcement, size, now);
         self.due = lapsed.next.into_iter().chain(polls.then(|| now + SCALE_POLL)).min();
         if status == budget.status || awaited {
-            (self.failing, self.behind) = (false, false);
+            self.failing = false;
+            self.behind &= status != budget.status;
             return;
         }
         self.writing = Some(notices(budget, &status, &lapsed.not_deleted));

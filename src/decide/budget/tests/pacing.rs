@@ -168,3 +168,20 @@ fn notices_about_budgets_stay_within_the_limit_on_remarks() {
         assert_eq!(world.events, [reason; 5]);
     }
 }
+
+#[test]
+fn a_count_that_was_put_off_stays_so_until_its_scale_is_read() {
+    let mut world = World::new(3, 3, everything(), at_most(1));
+    world.scale = Some(Ok(Some(1)));
+    world.put(Object::Pod(pod_of(Some(owner("CloneSet", "api")), "api-0")));
+    world.run(1);
+    world.now = world.now + Duration::from_mins(1);
+    let mut outbox = Outbox::default();
+    for counting in [false, true] {
+        world.budgets.sync(counting, &world.fleet, &mut world.scales, world.now, &mut outbox);
+        assert!(world.budgets.check_current(world.main()).is_err());
+    }
+    world.answer(outbox.requests.remove(0), &mut outbox);
+    world.run(1);
+    assert_eq!(world.budgets.check_current(world.main()), Ok(()));
+}
