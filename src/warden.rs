@@ -174,6 +174,7 @@ impl Warden {
         let pretended = self.killer.advance(&admitted, &mut docket, may_send, pass, outbox);
         killer::pretend_removed(&pretended, roster, &mut self.arbiter, pass);
         self.jobs.publish(&mut docket, &self.killer, may_send, pass, outbox);
+        roster.rest(pass.config, outbox);
 
         if self.holds.is_leader(now) {
             self.herald.announce_holds(&self.general_holds, outbox);
@@ -207,12 +208,13 @@ impl Warden {
             return None;
         }
         let mut ledger = Ledger::default();
-        self.roster.save(&self.config, &mut ledger);
+        let summary = self.roster.summary(&self.config);
+        summary.save(&mut ledger);
         self.brakes.iter().for_each(|brake| brake.save(now, &mut ledger));
         self.drainer.save(&mut ledger);
         self.arbiter.save(&mut ledger);
         self.killer.save(&self.fleet, &mut ledger);
-        self.store.offer(ledger, self.report(now), self.killer.admissions(), urgent)
+        self.store.offer(ledger, self.report_of(&summary, now), self.killer.admissions(), urgent)
     }
 
     pub fn handle(&mut self, input: Input, now: Time) {

@@ -113,11 +113,14 @@ pub struct Brake {
     narrow_holds: usize,
     /// A hold ended in the last pass.
     pub eased: bool,
+    /// A hold began in the last pass.
+    pub tightened: bool,
 }
 
 impl Brake {
     pub fn new(action: Action) -> Self {
-        Self { action, scopes: BTreeMap::new(), counts: BTreeMap::new(), counted: None, narrow_holds: 0, eased: false }
+        let (scopes, counts) = Default::default();
+        Self { action, scopes, counts, counted: None, narrow_holds: 0, eased: false, tightened: false }
     }
 
     pub fn update(&mut self, roster: &Roster, releases: &[Release], pass: Pass<'_>, outbox: &mut Outbox) {
@@ -130,7 +133,7 @@ impl Brake {
             self.scopes.entry(scope.clone()).or_default();
         }
         let (action, threshold) = (self.action, threshold(self.action, config));
-        self.eased = false;
+        (self.eased, self.tightened) = (false, false);
         self.scopes.retain(|scope, entry| {
             let count = self.counts.get(scope).copied();
             let (was, was_held) = (entry.state, entry.hold.is_some());
@@ -147,6 +150,7 @@ impl Brake {
             entry.released_until = covering.map(|release| release.until).max();
             entry.hold = entry.refusal(scope, threshold);
             self.eased |= was_held && entry.hold.is_none();
+            self.tightened |= !was_held && entry.hold.is_some();
             if entry.hold.is_some() != entry.announced_hold {
                 entry.announced_hold = entry.hold.is_some();
                 entry.announce(action, scope, outbox);

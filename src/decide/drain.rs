@@ -41,7 +41,7 @@ impl Drainer {
         for drain in &self.spent {
             drain.agents.iter().for_each(|agent| cap.spend(&drain.node, agent));
         }
-        for (_, name, agents) in due(roster, gate, pass) {
+        for (name, agents) in roster.line_up(|member, index| due(member, index, gate, pass)) {
             if let Some(member) = roster.get_mut(&name) {
                 self.serve(member, &agents, &mut cap, pass, outbox);
             }
@@ -49,7 +49,7 @@ impl Drainer {
         self.cap = cap.usage();
 
         let mut docket = Docket::default();
-        roster.troubled().for_each(|member| list_pods(member, pass, &mut docket));
+        roster.awake().for_each(|member| list_pods(member, pass, &mut docket));
         docket
     }
 
@@ -127,40 +127,24 @@ impl Drainer {
     }
 }
 
-/// The line, by due time. Whatever keeps a node out of it also stops its drain, which then needs
-/// a new token: drains that a hold stopped must not all resume at once.
-fn due(roster: &mut Roster, gate: &Gate<'_>, pass: Pass<'_>) -> Vec<(Time, Name, Vec<usize>)> {
-    let mut line = Vec::new();
-    for member in roster.troubled_mut() {
-        let (mut first_due, mut agents) = (pass.now, Vec::new());
-        for (index, agent) in pass.config.agents.iter().enumerate() {
-            let standing = &member.agents[index];
-            let Some(due) = standing.record.drain_due(agent).filter(|due| *due <= pass.now) else {
-                member.agents[index].draining = false;
-                continue;
-            };
-            let clear = member
-                .fitness(standing, agent, pass.now)
-                .and_then(|()| gate.drain_hold(member, pass.config).cloned().map_or(Ok(()), Err));
-            let standing = &mut member.agents[index];
-            match clear {
-                Err(refusal) => {
-                    standing.draining = false;
-                    standing.blocked = standing.has_movable.then_some((Action::Evict, refusal));
-                }
-                Ok(()) if standing.has_movable && !standing.draining => {
-                    first_due = first_due.min(due);
-                    agents.push(index);
-                }
-                Ok(()) => {}
-            }
-        }
-        if !agents.is_empty() {
-            line.push((first_due, member.name.clone(), agents));
-        }
+/// The due time, if the agent waits for a token. Whatever keeps a node out of the line also stops
+/// its drain, which then needs a new token: drains that a hold stopped must not all resume at once.
+fn due(member: &mut Member, index: usize, gate: &Gate<'_>, pass: Pass<'_>) -> Option<Time> {
+    let (standing, agent) = (&member.agents[index], &pass.config.agents[index]);
+    let Some(due) = standing.record.drain_due(agent).filter(|due| *due <= pass.now) else {
+        member.agents[index].draining = false;
+        return None;
+    };
+    let clear = member
+        .fitness(standing, agent, pass.now)
+        .and_then(|()| gate.drain_hold(member, pass.config).cloned().map_or(Ok(()), Err));
+    let standing = &mut member.agents[index];
+    if let Err(refusal) = clear {
+        standing.draining = false;
+        standing.blocked = standing.has_movable.then_some((Action::Evict, refusal));
+        return None;
     }
-    line.sort_by_key(|(due, ..)| *due);
-    line
+    (standing.has_movable && !standing.draining).then_some(due)
 }
 
 /// Runs in every pass, so a pod that arrives late is moved too.

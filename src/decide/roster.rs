@@ -1,30 +1,35 @@
 //! Every node with the standing of each agent on it, kept current as the watches report.
 //!
-//! Handlers run when a node or one of its pods changes. A sync pass only reads their results, so
-//! its cost does not grow with the number of pods.
+//! Handlers run when a node or one of its pods changes, and a pass only reads their results. It
+//! visits only the nodes that are awake. The others rest: time alone changes nothing for them.
 
 mod member;
 mod standing;
+mod summary;
 
-use std::collections::{BTreeMap, BTreeSet};
-
-pub use self::{member::Member, standing::Standing};
-use super::{
-    io::Outbox,
-    pass::Pass,
-    state::{Ledger, SavedRelapses, SavedResource},
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::OnceLock,
 };
+
+pub use self::{
+    member::Member,
+    standing::Standing,
+    summary::{AgentCount, Summary},
+};
+use super::{io::Outbox, pass::Pass, state::Ledger};
 use crate::{
     config::{Config, Handler},
-    model::Name,
+    model::{Name, Time},
 };
-
-/// Bounds each of the ledger's lists of tainted nodes.
-const MAX_SAVED: usize = 500;
 
 #[derive(Default)]
 pub struct Roster {
-    members: BTreeMap<Name, Member>,
+    awake: BTreeMap<Name, Member>,
+    /// Well, or untainted and waiting for something that will wake them. Nothing is done to a
+    /// resting node, so a missed waking could only delay an action.
+    resting: BTreeMap<Name, Member>,
+    resting_summary: OnceLock<Summary>,
     /// Whether every node has been assessed since the last change that touched them all.
     current: bool,
     edition: u64,
@@ -33,7 +38,12 @@ pub struct Roster {
 impl Roster {
     pub fn invalidate(&mut self) {
         self.current = false;
+        self.note_change();
+    }
+
+    fn note_change(&mut self) {
         self.edition += 1;
+        self.resting_summary.take();
     }
 
     /// Changes whenever the brake would count differently, which is far rarer than a pass.
@@ -43,23 +53,53 @@ impl Roster {
 
     pub fn assess(&mut self, name: &Name, pass: Pass<'_>) {
         let Some(node) = pass.fleet.node(name) else {
-            self.edition += u64::from(self.members.remove(name).is_some());
+            if self.awake.remove(name).or_else(|| self.resting.remove(name)).is_some() {
+                self.note_change();
+            }
             return;
         };
-        let before = self.members.get(name).map(Member::as_counted);
-        let member = self.members.entry(name.clone()).or_insert_with(|| Member::new(node, pass));
+        let member = match self.resting.get_mut(name) {
+            Some(member) => member,
+            None => self.awake.entry(name.clone()).or_insert_with(|| Member::new(node, pass)),
+        };
+        let (before, was_troubled) = (member.as_counted(), member.is_troubled());
         if member.uid != node.uid {
             *member = Member::new(node, pass);
         }
         member.assess(node, pass);
-        self.edition += u64::from(before != Some(member.as_counted()));
+        let changed = before != member.as_counted();
+        if was_troubled || member.is_troubled() {
+            self.wake(name);
+        }
+        if changed {
+            self.note_change();
+        }
     }
 
-    /// Lets time pass: graces run out and failures end.
+    fn wake(&mut self, name: &str) {
+        if let Some((name, member)) = self.resting.remove_entry(name) {
+            self.awake.insert(name, member);
+            self.resting_summary.take();
+        }
+    }
+
+    /// For when the holds have changed. What was in their way is forgotten, to be found anew.
+    pub fn wake_blocked(&mut self) {
+        let is_blocked = |member: &Member| member.agents.iter().any(|standing| standing.blocked.is_some());
+        for (name, mut member) in self.resting.extract_if(.., |_, member| is_blocked(member)) {
+            member.agents.iter_mut().for_each(|standing| standing.blocked = None);
+            self.awake.insert(name, member);
+            self.resting_summary.take();
+        }
+    }
+
+    /// Begins a pass by letting time pass: graces run out and failures end.
     pub fn advance(&mut self, blind: bool, pass: Pass<'_>, outbox: &mut Outbox) {
         if !self.current {
-            self.members.retain(|name, _| pass.fleet.node(name).is_some());
+            self.awake.retain(|name, _| pass.fleet.node(name).is_some());
+            self.resting.retain(|name, _| pass.fleet.node(name).is_some());
             pass.fleet.nodes().for_each(|node| self.assess(&node.name, pass));
+            self.note_change();
             self.current = true;
         }
         let has_outrun_grace = |member: &&Member| {
@@ -69,65 +109,74 @@ impl Roster {
                 .zip(&pass.config.agents)
                 .any(|(standing, agent)| standing.record.has_outrun_grace(agent, pass.now))
         };
-        let overdue: Vec<_> = self.troubled().filter(has_outrun_grace).map(|member| member.name.clone()).collect();
+        let overdue: Vec<_> = self.awake().filter(has_outrun_grace).map(|member| member.name.clone()).collect();
         overdue.iter().for_each(|name| self.assess(name, pass));
         let mut ended = false;
-        self.troubled_mut().for_each(|member| ended |= member.advance(blind, pass, outbox));
+        self.awake.values_mut().for_each(|member| ended |= member.advance(blind, pass, outbox));
         self.edition += u64::from(ended);
+    }
+
+    /// Ends a pass.
+    pub fn rest(&mut self, config: &Config, outbox: &mut Outbox) {
+        for (name, mut member) in self.awake.extract_if(.., |_, member| member.can_rest(config)) {
+            member.announce(config, outbox);
+            self.resting.insert(name, member);
+            self.resting_summary.take();
+        }
     }
 
     /// An agent's history follows its handler and not its name, so a rename forgets no failure.
     pub fn reconfigure(&mut self, old: &Config, new: &Config) {
         let origins: Vec<_> = (0..new.agents.len()).map(|index| predecessor(old, new, index)).collect();
-        for member in self.members.values_mut() {
+        for member in self.awake.values_mut().chain(self.resting.values_mut()) {
             member.reconfigure(&origins, old.dry_run != new.dry_run);
         }
         self.invalidate();
     }
 
     pub fn get(&self, name: &str) -> Option<&Member> {
-        self.members.get(name)
+        self.awake.get(name).or_else(|| self.resting.get(name))
     }
 
+    /// Wakes the node.
     pub fn get_mut(&mut self, name: &str) -> Option<&mut Member> {
-        self.members.get_mut(name)
-    }
-
-    pub fn members(&self) -> impl Iterator<Item = &Member> {
-        self.members.values()
-    }
-
-    /// The nodes with a failure, a doubt or a mark of ours.
-    pub fn troubled(&self) -> impl Iterator<Item = &Member> {
-        self.members().filter(|member| member.troubled)
-    }
-
-    pub fn troubled_mut(&mut self) -> impl Iterator<Item = &mut Member> {
-        self.members.values_mut().filter(|member| member.troubled)
-    }
-
-    /// Saves what a successor would need to see these failures last as long as we would.
-    pub fn save(&self, config: &Config, ledger: &mut Ledger) {
-        let failures = |marked: bool| {
-            self.troubled().flat_map(move |member| {
-                let agents = member.agents.iter().zip(&config.agents);
-                let failing =
-                    agents.filter(move |(standing, _)| standing.record.is_failure() && standing.marked == marked);
-                failing.map(|(standing, agent)| (&member.uid, standing, agent))
-            })
-        };
-        // If the lists fill up, tainted nodes matter most.
-        for (node, standing, agent) in failures(true).chain(failures(false)) {
-            let count = standing.record.relapses;
-            if count > 0 && ledger.relapses.len() < MAX_SAVED {
-                ledger.relapses.push(SavedRelapses { node: node.clone(), agent: agent.name.clone(), count });
-            }
-            if let Handler::Resource(resource) = &agent.handler
-                && ledger.resources.len() < MAX_SAVED
-            {
-                ledger.resources.push(SavedResource { node: node.clone(), resource: resource.clone() });
-            }
+        if !self.awake.contains_key(name) {
+            self.wake(name);
         }
+        self.awake.get_mut(name)
+    }
+
+    /// In no order.
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.awake().chain(self.resting())
+    }
+
+    /// By name. Every node with a mark of ours is among them.
+    pub fn awake(&self) -> impl Iterator<Item = &Member> {
+        self.awake.values()
+    }
+
+    /// A queue's line: each node once, by its earliest due time, with its agents that `due` gives one.
+    pub fn line_up(&mut self, mut due: impl FnMut(&mut Member, usize) -> Option<Time>) -> Vec<(Name, Vec<usize>)> {
+        let mut line = Vec::new();
+        for member in self.awake.values_mut() {
+            let (times, agents): (Vec<_>, Vec<_>) =
+                (0..member.agents.len()).filter_map(|index| Some((due(member, index)?, index))).unzip();
+            line.extend(times.into_iter().min().map(|first| (first, member.name.clone(), agents)));
+        }
+        line.sort_by_key(|(first, ..)| *first);
+        line.into_iter().map(|(_, name, agents)| (name, agents)).collect()
+    }
+
+    pub fn resting(&self) -> impl Iterator<Item = &Member> {
+        self.resting.values()
+    }
+
+    pub fn summary(&self, config: &Config) -> Summary {
+        let of_resting = || Summary::new(config).with(self.resting(), config);
+        let kept = self.resting_summary.get_or_init(of_resting);
+        debug_assert_eq!(*kept, of_resting(), "a resting node changed");
+        kept.clone().with(self.awake(), config)
     }
 
     /// Call before the first pass, and before the first of each leadership.
@@ -138,8 +187,9 @@ impl Roster {
         if relapses.is_empty() && resources.is_empty() {
             return;
         }
+        self.awake.append(&mut self.resting);
         for node in pass.fleet.nodes() {
-            let member = self.members.entry(node.name.clone()).or_insert_with(|| Member::new(node, pass));
+            let member = self.awake.entry(node.name.clone()).or_insert_with(|| Member::new(node, pass));
             for (standing, agent) in member.agents.iter_mut().zip(&pass.config.agents) {
                 let record = &mut standing.record;
                 record.relapses = record.relapses.max(relapses.get(&(&node.uid, &agent.name)).copied().unwrap_or(0));

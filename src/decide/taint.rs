@@ -2,6 +2,8 @@
 
 mod writer;
 
+use std::mem;
+
 pub use self::writer::TaintWriter;
 use self::writer::{Edit, Item};
 pub use super::mark::mark;
@@ -22,6 +24,8 @@ pub struct Tainter {
     pub queue: Queue,
     pub writer: TaintWriter,
     pub cap: CapUse,
+    /// What held the whole queue in the last pass.
+    held_by: Option<Reason>,
 }
 
 impl Tainter {
@@ -33,12 +37,21 @@ impl Tainter {
         if gate.taint.eased {
             self.queue.empty();
         }
+        let held_by = gate.holds(Action::Taint).first().map(|hold| hold.reason);
+        if mem::replace(&mut self.held_by, held_by) != held_by || gate.taint.eased || gate.taint.tightened {
+            roster.wake_blocked();
+        }
+        debug_assert!(roster.resting().all(|member| self.rests_rightly(member, gate, pass)), "a node overslept");
         let settings = &pass.config.taint;
-        let rate = if gate.holds(Action::Taint).is_empty() { settings.nodes_per_second } else { 0.0 };
+        let rate = if held_by.is_none() { settings.nodes_per_second } else { 0.0 };
         self.queue.pace(rate, settings.burst, pass.now);
 
         let mut cap = self.spent_cap(roster, gate, pass);
-        for (_, name, agents) in self.due(roster, gate, pass) {
+        let line = roster.line_up(|member, index| {
+            let claim = self.claim(member, index, gate, pass)?;
+            claim.map_err(|refusal| member.agents[index].blocked = Some((Action::Taint, refusal))).ok()
+        });
+        for (name, agents) in line {
             self.serve(&name, &agents, &mut cap, roster, pass, outbox);
         }
         self.cap = cap.usage();
@@ -46,9 +59,10 @@ impl Tainter {
 
     fn lift(&mut self, roster: &mut Roster, pass: Pass<'_>, outbox: &mut Outbox) {
         let lifts: Vec<_> = roster
-            .troubled()
-            .map(|member| (member.name.clone(), lifts(member, pass)))
+            .awake()
+            .map(|member| (member, lifts(member, pass)))
             .filter(|(_, items)| !items.is_empty())
+            .map(|(member, items)| (member.name.clone(), items))
             .collect();
         for (name, items) in lifts {
             for edit in by_target(TaintOp::Remove, items) {
@@ -62,7 +76,7 @@ impl Tainter {
     /// Counts the nodes that we tainted, and those whose write may have landed unseen.
     fn spent_cap<'g>(&self, roster: &Roster, gate: &Gate<'g>, pass: Pass<'_>) -> Cap<'g> {
         let mut cap = Cap::new(pass.config.taint.max_nodes, usize::MAX, gate.taint, Reason::TaintCap);
-        for member in roster.troubled().filter(|member| !member.unreachable && !member.deleting) {
+        for member in roster.awake().filter(|member| !member.unreachable && !member.deleting) {
             for (standing, agent) in member.agents.iter().zip(&pass.config.agents) {
                 if standing.record.tainted_at.is_some() && standing.record.is_counted() {
                     cap.spend(&member.uid, &agent.name);
@@ -73,33 +87,23 @@ impl Tainter {
         cap
     }
 
-    /// The line, by due time. Those that cannot join it are told why.
-    fn due(&self, roster: &mut Roster, gate: &Gate<'_>, pass: Pass<'_>) -> Vec<(Time, Name, Vec<usize>)> {
-        let mut line = Vec::new();
-        for member in roster.troubled_mut() {
-            let (mut first_due, mut agents) = (pass.now, Vec::new());
-            for (index, agent) in pass.config.agents.iter().enumerate() {
-                let standing = &member.agents[index];
-                let Some(due) = standing.record.taint_due(agent).filter(|due| *due <= pass.now) else { continue };
-                let clear = member
-                    .fitness(standing, agent, pass.now)
-                    .and_then(|()| gate.taint_hold(member, standing, agent).cloned().map_or(Ok(()), Err))
-                    .and_then(|()| self.writer.check_backoff(&member.name, TaintOp::Add, pass.now))
-                    .and_then(|()| if gate.throttled { Err(Reason::Throttled.into()) } else { Ok(()) });
-                match clear {
-                    Ok(()) => {
-                        first_due = first_due.min(due);
-                        agents.push(index);
-                    }
-                    Err(refusal) => member.agents[index].blocked = Some((Action::Taint, refusal)),
-                }
-            }
-            if !agents.is_empty() {
-                line.push((first_due, member.name.clone(), agents));
-            }
-        }
-        line.sort_by_key(|(due, ..)| *due);
-        line
+    /// `None` until the agent's taint is due. Then its due time, or what keeps it out of the line.
+    fn claim(&self, member: &Member, index: usize, gate: &Gate<'_>, pass: Pass<'_>) -> Option<Result<Time, Refusal>> {
+        let (standing, agent) = (&member.agents[index], &pass.config.agents[index]);
+        let due = standing.record.taint_due(agent).filter(|due| *due <= pass.now)?;
+        let clear = member
+            .fitness(standing, agent, pass.now)
+            .and_then(|()| gate.taint_hold(member, standing, agent).cloned().map_or(Ok(()), Err))
+            .and_then(|()| self.writer.check_backoff(&member.name, TaintOp::Add, pass.now));
+        Some(clear.and_then(|()| if gate.throttled { Err(Reason::Throttled.into()) } else { Ok(due) }))
+    }
+
+    /// Whether a visit would find what the last one did.
+    fn rests_rightly(&self, member: &Member, gate: &Gate<'_>, pass: Pass<'_>) -> bool {
+        member.agents.iter().enumerate().all(|(index, standing)| {
+            let found = self.claim(member, index, gate, pass).map(|claim| claim.map_err(|refusal| refusal.reason));
+            found == standing.blocked.as_ref().map(|(_, refusal)| Err(refusal.reason))
+        })
     }
 
     /// One token puts on every taint that is due on the node.

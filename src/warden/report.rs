@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::decide::brake::Disruption;
 use crate::{
-    decide::state::Scope,
+    decide::{roster::Summary, state::Scope},
     model::{Action, Kind, Name, ObjectName, Reason, Refusal, Time, Uid},
 };
 
@@ -42,7 +42,7 @@ pub struct Report {
 
 impl Report {
     pub const MAX_SCOPES: usize = 200;
-    pub const MAX_NODES: usize = 500;
+    pub const MAX_NODES: usize = Summary::MAX_LISTED;
     pub const MAX_DETAIL_BYTES: usize = 256 * 1024;
 
     pub fn queue(&self, action: Action) -> &QueueReport {

@@ -12,9 +12,10 @@ use super::{
 use crate::{
     config::{Agent, Handler},
     decide::{
-        brake, gate,
+        brake,
+        gate::{self, Gate},
         health::{Health, probe},
-        roster::{Member, Standing},
+        roster::{AgentCount, Member, Standing, Summary},
         state::ScopeKind,
     },
     model::{Action, Fleet, Name, ObjectName, Reason, Time},
@@ -33,10 +34,11 @@ pub fn missing_daemon_set<'a>(agent: &'a Agent, fleet: &Fleet) -> Option<&'a Obj
 impl Warden {
     /// As of the last pass.
     pub fn report(&self, now: Time) -> Report {
-        let blocked = self.blocked_nodes();
-        let (details, omitted_nodes) = self.details(now);
-        let is_draining =
-            |member: &&Member| member.agents.iter().any(|standing| step_of_drain(standing) == Step::Draining);
+        self.report_of(&self.roster.summary(&self.config), now)
+    }
+
+    pub(super) fn report_of(&self, summary: &Summary, now: Time) -> Report {
+        let (details, omitted_nodes) = self.details(summary, now);
         Report {
             at: now,
             leader: self.identity.clone(),
@@ -44,13 +46,13 @@ impl Warden {
             config_error: self.config_error.clone(),
             pause_acknowledged: self.pause_acknowledged().cloned(),
             stale: self.holds.stale(&self.config, now),
-            nodes: self.roster.members().filter(|member| member.in_scope && !member.deleting).count(),
-            taint: self.queue_report(Action::Taint),
-            evict: self.queue_report(Action::Evict),
+            nodes: summary.in_scope,
+            taint: self.queue_report(Action::Taint, summary),
+            evict: self.queue_report(Action::Evict, summary),
             scopes: self.scopes(),
-            agents: self.agent_reports(),
-            blocked,
-            draining_nodes: self.roster.troubled().filter(is_draining).count(),
+            agents: self.agent_reports(summary),
+            blocked: self.blocked_nodes(summary),
+            draining_nodes: summary.draining,
             pods_in_flight: self.killer.in_flight(),
             blocked_pods: self.blocked_pods(),
             details,
@@ -61,20 +63,24 @@ impl Warden {
     /// Any node in scope, a healthy one too.
     pub fn explain(&self, node: &str, now: Time) -> Option<NodeReport> {
         let member = self.roster.get(node).filter(|member| member.in_scope || !member.orphans.is_empty())?;
-        Some(self.node_report(member, now))
+        Some(self.report_with_pods(member, &self.gate(), now))
     }
 
-    fn queue_report(&self, action: Action) -> QueueReport {
+    fn gate(&self) -> Gate<'_> {
+        Gate::new(&self.general_holds, &self.brakes, false, &self.config)
+    }
+
+    fn queue_report(&self, action: Action, summary: &Summary) -> QueueReport {
         let holds = self.queue_holds.get(&action).cloned().unwrap_or_default();
         let configured_rate = gate::rate(action, &self.config);
         let cap = if action == Action::Taint { self.tainter.cap } else { self.drainer.cap };
-        let is_due = |standing: &Standing| standing.blocked.as_ref().is_some_and(|(due, _)| *due == action);
+
         QueueReport {
             rate: if holds.is_empty() { configured_rate } else { 0.0 },
             holds,
             configured_rate,
             threshold: brake::threshold(action, &self.config).as_f64(),
-            depth: self.roster.troubled().filter(|member| member.agents.iter().any(is_due)).count(),
+            depth: summary.due.get(&action).copied().unwrap_or(0),
             cap_used: cap.used,
             cap_limit: cap.limit,
         }
@@ -105,40 +111,21 @@ impl Warden {
         scopes
     }
 
-    fn agent_reports(&self) -> Vec<AgentReport> {
-        let blank = |agent: &Agent| AgentReport {
-            name: agent.name.clone(),
-            daemon_set_missing: self.is_synced() && missing_daemon_set(agent, &self.fleet).is_some(),
-            ..AgentReport::default()
+    fn agent_reports(&self, summary: &Summary) -> Vec<AgentReport> {
+        let report = |(agent, count): (&Agent, &AgentCount)| {
+            let AgentCount { healthy, failing, starting, unknown, tainted, oldest_taint } = *count;
+            let name = agent.name.clone();
+            let daemon_set_missing = self.is_synced() && missing_daemon_set(agent, &self.fleet).is_some();
+            AgentReport { name, healthy, failing, starting, unknown, tainted, oldest_taint, daemon_set_missing }
         };
-        let mut reports: Vec<_> = self.config.agents.iter().map(blank).collect();
-        for member in self.roster.members().filter(|member| !member.deleting) {
-            for (standing, report) in member.agents.iter().zip(&mut reports) {
-                match status(standing) {
-                    Some(AgentStatus::Healthy) => report.healthy += 1,
-                    Some(AgentStatus::Failing | AgentStatus::Recovering) => report.failing += 1,
-                    Some(AgentStatus::Starting) => report.starting += 1,
-                    Some(AgentStatus::Unknown) => report.unknown += 1,
-                    None => {}
-                }
-                report.tainted += usize::from(standing.marked);
-                report.oldest_taint = report.oldest_taint.into_iter().chain(standing.record.tainted_at).min();
-            }
-        }
-        reports
+        self.config.agents.iter().zip(&summary.agents).map(report).collect()
     }
 
-    fn blocked_nodes(&self) -> Vec<BlockedNodes> {
-        let mut counts: BTreeMap<(Action, usize, Reason), usize> = BTreeMap::new();
-        for (index, standing) in self.roster.troubled().flat_map(|member| member.agents.iter().enumerate()) {
-            if let Some((action, refusal)) = &standing.blocked {
-                *counts.entry((*action, index, refusal.reason)).or_default() += 1;
-            }
-        }
-        let named = |((action, index, reason), nodes): ((Action, usize, Reason), usize)| {
+    fn blocked_nodes(&self, summary: &Summary) -> Vec<BlockedNodes> {
+        let named = |(&(action, index, reason), &nodes): (&(Action, usize, Reason), &usize)| {
             Some(BlockedNodes { action, agent: self.config.agents.get(index)?.name.clone(), reason, nodes })
         };
-        counts.into_iter().filter_map(named).collect()
+        summary.blocked.iter().filter_map(named).collect()
     }
 
     fn blocked_pods(&self) -> Vec<BlockedPods> {
@@ -152,30 +139,26 @@ impl Warden {
         counts.into_iter().map(|(reason, pods)| BlockedPods { reason, pods }).collect()
     }
 
-    fn details(&self, now: Time) -> (Vec<NodeReport>, usize) {
+    fn details(&self, summary: &Summary, now: Time) -> (Vec<NodeReport>, usize) {
         let with_pods: BTreeSet<&Name> = self.docket.states.values().filter_map(|(pod, _)| pod.node.as_ref()).collect();
-        let untroubled =
-            with_pods.iter().filter_map(|name| self.roster.get(name)).filter(|member| !member.is_troubled());
-        let urgency = |member: &Member| {
-            let tainted = member.agents.iter().any(|standing| standing.marked);
-            let since = member.agents.iter().filter_map(|standing| standing.record.failing_since).min();
-            (!with_pods.contains(&member.name), !tainted, since.unwrap_or(now))
-        };
-        let mut members: Vec<_> =
-            self.roster.troubled().chain(untroubled).map(|member| (urgency(member), member)).collect();
-        members.sort_by_key(|(urgency, _)| *urgency);
-        let mut bytes = 0;
-        let reports = members.iter().take(Report::MAX_NODES).map(|(_, member)| self.node_report(member, now));
+        let mut first: Vec<_> = with_pods.iter().filter_map(|name| self.roster.get(name)).collect();
+        first.sort_by_cached_key(|member| member.urgency());
+        let total = summary.troubled + first.iter().filter(|member| !member.is_troubled()).count();
+        let others = summary.most_urgent.iter().filter(|(.., name)| !with_pods.contains(name));
+        let others = others.filter_map(|(.., name)| self.roster.get(name));
+        let (gate, mut bytes) = (self.gate(), 0);
+        let first = first.into_iter().map(|member| self.report_with_pods(member, &gate, now));
+        let reports = first.chain(others.map(|member| self.node_report(member, &gate, now))).take(Report::MAX_NODES);
         let fits = |report: &NodeReport| {
             bytes += serde_json::to_vec(report).map_or(0, |json| json.len());
             bytes <= Report::MAX_DETAIL_BYTES
         };
         let details: Vec<_> = reports.take_while(fits).collect();
-        let omitted = members.len() - details.len();
+        let omitted = total - details.len();
         (details, omitted)
     }
 
-    fn node_report(&self, member: &Member, now: Time) -> NodeReport {
+    fn node_report(&self, member: &Member, gate: &Gate<'_>, now: Time) -> NodeReport {
         let on_node = |(standing, agent): (&Standing, &Agent)| {
             let record = &standing.record;
             Some(AgentOnNode {
@@ -184,24 +167,35 @@ impl Warden {
                 since: record.failing_since.or(record.healthy_since),
                 cause: standing.cause().cloned(),
                 tainted_at: record.tainted_at,
-                next: self.next_step(member, standing, agent, now),
+                next: self.next_step(member, standing, agent, gate, now),
             })
         };
-        let states = self.fleet.pods_on(&member.name).iter().filter_map(|pod| self.docket.states.get(&pod.uid));
-        let mut pods: Vec<_> =
-            states.map(|(pod, state)| PodReport { pod: pod.name.clone(), state: state.clone() }).collect();
-        pods.sort_by(|a, b| a.pod.cmp(&b.pod));
-        pods.truncate(MAX_PODS_PER_NODE);
         NodeReport {
             name: member.name.clone(),
             uid: member.uid.clone(),
             agents: member.agents.iter().zip(&self.config.agents).filter_map(on_node).collect(),
             orphans: member.orphans.iter().map(|orphan| orphan.taint.to_string()).collect(),
-            pods,
+            pods: Vec::new(),
         }
     }
 
-    fn next_step(&self, member: &Member, standing: &Standing, agent: &Agent, now: Time) -> Option<NextStep> {
+    fn report_with_pods(&self, member: &Member, gate: &Gate<'_>, now: Time) -> NodeReport {
+        let states = self.fleet.pods_on(&member.name).iter().filter_map(|pod| self.docket.states.get(&pod.uid));
+        let mut pods: Vec<_> =
+            states.map(|(pod, state)| PodReport { pod: pod.name.clone(), state: state.clone() }).collect();
+        pods.sort_by(|a, b| a.pod.cmp(&b.pod));
+        pods.truncate(MAX_PODS_PER_NODE);
+        NodeReport { pods, ..self.node_report(member, gate, now) }
+    }
+
+    fn next_step(
+        &self,
+        member: &Member,
+        standing: &Standing,
+        agent: &Agent,
+        gate: &Gate<'_>,
+        now: Time,
+    ) -> Option<NextStep> {
         let record = &standing.record;
         if standing.marked && record.health == Health::Healthy {
             let at = record.recovers_at(agent).or(record.healthy_since).unwrap_or(now);
@@ -216,9 +210,8 @@ impl Warden {
             }
             _ => return None,
         };
-        // Before a step is due, what would stop it now is the best forecast.
-        let forecast = || {
-            let gate = gate::Gate::new(&self.general_holds, &self.brakes, false, &self.config);
+        // It is the best forecast for a later step, and has newer figures than a resting node keeps.
+        let in_the_way_now = || {
             let hold = match step {
                 Step::Taint => gate.taint_hold(member, standing, agent),
                 _ => gate.drain_hold(member, &self.config),
@@ -226,7 +219,8 @@ impl Warden {
             member.fitness(standing, agent, now).err().or_else(|| hold.cloned())
         };
         let blocked = standing.blocked.as_ref().map(|(_, refusal)| refusal.clone());
-        Some(NextStep { step, at, blocked: if at > now { forecast() } else { blocked } })
+        let blocked = if at > now { in_the_way_now() } else { blocked.map(|kept| in_the_way_now().unwrap_or(kept)) };
+        Some(NextStep { step, at, blocked })
     }
 }
 
@@ -243,9 +237,9 @@ fn status(standing: &Standing) -> Option<AgentStatus> {
 
 /// For a drain that is due.
 fn step_of_drain(standing: &Standing) -> Step {
-    match (standing.draining, standing.has_movable, standing.has_leaving) {
-        (true, true, _) | (true, _, true) => Step::Draining,
-        (false, true, _) => Step::Drain,
-        (_, false, _) => Step::Drained,
+    match (standing.is_moving_pods(), standing.has_movable) {
+        (true, _) => Step::Draining,
+        (false, true) => Step::Drain,
+        (false, false) => Step::Drained,
     }
 }

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::Standing;
+use super::{Standing, summary::Urgency};
 use crate::{
     config::{Agent, Config},
     decide::{
@@ -51,7 +51,7 @@ pub struct Member {
     pub agents: Vec<Standing>,
     pub orphans: Vec<Orphan>,
     pub pretence: Pretence,
-    pub(super) troubled: bool,
+
     boot_id: Name,
     started: Time,
     returned_at: Option<Time>,
@@ -132,8 +132,6 @@ impl Member {
         };
         self.orphans = unclaimed.into_iter().map(orphan).collect();
         self.survey_pods(pass);
-        // The next pass clears this, once it has announced whatever ended.
-        self.troubled |= self.has_trouble();
     }
 
     fn observe_node(&mut self, node: &Node, config: &Config, now: Time) {
@@ -182,32 +180,46 @@ impl Member {
         Some(real.iter().filter(|taint| !mark::is_ours(taint, pass.config)).chain(pretended).cloned().collect())
     }
 
-    /// All that the brake reads of it.
+    /// All that the brake reads of it, and that the summary reads of a node that is well.
     pub(super) fn as_counted(&self) -> impl PartialEq + use<> {
         let agents = self.agents.iter().map(|standing| (standing.record.clone(), standing.revision.clone()));
-        (self.deleting, self.domains.clone(), agents.collect::<Vec<_>>())
+        (self.in_scope, self.deleting, self.domains.clone(), agents.collect::<Vec<_>>())
     }
 
     /// Says whether a failure ended.
     pub(super) fn advance(&mut self, blind: bool, pass: Pass<'_>, outbox: &mut Outbox) -> bool {
-        let (subject, mut ended) = (self.subject(), false);
+        let mut ended = false;
         for (standing, agent) in self.agents.iter_mut().zip(&pass.config.agents) {
             let was_failure = standing.record.is_failure();
             standing.record.advance(agent, blind, pass.now);
             ended |= was_failure != standing.record.is_failure();
-            standing.announce(&subject, agent, outbox);
-            standing.blocked = None;
         }
-        self.troubled = self.has_trouble();
+        self.announce(pass.config, outbox);
+        self.agents.iter_mut().for_each(|standing| standing.blocked = None);
         ended
     }
 
-    pub fn is_troubled(&self) -> bool {
-        self.troubled
+    pub(super) fn announce(&mut self, config: &Config, outbox: &mut Outbox) {
+        let subject = || Subject::Node { name: self.name.clone(), uid: self.uid.clone() };
+        for (standing, agent) in self.agents.iter_mut().zip(&config.agents) {
+            standing.announce(subject, agent, outbox);
+        }
     }
 
-    fn has_trouble(&self) -> bool {
+    /// It has a failure, a doubt or a mark of ours.
+    pub fn is_troubled(&self) -> bool {
         !self.orphans.is_empty() || self.agents.iter().any(|standing| standing.marked || !standing.record.is_well())
+    }
+
+    pub(super) fn can_rest(&self, config: &Config) -> bool {
+        self.orphans.is_empty()
+            && self.agents.iter().zip(&config.agents).all(|(standing, agent)| standing.can_rest(agent))
+    }
+
+    pub fn urgency(&self) -> Urgency {
+        let tainted = self.agents.iter().any(|standing| standing.marked);
+        let since = self.agents.iter().filter_map(|standing| standing.record.failing_since).min();
+        (!tainted, since.unwrap_or(Time::from_millis(i64::MAX)), self.name.clone())
     }
 
     /// Whether the node and this agent are in a state for a new action, holds and caps aside.

@@ -28,7 +28,7 @@ pub struct Standing {
     pub has_leaving: bool,
     /// It has had its turn in the evict queue.
     pub draining: bool,
-    /// The action that is due, and what was in its way in the last pass.
+    /// The action that is due, and what was in its way when a pass last visited the node.
     pub blocked: Option<(Action, Refusal)>,
     announced_failure: bool,
     announced_block: Option<Reason>,
@@ -53,9 +53,9 @@ impl Standing {
     }
 
     /// Says what changed: the failure, and what the last pass found in the way.
-    pub(super) fn announce(&mut self, subject: &Subject, agent: &Agent, outbox: &mut Outbox) {
+    pub(super) fn announce(&mut self, subject: impl Fn() -> Subject, agent: &Agent, outbox: &mut Outbox) {
         let mut remark = |warning, reason, message: &dyn Fn() -> String| {
-            outbox.remark(|| Notice { subject: subject.clone(), warning, reason, message: message() });
+            outbox.remark(|| Notice { subject: subject(), warning, reason, message: message() });
         };
         let name = &agent.name;
         match &self.record.health {
@@ -78,6 +78,25 @@ impl Standing {
         {
             remark(true, refusal.reason.into(), &|| format!("will not {action} for agent {name} now: {refusal}"));
         }
+    }
+
+    /// Whether every pass would find the same, until the node or the holds change.
+    pub(super) fn can_rest(&self, agent: &Agent) -> bool {
+        use Reason::*;
+        let lasts = |(_, refusal): &(Action, Refusal)| {
+            Reason::HOLDS.contains(&refusal.reason)
+                || matches!(refusal.reason, AgentDisrupted | DomainDisrupted | Unreachable | NodeDeleting)
+        };
+        match self.record.health {
+            _ if self.marked => false,
+            Health::Starting(_) => false,
+            Health::Failing(_) => agent.taint.is_none() || self.blocked.as_ref().is_some_and(lasts),
+            Health::Healthy | Health::NotExpected | Health::Unknown => !self.record.is_failure(),
+        }
+    }
+
+    pub fn is_moving_pods(&self) -> bool {
+        self.draining && (self.has_movable || self.has_leaving)
     }
 
     pub fn cause(&self) -> Option<&Name> {
