@@ -144,18 +144,18 @@ impl Fleet {
 
     fn relist(&mut self, kind: Kind, step: table::Relist) {
         match kind {
-            Kind::Node => self.nodes.relist(step, |_| true),
+            Kind::Node => self.nodes.relist(step, |_| true, drop),
             Kind::Pod => self.pods.relist(step),
-            Kind::DaemonSet => self.daemon_sets.relist(step, |_| true),
+            Kind::DaemonSet => self.daemon_sets.relist(step, |_| true, drop),
             Kind::Deployment | Kind::ReplicaSet | Kind::StatefulSet | Kind::Job => {
                 let listed: &str = kind.into();
-                self.workloads.relist(step, |workload| &*workload.identity.kind == listed);
+                self.workloads.relist(step, |workload| &*workload.identity.kind == listed, drop);
                 self.replica_sets.retain(|(_, set)| self.workloads.get(set).is_some());
             }
-            Kind::PodDisruptionBudget => self.disruption_budgets.relist(step, |_| true),
-            Kind::CustomNodeResource => self.custom_nodes.relist(step, |_| true),
-            Kind::PodMigrationJob => self.jobs.relist(step, |_| true),
-            Kind::PodUnavailableBudget => self.unavailable_budgets.relist(step, |_| true),
+            Kind::PodDisruptionBudget => self.disruption_budgets.relist(step, |_| true, drop),
+            Kind::CustomNodeResource => self.custom_nodes.relist(step, |_| true, drop),
+            Kind::PodMigrationJob => self.jobs.relist(step, |_| true, drop),
+            Kind::PodUnavailableBudget => self.unavailable_budgets.relist(step, |_| true, drop),
             Kind::State => {}
         }
     }

@@ -61,7 +61,11 @@ impl Pods {
             self.texts.share(node);
         }
         let pod = Arc::new(pod);
-        count(&mut self.by_owner, &pod);
+        if let Some(owner) = pod.owner_uid().filter(|_| pod.is_active()) {
+            let census = self.by_owner.entry(owner.clone()).or_default();
+            census.active += 1;
+            census.available += usize::from(pod.ready);
+        }
         if let Some(node) = &pod.node {
             self.by_node.entry(node.clone()).or_default().push(pod.clone());
         }
@@ -89,15 +93,9 @@ impl Pods {
     }
 
     pub fn relist(&mut self, step: Relist) {
-        self.by_name.relist(step, |_| true);
-        if let Relist::End = step {
-            self.by_node.retain(|_, pods| {
-                pods.retain(|pod| self.by_name.get(&pod.name).is_some());
-                !pods.is_empty()
-            });
-            self.by_owner.clear();
-            self.by_name.values().for_each(|pod| count(&mut self.by_owner, pod));
-        }
+        let mut dropped = Vec::new();
+        self.by_name.relist(step, |_| true, |pod| dropped.push(pod));
+        dropped.iter().for_each(|pod| self.unbind(pod));
     }
 
     pub fn get(&self, name: &ObjectName) -> Option<&Arc<Pod>> {
@@ -118,14 +116,6 @@ impl Pods {
 
     pub fn starting_with(&self, prefix: ObjectName) -> impl Iterator<Item = &Arc<Pod>> {
         self.by_name.starting_with(prefix)
-    }
-}
-
-fn count(by_owner: &mut HashMap<Uid, Census>, pod: &Pod) {
-    if let Some(owner) = pod.owner_uid().filter(|_| pod.is_active()) {
-        let census = by_owner.entry(owner.clone()).or_default();
-        census.active += 1;
-        census.available += usize::from(pod.ready);
     }
 }
 

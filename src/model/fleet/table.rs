@@ -42,11 +42,14 @@ impl<K: Ord, V> Table<K, V> {
         };
     }
 
-    /// `covers` picks the rows that this list is about.
-    pub fn relist(&mut self, step: Relist, covers: impl Fn(&V) -> bool) {
+    /// `covers` picks the rows that this list is about, and `dropped` takes those that it no longer has.
+    pub fn relist(&mut self, step: Relist, covers: impl Fn(&V) -> bool, dropped: impl FnMut(V)) {
         match step {
             Relist::Begin => self.0.values_mut().filter(|row| covers(&row.value)).for_each(|row| row.listed = false),
-            Relist::End => self.0.retain(|_, row| row.listed || !covers(&row.value)),
+            Relist::End => {
+                let unlisted = self.0.extract_if(.., |_, row| !row.listed && covers(&row.value));
+                unlisted.map(|(_, row)| row.value).for_each(dropped);
+            }
         }
     }
 }
