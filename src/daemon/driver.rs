@@ -100,6 +100,8 @@ impl Driver {
                         self.handle(reply?);
                     }
                     self.sync();
+                    // Passes can follow each other with no pause, and reviews must not wait their turn one by one.
+                    at_hand(&mut inbox.questions).for_each(|question| question(&self.warden, self.clock.now()));
                     // The Lease is renewed on this task, so that a driver that hangs loses it. One
                     // that is only busy must not.
                     yield_now().await;
@@ -123,10 +125,8 @@ impl Driver {
         self.warden.handle(input, self.clock.now());
     }
 
-    /// Takes what waits now and no more, so that a long list cannot keep the rest waiting.
     fn catch_up(&mut self, observed: &mut mpsc::Receiver<Observed>) {
-        let waiting = observed.len();
-        std::iter::from_fn(|| observed.try_recv().ok()).take(waiting).for_each(|each| self.observe(each));
+        at_hand(observed).for_each(|each| self.observe(each));
         if let Some(synced) = self.out.synced.take_if(|_| self.warden.is_synced()) {
             let fleet = self.warden.fleet();
             info!(nodes = fleet.nodes().count(), pods = fleet.pods().count(), "synced");
@@ -205,6 +205,12 @@ impl Driver {
         log(&notice);
         self.out.events.publish(notice);
     }
+}
+
+/// What waits now and no more, so that a long list cannot keep the rest waiting.
+fn at_hand<T>(receiver: &mut mpsc::Receiver<T>) -> impl Iterator<Item = T> {
+    let waiting = receiver.len();
+    std::iter::from_fn(|| receiver.try_recv().ok()).take(waiting)
 }
 
 fn log(notice: &Notice) {
