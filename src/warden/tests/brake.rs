@@ -215,3 +215,25 @@ fn a_flapping_node_with_a_blocked_pod_holds_the_hourly_cap_for_one_hour_only() {
     }
     assert!(rig.killed().contains(&"web-0"));
 }
+
+#[test]
+fn held_nodes_rest_give_the_present_figures_and_wake_when_the_hold_ends() {
+    let mut rig = Rig::new(10, json!({}));
+    rig.fail(0..5);
+    rig.run(60);
+    rig.fail(5..6);
+    rig.run(60);
+    assert_eq!((rig.warden.roster.awake().count(), rig.report().taint.depth), (0, 6));
+    let refusal = rig.agent("n0").unwrap().next.unwrap().blocked.unwrap();
+    assert!(refusal.to_string().contains("6 of 10 nodes failing"), "{refusal}");
+
+    rig.control(|controls| controls.paused = Some("look".into()));
+    rig.run(1);
+    let reasons: Vec<_> = rig.report().blocked.iter().map(|blocked| (blocked.reason, blocked.nodes)).collect();
+    assert_eq!(reasons, [(Reason::Paused, 6)]);
+
+    rig.control(|controls| controls.paused = None);
+    (1..6).for_each(|index| rig.set_ready(&format!("n{index}"), true));
+    rig.run(60);
+    assert_eq!(rig.tainted(), ["n0"]);
+}
