@@ -18,6 +18,8 @@ mod rig;
 mod scenario;
 mod script;
 
+#[cfg(test)]
+pub use cases::after_churn;
 pub use cluster::Cluster;
 pub use generate::{EPOCH, Shape, generate};
 pub use play::play;

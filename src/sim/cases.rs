@@ -13,13 +13,14 @@ mod taints;
 use super::{
     Cluster, EPOCH, Record, Scenario, Script, Shape,
     generate::{self, generate},
-    play,
+    play::{Player, play},
     rig::{Rig, minutes, refused, seconds},
 };
 use crate::{
     config::Config,
-    model::{Name, Object, ObjectName, Pod, Reason},
+    model::{Name, Object, ObjectName, Pod, Reason, Time},
     sim::BUILT_IN_CONFIG,
+    warden::Warden,
 };
 
 fn fleet(nodes: usize, config: &Config) -> Cluster {
@@ -32,6 +33,20 @@ fn played(nodes: usize, config: &str, scenario: &str) -> Record {
     let cluster = fleet(nodes, &config);
     let script = Script::new(&Scenario::read(scenario.as_bytes()).unwrap(), &config, &cluster).unwrap();
     play(cluster, &config, &script).unwrap()
+}
+
+/// The controller of forty nodes whose pods, nodes and revisions were replaced for this long, and the time.
+pub fn after_churn(duration: &str) -> (Warden, Time) {
+    let config = Config::parse(&format!("syncPeriod: 20s\n{BUILT_IN_CONFIG}")).unwrap();
+    let step = "churn: {podsPerHour: 3000, nodesPerHour: 120, revisionsPerHour: 12}";
+    let scenario = Scenario::read(format!("{{duration: {duration}, steps: [{step}]}}").as_bytes()).unwrap();
+    let cluster = fleet(40, &config);
+    let script = Script::new(&scenario, &config, &cluster).unwrap();
+    let end = EPOCH + config.cooldown + script.duration + minutes(2);
+    let mut player = Player::new(cluster, &config, script.duration);
+    player.perform(&script);
+    // The cluster goes here, so that what it shared with the controller is the controller's alone.
+    (player.into_warden().unwrap(), end)
 }
 
 /// A pod for a workload of this name, in namespace `shop`.

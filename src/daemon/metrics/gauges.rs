@@ -196,4 +196,15 @@ mod tests {
             ["config_valid 1", "leader 0", r#"watch_age_seconds{kind="Pod"} 70"#, r#"watch_stale{kind="Pod"} 1"#];
         assert_eq!(series, expected);
     }
+
+    #[test]
+    fn churn_leaves_the_number_of_series_flat() {
+        let series = ["20m", "1h", "2h"].map(|duration| {
+            let (warden, now) = crate::sim::after_churn(duration);
+            let text = rendered(|| Snapshot::of(&warden, now).record());
+            assert!(text.contains("scope=\"revision\""), "no rollout is under way: {text}");
+            text.lines().filter(|line| line.starts_with("fleetwarden_")).count()
+        });
+        assert!(series.iter().all(|count| *count <= series[0]), "{series:?}");
+    }
 }

@@ -1,9 +1,10 @@
 //! Scenario files, and what `simulate` makes of them.
 
+use std::collections::BTreeSet;
+
 use super::*;
 use crate::sim::{
     BUILT_IN_SCENARIOS,
-    play::Player,
     record::{Happening, SAMPLES},
 };
 
@@ -125,18 +126,25 @@ fn a_scenario_reads_the_same_however_it_was_saved() {
     }
 }
 
+#[test]
+fn each_generated_node_has_pods_for_each_agent_that_evicts() {
+    let agent = |name| {
+        format!("{{name: {name}, resource: a.io/{name}, taint: {{}}, evict: {{pods: {{usingResource: a.io/{name}}}}}}}")
+    };
+    let config = Config::parse(&format!("agents: [{}, {}]", agent("x"), agent("y"))).unwrap();
+    for (nodes, replicas) in [(100, 10), (50, 10), (5, 10), (100, 27)] {
+        let cluster = Cluster::new(generate(Shape { nodes, zones: 1, pods_per_node: 10, replicas }, &[&config]), EPOCH);
+        for node in cluster.objects().nodes() {
+            let pods = cluster.objects().pods_on(&node.name);
+            let used: BTreeSet<_> = pods.iter().flat_map(|pod| &pod.spec.resources).collect();
+            assert_eq!(used.len(), 2, "{} of {nodes} nodes, with {replicas} replicas", node.name);
+        }
+    }
+}
+
 /// What the controller holds after this much churn: bytes of memory, bytes of report, and scopes.
 fn retained_after(churn: &str) -> [usize; 3] {
-    let config = Config::parse(&format!("syncPeriod: 20s\n{BUILT_IN_CONFIG}")).unwrap();
-    let step = "churn: {podsPerHour: 3000, nodesPerHour: 120, revisionsPerHour: 12}";
-    let scenario = Scenario::read(format!("{{duration: {churn}, steps: [{step}]}}").as_bytes()).unwrap();
-    let cluster = fleet(40, &config);
-    let script = Script::new(&scenario, &config, &cluster).unwrap();
-    let end = EPOCH + config.cooldown + script.duration + minutes(2);
-    let mut player = Player::new(cluster, &config, script.duration);
-    player.perform(&script);
-    // The cluster goes first, so that what it shared with the controller is counted too.
-    let warden = player.into_warden().unwrap();
+    let (warden, end) = after_churn(churn);
     let report = warden.report(end);
     let sizes = (serde_json::to_string(&report).unwrap().len(), report.scopes.len());
     drop(report);
