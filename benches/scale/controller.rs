@@ -17,6 +17,7 @@ use crate::{BINARY, CONFIG, fleet, floor, peer::Peer, report, usage};
 const STARTS: usize = 3;
 /// The brake trips a fifth of the way in, before the first node's `taint.after` has passed.
 const OUTAGE_SPREAD: Duration = Duration::from_secs(40);
+const FLAP_EVERY: Duration = Duration::from_millis(100);
 const SYNC_DURATION: &str = "fleetwarden_sync_duration_seconds";
 
 pub struct Run {
@@ -99,22 +100,31 @@ impl Run {
     pub async fn outage(&self, cluster: &Cluster) -> Result<()> {
         let (since, began) = (Timestamp::now(), tokio::time::Instant::now());
         let lines_before = self.controller.logs().lines().count();
-        let break_agent = async |node: usize| {
-            tokio::time::sleep_until(began + OUTAGE_SPREAD.mul_f64(node as f64 / self.nodes as f64)).await;
-            let unready =
-                json!({"type": "Ready", "status": "False", "lastTransitionTime": format!("{:.0}", Timestamp::now())});
+        let report_at = async |at: Duration, node: usize, ready: bool| {
+            tokio::time::sleep_until(began + at).await;
+            let (status, time) = (if ready { "True" } else { "False" }, format!("{:.0}", Timestamp::now()));
+            let condition = json!({"type": "Ready", "status": status, "lastTransitionTime": time});
             let path = format!("{}/status", fleet::agent_pod_path("cni", node));
-            cluster.patch_strategic(&path, json!({"status": {"conditions": [unready]}})).await.map(drop)
+            cluster.patch_strategic(&path, json!({"status": {"conditions": [condition]}})).await.map(drop)
         };
-        stream::iter(0..self.nodes).map(break_agent).buffer_unordered(8).try_collect::<()>().await?;
+        let before = self.controller.metrics().await?;
+        let fail = |node| report_at(OUTAGE_SPREAD.mul_f64(node as f64 / self.nodes as f64), node, false);
+        stream::iter(0..self.nodes).map(fail).buffer_unordered(8).try_collect::<()>().await?;
         let failing = [("agent", "cni"), ("status", "failing")];
         self.controller.await_metric("fleetwarden_agent_nodes", &failing, self.nodes as f64).await?;
         report::figure("outage", format!("{} agents failed within {:.0?}", self.nodes, began.elapsed()));
+        self.report_passes("while the agents fail", &before, 25.0).await?;
 
         let before = self.controller.metrics().await?;
         let percent = usage::cpu_percent(self.controller.pid(), self.window).await?;
         report::figure("CPU with every node failing", format!("{percent:.2}% of a core"));
         self.report_passes("every node failing", &before, 25.0).await?;
+        // Nodes that only wait cost a pass little. Those that flap make it count the whole fleet again.
+        let (before, start) = (self.controller.metrics().await?, began.elapsed());
+        for flip in 0..self.window.div_duration_f64(FLAP_EVERY) as u32 {
+            report_at(start + FLAP_EVERY * flip, flip as usize / 2 % self.nodes, flip % 2 == 0).await?;
+        }
+        self.report_passes("every node failing, some flapping", &before, 25.0).await?;
         let braked = [("action", "taint"), ("reason", "FleetDisrupted")];
         self.controller.await_metric("fleetwarden_hold", &braked, 1.0).await?;
         for arguments in [&["status"][..], &["explain", &fleet::node_name(7)]] {
