@@ -230,13 +230,12 @@ impl Memory {
             self.missing = (pass.now >= self.awaited_since + WAIT_FOR_POD).then_some(name);
             return Err(Ruling::Wait(waiting));
         }
-        let not_found = |detail| Ruling::End(JobPhase::Failed, Reason::PodNotFound.because(detail));
         Err(match uid {
-            _ if self.pod.is_some() || job.status.pod_uid.is_some() => {
-                Ruling::End(JobPhase::Succeeded, Reason::PodGone.into())
+            Some(_) => Ruling::End(JobPhase::Succeeded, Reason::PodGone.into()),
+            None => {
+                let detail = format_args!("{name}, when the job was created");
+                Ruling::End(JobPhase::Failed, Reason::PodNotFound.because(detail))
             }
-            Some(uid) => not_found(format!("{name} with UID {uid}")),
-            None => not_found(format!("{name}, when the job was created")),
         })
     }
 

@@ -97,9 +97,8 @@ impl Row {
             JobPhase::Pending if status.reason == Reason::InFlight.to_string() => Fate::Leaving,
             JobPhase::Pending => Fate::Waiting,
             JobPhase::Running => Fate::Leaving,
-            // A pod that went before the controller saw it is not found.
-            JobPhase::Failed if status.reason != Reason::PodNotFound.to_string() => Fate::Failed,
-            JobPhase::Succeeded | JobPhase::Failed => return *self = Self::new(&self.pod, Fate::Moved, None),
+            JobPhase::Succeeded => return *self = Self::new(&self.pod, Fate::Moved, None),
+            JobPhase::Failed => Fate::Failed,
         };
         (self.reason, self.message) = (status.reason.clone(), status.message.clone());
     }

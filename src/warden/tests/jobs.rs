@@ -172,7 +172,7 @@ fn a_job_whose_pod_the_watch_never_shows_expires() {
 }
 
 #[test]
-fn a_uid_that_no_pod_has_fails_the_job_but_not_before_a_read_says_so() {
+fn a_uid_that_no_pod_has_ends_the_job_but_not_before_a_read_says_so() {
     let mut rig = ahead_of_the_watch(Some("mistyped"));
     rig.intercept = Box::new(|request| match request {
         Request::ReadJobPod(read) => Some(Reply::ReadJobPod(read.clone(), Err(Outcome::Unknown("timed out".into())))),
@@ -182,7 +182,7 @@ fn a_uid_that_no_pod_has_fails_the_job_but_not_before_a_read_says_so() {
     assert_status(&rig, "move", Pending, "PodNotFound");
     rig.intercept = Box::new(|_| None);
     rig.run(35);
-    assert_status(&rig, "move", Failed, "PodNotFound");
+    assert_status(&rig, "move", Succeeded, "PodGone");
 }
 
 /// Three hundred paused jobs, none of which has a status yet.
