@@ -30,6 +30,10 @@ impl Workloads {
         for pod in covered.iter().map(|group| group.sample) {
             let Some(owner) = fleet.workload_of(pod) else { continue };
             self.consulted.extend(pod.owner_uid().into_iter().chain([&owner.uid]).cloned());
+            // A ReplicaSet stood for itself if we counted before we knew its owner.
+            if let Some(direct) = pod.owner_uid().filter(|direct| **direct != owner.uid) {
+                self.owners.remove(direct);
+            }
             self.owners.entry(owner.uid.clone()).or_insert_with(|| owner.clone());
             matched.extend(pod.is_active().then_some(&owner.uid));
         }

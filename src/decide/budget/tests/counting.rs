@@ -79,6 +79,16 @@ fn a_workload_stays_in_the_total_while_its_only_pod_is_replaced() {
 }
 
 #[test]
+fn a_replica_set_that_is_adopted_counts_once() {
+    let mut world = World::new(3, 3, everything(), at_most(1));
+    for above in [None, Some(owner("Deployment", "web"))] {
+        world.put(workload(owner("ReplicaSet", "web-abc"), above, 3));
+        world.run(1);
+    }
+    assert_eq!(world.numbers(), (2, 3, 1));
+}
+
+#[test]
 fn an_unwatched_workload_is_sized_through_its_scale() {
     let mut world = World::new(0, 0, target("CloneSet", "api"), at_most(1));
     world.scale = Some(Ok(Some(3)));
