@@ -141,7 +141,8 @@ impl Warden {
             self.queue_holds = Action::ALL.map(|action| (action, self.general_holds.clone())).into();
         }
         // Budgets are their owners' to set, so no pause, brake or dry run stops the count.
-        let counts = self.is_leader(now) && self.sees_budgets(now) && !self.holds.is_throttled(now);
+        let counts = self.is_leader(now) && self.sees_budgets(now);
+        self.budgets.throttled = self.holds.is_throttled(now);
         self.budgets.sync(counts, &self.fleet, &mut self.arbiter.scales, now, &mut self.outbox);
         let tokens = self.tainter.queue.wake().into_iter().chain(self.drainer.queue.wake());
         self.next_sync = tokens.fold(now + self.config.sync_period, Time::min);

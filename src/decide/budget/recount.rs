@@ -39,6 +39,8 @@ pub struct Budgets {
     last_pass: Time,
     /// As of the last sync.
     counting: bool,
+    /// The API server has asked the whole client to wait.
+    pub throttled: bool,
     enforcement: Enforcement,
     newest_pod: Time,
     /// Pods are being listed into a fleet that had none. The end of the list wakes every budget.
@@ -59,7 +61,7 @@ struct Track {
     failing: bool,
     /// It needs a read of `/scale` that had no room.
     queued: bool,
-    /// Its recount was put off, so its status may allow too much.
+    /// Its recount was put off or not written, so its status may allow too much.
     behind: bool,
 }
 
@@ -147,7 +149,7 @@ impl Budgets {
             Outcome::Done | Outcome::Conflict => None,
         };
         let (_, retry_after) = outcome.refusal();
-        track.behind = retry_after.is_some() || (track.behind && *outcome == Outcome::Conflict);
+        track.behind = failure.is_some() || (track.behind && *outcome == Outcome::Conflict);
         let was_failing = std::mem::replace(&mut track.failing, failure.is_some());
         match failure {
             Some(why) => {
@@ -183,8 +185,7 @@ impl Budgets {
         self.due.filter(|_| self.counting).map(|due| due.max(self.last_pass + BATCH))
     }
 
-    /// Only a leader whose [`INPUTS`] are all listed and current is `counting`, and only while it is
-    /// not throttled. What changes meanwhile stays due.
+    /// Only a leader whose [`INPUTS`] are all listed and current is `counting`. What changes meanwhile stays due.
     pub fn sync(&mut self, counting: bool, fleet: &Fleet, scales: &mut Scales, now: Time, outbox: &mut Outbox) {
         self.counting = counting;
         if !counting {
@@ -212,8 +213,18 @@ impl Budgets {
             track.due = superseded.map(|(_, until)| *until).filter(|until| now < *until);
             // The reply to a write wakes it again.
             if track.writing.is_none() && track.due.is_none() {
-                track.recount(budget, &self.enforcement, scales, &mut scan, &mut context);
-                writes += usize::from(track.writing.is_some());
+                let Some((status, notices)) = track.recount(budget, &self.enforcement, scales, &mut scan, &mut context)
+                else {
+                    continue;
+                };
+                // The webhook answers from the status, so a loss must reach it. The rest can wait.
+                if self.throttled && status.unavailable_allowed >= budget.status.unavailable_allowed {
+                    track.due = Some(now + RETRY);
+                    continue;
+                }
+                (track.writing, writes) = (Some(notices), writes + 1);
+                let write = WriteBudget { budget: budget.name.clone(), version: budget.version.clone(), status };
+                context.outbox.requests.push(Request::WriteBudget(write));
             }
         }
         self.due = self.tracks.values().filter_map(|track| track.due).min();
@@ -247,6 +258,7 @@ impl Budgets {
 }
 
 impl Track {
+    /// The status to write, if any, and what to announce when it lands.
     fn recount(
         &mut self,
         budget: &UnavailableBudget,
@@ -254,7 +266,7 @@ impl Track {
         scales: &mut Scales,
         scan: &mut Scan,
         context: &mut Context,
-    ) {
+    ) -> Option<(BudgetStatus, Vec<Notice>)> {
         let lapsed = self.terms.lapse(budget, context);
         let Context { fleet, now, ref mut outbox, .. } = *context;
         let (mut polls, mut awaited) = (false, false);
@@ -276,11 +288,10 @@ impl Track {
         if status == budget.status || awaited {
             self.failing = false;
             self.behind &= status != budget.status;
-            return;
+            return None;
         }
-        self.writing = Some(notices(budget, &status, &lapsed.not_deleted));
-        let write = WriteBudget { budget: budget.name.clone(), version: budget.version.clone(), status };
-        outbox.requests.push(Request::WriteBudget(write));
+        let notices = notices(budget, &status, &lapsed.not_deleted);
+        Some((status, notices))
     }
 }
 

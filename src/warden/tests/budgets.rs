@@ -23,7 +23,10 @@ fn budget(status: BudgetStatus) -> Object {
 }
 
 fn refuse_writes(rig: &mut Rig, reason: Reason, seconds: u64) {
-    let outcome = Outcome::Refused { refusal: reason.into(), retry_after: Some(Duration::from_secs(seconds)) };
+    answer_writes(rig, Outcome::Refused { refusal: reason.into(), retry_after: Some(Duration::from_secs(seconds)) });
+}
+
+fn answer_writes(rig: &mut Rig, outcome: Outcome) {
     rig.intercept = Box::new(move |request| match request {
         Request::WriteBudget(write) => Some(Reply::WriteBudget(write.clone(), outcome.clone())),
         _ => None,
@@ -48,24 +51,27 @@ fn a_budget_is_written_again_only_after_retry_after() {
 }
 
 #[test]
-fn no_budget_is_written_while_another_request_has_the_client_throttled() {
-    let mut rig = Rig::new(3, json!({}));
-    refuse_writes(&mut rig, Reason::ApiError, 30);
-    let throttled = Outcome::Refused { refusal: Reason::Throttled.into(), retry_after: Some(Duration::from_secs(20)) };
-    let read = ReadScale { namespace: "other".into(), owner: owner("Rollout", "api") };
-    rig.send(crate::warden::Input::Reply(Reply::ReadScale(read, Err(throttled))));
-    rig.put(budget(BudgetStatus::default()));
-    rig.run(19);
-    assert_eq!(writes(&rig), 0);
-    rig.run(3);
-    assert_eq!(writes(&rig), 1);
+fn only_a_lower_allowance_is_written_while_another_request_has_the_client_throttled() {
+    for (allowed, at_once) in [(0, 0), (1, 1)] {
+        let mut rig = Rig::new(3, json!({}));
+        refuse_writes(&mut rig, Reason::ApiError, 30);
+        let retry_after = Some(Duration::from_secs(20));
+        let throttled = Outcome::Refused { refusal: Reason::Throttled.into(), retry_after };
+        let read = ReadScale { namespace: "other".into(), owner: owner("Rollout", "api") };
+        rig.send(crate::warden::Input::Reply(Reply::ReadScale(read, Err(throttled))));
+        rig.put(budget(BudgetStatus { unavailable_allowed: allowed, ..BudgetStatus::default() }));
+        rig.run(19);
+        assert_eq!(writes(&rig), at_once);
+        rig.run(3);
+        assert_eq!(writes(&rig), 1);
+    }
 }
 
 #[test]
-fn no_pod_is_evicted_on_a_count_that_was_put_off() {
+fn no_pod_is_evicted_on_a_count_that_was_not_written() {
     let mut rig = Rig::new(20, json!({"arbiter": {"maxUnavailablePerWorkload": "unlimited"}}));
     rig.deploy("web", &["n0", "n1", "n2"]);
-    refuse_writes(&mut rig, Reason::ApiError, 300);
+    answer_writes(&mut rig, Outcome::Unknown("timed out".into()));
     rig.put(budget(BudgetStatus { observed_generation: 1, unavailable_allowed: 1, ..BudgetStatus::default() }));
     rig.edit_pod("web-1", |pod| pod.ready = false);
     rig.fail(0..1);
