@@ -53,7 +53,8 @@ pub fn generate(shape: Shape, configs: &[&Config]) -> impl Iterator<Item = Objec
     let workloads = (0..pods).step_by(shape.replicas).enumerate().flat_map(move |(index, first)| {
         let hosts: Vec<&Name> =
             (first..pods.min(first + shape.replicas)).map(|pod| &names[pod % names.len()]).collect();
-        // The turn moves on with each lap of the nodes, or a node's pods could all be one agent's.
+        // The turn moves on with each lap of the nodes. So where `replicas` divides `nodes`, each
+        // node's pods go to the agents in turn.
         let lap = shape.nodes.div_ceil(shape.replicas);
         let turn = (index % lap + index / lap) % evicting.len().max(1);
         let (mut template, name) = template(index, evicting.get(turn).copied());

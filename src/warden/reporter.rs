@@ -74,7 +74,6 @@ impl Warden {
         let holds = self.queue_holds.get(&action).cloned().unwrap_or_default();
         let configured_rate = gate::rate(action, &self.config);
         let cap = if action == Action::Taint { self.tainter.cap } else { self.drainer.cap };
-
         QueueReport {
             rate: if holds.is_empty() { configured_rate } else { 0.0 },
             holds,

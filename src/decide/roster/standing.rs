@@ -67,7 +67,7 @@ impl Standing {
                 if *health == Health::Healthy {
                     remark(false, "AgentRecovered", &|| format!("agent {name} has recovered"));
                 }
-                (self.announced_failure, self.announced_block) = (false, None);
+                (self.announced_failure, self.announced_block, self.blocked) = (false, None, None);
             }
             _ => {}
         }

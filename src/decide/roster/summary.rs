@@ -44,7 +44,7 @@ pub struct AgentCount {
 }
 
 impl Summary {
-    /// Bounds each list.
+    /// Bounds the report's list of nodes, and each of the ledger's two lists.
     pub const MAX_LISTED: usize = 500;
 
     pub(super) fn new(config: &Config) -> Self {

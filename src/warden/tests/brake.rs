@@ -237,3 +237,17 @@ fn held_nodes_rest_give_the_present_figures_and_wake_when_the_hold_ends() {
     rig.run(60);
     assert_eq!(rig.tainted(), ["n0"]);
 }
+
+#[test]
+fn a_hold_is_announced_for_each_failure_of_a_node_and_not_between_them() {
+    let mut rig = Rig::new(10, json!({}));
+    rig.fail(0..5);
+    rig.run(60);
+    let said = rig.said("FleetDisrupted");
+    rig.edit_node("n0", |node| node.labels = [("fleetwarden.io/exempt", "true")].into_iter().collect());
+    rig.run(60);
+    assert_eq!(rig.said("FleetDisrupted"), said);
+    rig.edit_node("n0", |node| node.labels = Labels::default());
+    rig.run(60);
+    assert_eq!(rig.said("FleetDisrupted"), said + 1);
+}
