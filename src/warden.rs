@@ -160,9 +160,9 @@ impl Warden {
     fn decide(&mut self, now: Time) {
         let pass = Pass { config: &self.config, fleet: &self.fleet, now };
         let (roster, outbox) = (&mut self.roster, &mut self.outbox);
-        roster.advance(self.holds.take_blindness(pass.config, now), pass, outbox);
+        let scopes = roster.advance(self.holds.take_blindness(pass.config, now), pass, outbox);
         for brake in &mut self.brakes {
-            brake.update(roster, &self.store.controls().releases, pass, outbox);
+            brake.update(scopes, &self.store.controls().releases, pass, outbox);
         }
         let gate = Gate::new(&self.general_holds, &self.brakes, self.holds.is_throttled(now), pass.config);
         let may_send = gate.in_charge && !gate.throttled;

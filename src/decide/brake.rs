@@ -1,9 +1,6 @@
 //! The brake: when many nodes fail together the cause is rarely the nodes, so we stop.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    time::Duration,
-};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter, IntoStaticStr};
@@ -11,7 +8,7 @@ use strum::{Display, EnumIter, IntoStaticStr};
 use super::{
     io::{Notice, Outbox, Subject},
     pass::Pass,
-    roster::{Member, Roster, Standing},
+    roster::{Count, Member, Scopes, Standing},
     state::{Ledger, Release, SavedBrake, Scope, ScopeKind},
 };
 use crate::{
@@ -19,7 +16,6 @@ use crate::{
     model::{Action, Name, Reason, Refusal, Time},
 };
 
-const SMALLEST_DOMAIN: usize = 3;
 /// Bounds the ledger's list, for each action.
 const MAX_SAVED: usize = 100;
 
@@ -56,40 +52,6 @@ pub fn threshold(action: Action, config: &Config) -> Share {
     }
 }
 
-fn has_action(agent: &Agent, action: Action) -> bool {
-    match action {
-        Action::Taint => agent.taint.is_some(),
-        Action::Evict => agent.evict.is_some(),
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Count {
-    pub failing: usize,
-    pub total: usize,
-    /// The longest that one of its failures would outlast its agent's return to health.
-    linger: Duration,
-    /// The last startup grace among its failing nodes.
-    starting_until: Option<Time>,
-}
-
-impl Count {
-    fn of(standing: &Standing, agent: &Agent) -> Self {
-        let record = &standing.record;
-        if !record.is_failure() {
-            return Self { total: usize::from(record.is_counted()), ..Self::default() };
-        }
-        Self { failing: 1, total: 1, linger: record.recovery_wait(agent), starting_until: record.grace_ends(agent) }
-    }
-
-    fn add(&mut self, other: Count) {
-        self.failing += other.failing;
-        self.total += other.total;
-        self.linger = self.linger.max(other.linger);
-        self.starting_until = self.starting_until.max(other.starting_until);
-    }
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct ScopeState {
     pub count: Count,
@@ -107,9 +69,6 @@ pub struct ScopeState {
 pub struct Brake {
     action: Action,
     scopes: BTreeMap<Scope, ScopeState>,
-    counts: BTreeMap<Scope, Count>,
-    /// The edition of the roster that was counted.
-    counted: Option<u64>,
     narrow_holds: usize,
     /// A hold ended in the last pass.
     pub eased: bool,
@@ -119,23 +78,19 @@ pub struct Brake {
 
 impl Brake {
     pub fn new(action: Action) -> Self {
-        let (scopes, counts) = Default::default();
-        Self { action, scopes, counts, counted: None, narrow_holds: 0, eased: false, tightened: false }
+        Self { action, scopes: BTreeMap::new(), narrow_holds: 0, eased: false, tightened: false }
     }
 
-    pub fn update(&mut self, roster: &Roster, releases: &[Release], pass: Pass<'_>, outbox: &mut Outbox) {
+    pub fn update(&mut self, scopes: &Scopes, releases: &[Release], pass: Pass<'_>, outbox: &mut Outbox) {
         let Pass { config, now, .. } = pass;
-        if self.counted.replace(roster.edition()) != Some(roster.edition()) {
-            self.counts = count(self.action, roster, pass);
-        }
-        debug_assert_eq!(self.counts, count(self.action, roster, pass), "the roster changed within one edition");
-        for scope in self.counts.keys() {
+        let counts = scopes.counts(self.action, config);
+        for scope in counts.keys() {
             self.scopes.entry(scope.clone()).or_default();
         }
         let (action, threshold) = (self.action, threshold(self.action, config));
         (self.eased, self.tightened) = (false, false);
         self.scopes.retain(|scope, entry| {
-            let count = self.counts.get(scope).copied();
+            let count = counts.get(scope).copied();
             let (was, was_held) = (entry.state, entry.hold.is_some());
             entry.count = count.unwrap_or_default();
             entry.count.starting_until.take_if(|end| *end <= now);
@@ -272,38 +227,4 @@ impl ScopeState {
             ScopeKind::Domain | ScopeKind::Revision => outbox.remark(|| notice),
         }
     }
-}
-
-fn count(action: Action, roster: &Roster, pass: Pass<'_>) -> BTreeMap<Scope, Count> {
-    let agents: Vec<_> = pass.config.agents.iter().enumerate().filter(|(_, agent)| has_action(agent, action)).collect();
-    let mut fleet = Count::default();
-    let mut domains: HashMap<&Name, Count> = HashMap::new();
-    let mut by_agent: Vec<(Count, BTreeMap<&Name, Count>)> = vec![Default::default(); agents.len()];
-    for member in roster.members().filter(|member| !member.deleting) {
-        let mut node = Count::default();
-        for ((index, agent), (whole, revisions)) in agents.iter().zip(&mut by_agent) {
-            let standing = &member.agents[*index];
-            let count = Count::of(standing, agent);
-            node.add(count);
-            whole.add(count);
-            if let Some(revision) = standing.revision.as_ref().filter(|_| action == Action::Evict && count.total > 0) {
-                revisions.entry(revision).or_default().add(count);
-            }
-        }
-        let node = Count { failing: node.failing.min(1), total: node.total.min(1), ..node };
-        fleet.add(node);
-        member.domains.iter().for_each(|domain| domains.entry(domain).or_default().add(node));
-    }
-
-    let scope = |kind, name: &Name| Scope { kind, name: name.clone() };
-    let mut counts = BTreeMap::from([(scope(ScopeKind::Fleet, &Name::default()), fleet)]);
-    let large = domains.into_iter().filter(|(_, count)| count.total >= SMALLEST_DOMAIN);
-    counts.extend(large.map(|(name, count)| (scope(ScopeKind::Domain, name), count)));
-    for ((_, agent), (whole, revisions)) in agents.iter().zip(by_agent) {
-        counts.insert(scope(ScopeKind::Agent, &agent.name), whole);
-        if revisions.len() > 1 {
-            counts.extend(revisions.into_iter().map(|(name, count)| (scope(ScopeKind::Revision, name), count)));
-        }
-    }
-    counts
 }

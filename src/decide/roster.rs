@@ -4,6 +4,7 @@
 //! visits only the nodes that are awake. The others rest: time alone changes nothing for them.
 
 mod member;
+mod scopes;
 mod standing;
 mod summary;
 
@@ -12,8 +13,10 @@ use std::{
     sync::OnceLock,
 };
 
+use self::scopes::Ballot;
 pub use self::{
     member::Member,
+    scopes::{Count, Scopes},
     standing::Standing,
     summary::{AgentCount, Summary},
 };
@@ -30,49 +33,43 @@ pub struct Roster {
     /// resting node, so a missed waking could only delay an action.
     resting: BTreeMap<Name, Member>,
     resting_summary: OnceLock<Summary>,
-    /// Whether every node has been assessed since the last change that touched them all.
-    current: bool,
-    edition: u64,
+    /// `None` after a change that touched every node, until the next pass has assessed them all.
+    scopes: Option<Scopes>,
 }
 
 impl Roster {
     pub fn invalidate(&mut self) {
-        self.current = false;
-        self.note_change();
-    }
-
-    fn note_change(&mut self) {
-        self.edition += 1;
+        self.scopes = None;
         self.resting_summary.take();
-    }
-
-    /// Changes whenever the brake would count differently, which is far rarer than a pass.
-    pub fn edition(&self) -> u64 {
-        self.edition
     }
 
     pub fn assess(&mut self, name: &Name, pass: Pass<'_>) {
         let Some(node) = pass.fleet.node(name) else {
-            if self.awake.remove(name).or_else(|| self.resting.remove(name)).is_some() {
-                self.note_change();
-            }
-            return;
+            let gone = self.awake.remove(name).or_else(|| self.resting.remove(name));
+            return self.recount(gone.and_then(|member| Ballot::of(&member, pass.config)), None, pass.config);
         };
         let member = match self.resting.get_mut(name) {
             Some(member) => member,
             None => self.awake.entry(name.clone()).or_insert_with(|| Member::new(node, pass)),
         };
-        let (before, was_troubled) = (member.as_counted(), member.is_troubled());
+        let (before, was_troubled) = (Ballot::of(member, pass.config), member.is_troubled());
         if member.uid != node.uid {
             *member = Member::new(node, pass);
         }
         member.assess(node, pass);
-        let changed = before != member.as_counted();
+        let after = Ballot::of(member, pass.config);
         if was_troubled || member.is_troubled() {
             self.wake(name);
         }
-        if changed {
-            self.note_change();
+        self.recount(before, after, pass.config);
+    }
+
+    fn recount(&mut self, before: Option<Ballot>, after: Option<Ballot>, config: &Config) {
+        if before != after {
+            self.resting_summary.take();
+        }
+        if let Some(scopes) = &mut self.scopes {
+            scopes.replace(before, after, config);
         }
     }
 
@@ -94,13 +91,12 @@ impl Roster {
     }
 
     /// Begins a pass by letting time pass: graces run out and failures end.
-    pub fn advance(&mut self, blind: bool, pass: Pass<'_>, outbox: &mut Outbox) {
-        if !self.current {
+    pub fn advance(&mut self, blind: bool, pass: Pass<'_>, outbox: &mut Outbox) -> &Scopes {
+        if self.scopes.is_none() {
             self.awake.retain(|name, _| pass.fleet.node(name).is_some());
             self.resting.retain(|name, _| pass.fleet.node(name).is_some());
+            self.resting_summary.take();
             pass.fleet.nodes().for_each(|node| self.assess(&node.name, pass));
-            self.note_change();
-            self.current = true;
         }
         let has_outrun_grace = |member: &&Member| {
             member
@@ -111,9 +107,16 @@ impl Roster {
         };
         let overdue: Vec<_> = self.awake().filter(has_outrun_grace).map(|member| member.name.clone()).collect();
         overdue.iter().for_each(|name| self.assess(name, pass));
-        let mut ended = false;
-        self.awake.values_mut().for_each(|member| ended |= member.advance(blind, pass, outbox));
-        self.edition += u64::from(ended);
+        let mut scopes = self.scopes.take().unwrap_or_else(|| Scopes::of(self.members(), pass.config));
+        for member in self.awake.values_mut() {
+            let before = member.is_recovering().then(|| Ballot::of(member, pass.config));
+            member.advance(blind, pass, outbox);
+            if let Some(before) = before {
+                scopes.replace(before, Ballot::of(member, pass.config), pass.config);
+            }
+        }
+        debug_assert_eq!(scopes, Scopes::of(self.members(), pass.config), "a node changed uncounted");
+        self.scopes.insert(scopes)
     }
 
     /// Ends a pass.

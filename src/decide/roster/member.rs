@@ -180,23 +180,17 @@ impl Member {
         Some(real.iter().filter(|taint| !mark::is_ours(taint, pass.config)).chain(pretended).cloned().collect())
     }
 
-    /// All that the brake reads of it, and that the summary reads of a node that is well.
-    pub(super) fn as_counted(&self) -> impl PartialEq + use<> {
-        let agents = self.agents.iter().map(|standing| (standing.record.clone(), standing.revision.clone()));
-        (self.in_scope, self.deleting, self.domains.clone(), agents.collect::<Vec<_>>())
-    }
-
-    /// Says whether a failure ended.
-    pub(super) fn advance(&mut self, blind: bool, pass: Pass<'_>, outbox: &mut Outbox) -> bool {
-        let mut ended = false;
+    pub(super) fn advance(&mut self, blind: bool, pass: Pass<'_>, outbox: &mut Outbox) {
         for (standing, agent) in self.agents.iter_mut().zip(&pass.config.agents) {
-            let was_failure = standing.record.is_failure();
             standing.record.advance(agent, blind, pass.now);
-            ended |= was_failure != standing.record.is_failure();
         }
         self.announce(pass.config, outbox);
         self.agents.iter_mut().for_each(|standing| standing.blocked = None);
-        ended
+    }
+
+    /// Time alone may end a failure.
+    pub(super) fn is_recovering(&self) -> bool {
+        self.agents.iter().any(|standing| standing.record.is_failure() && standing.record.health == Health::Healthy)
     }
 
     pub(super) fn announce(&mut self, config: &Config, outbox: &mut Outbox) {
