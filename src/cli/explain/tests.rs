@@ -1,6 +1,7 @@
 use super::{pods::Verdict, *};
 use crate::{
-    model::{Condition, Labels, ObjectName, Owner, Phase, Pod, PodSpec, Status, Time},
+    model::{Condition, DisruptionBudget, Labels, ObjectName, Owner, Phase, Pod, PodSpec, Selector, Status, Time},
+    sim,
     warden::{AgentStatus, Disruption, PodReport},
 };
 
@@ -101,6 +102,38 @@ fn a_pod_is_judged_by_the_failing_agents_and_evict_wins_over_delete() {
     let verdict = |failing: &[&str]| explained(objects("main", failing), Report::default()).0.pods[0].verdict;
     assert_eq!(verdict(&["Deadlock"]), Verdict::WouldBeDeleted);
     assert_eq!(verdict(&["Deadlock", "BadDisk"]), Verdict::WouldMove);
+}
+
+#[test]
+fn a_pod_whose_disruption_budget_is_spent_would_wait_unless_it_is_deleted() {
+    let foreseen = |failing: &str, allowed| {
+        let mut objects = objects("main", &[failing]);
+        objects.push(Object::DisruptionBudget(DisruptionBudget {
+            name: ObjectName::new("shop", "web"),
+            selector: Some(Selector::default()),
+            observed: true,
+            allowed,
+            ..DisruptionBudget::default()
+        }));
+        let pod = explained(objects, Report::default()).0.pods.remove(0);
+        (pod.verdict, pod.why.map(|why| why.reason))
+    };
+    assert_eq!(foreseen("BadDisk", 0), (Verdict::WouldWait, Some(Reason::DisruptionBudget)));
+    assert_eq!(foreseen("BadDisk", 1), (Verdict::WouldMove, None));
+    assert_eq!(foreseen("Deadlock", 0), (Verdict::WouldBeDeleted, None));
+}
+
+#[test]
+fn a_node_is_in_the_scope_of_the_revision_that_it_runs_and_of_no_other() {
+    let config = Config::parse(&format!("{CONFIG}  - {{name: cni, daemonSet: system/cni}}")).unwrap();
+    let shape = sim::Shape { nodes: 1, zones: 1, pods_per_node: 0, replicas: 1 };
+    let fleet: Fleet = sim::generate(shape, &[&config]).collect();
+    let node = fleet.nodes().next().unwrap();
+    let survey = Warden::survey(config.clone().into(), sim::generate(shape, &[&config]), sim::EPOCH);
+    let detail = survey.explain(&node.name, sim::EPOCH).unwrap();
+    let is_in =
+        |name: &str| counts(&Scope { kind: ScopeKind::Revision, name: name.into() }, node, &detail, &config, &fleet);
+    assert_eq!(["cni/initial", "cni/next", "disk/initial"].map(is_in), [true, false, false]);
 }
 
 #[test]
