@@ -127,13 +127,7 @@ impl Run {
         self.report_passes("every node failing, some flapping", &before, 25.0).await?;
         let braked = [("action", "taint"), ("reason", "FleetDisrupted")];
         self.controller.await_metric("fleetwarden_hold", &braked, 1.0).await?;
-        for arguments in [&["status"][..], &["explain", &fleet::node_name(7)]] {
-            let began = Instant::now();
-            let output = self.cli.cli(arguments).await?;
-            let took = began.elapsed();
-            ensure!(output.stdout.contains("cni"), "{output}");
-            report::target(arguments[0], format!("{took:.2?}"), "2 s", took <= Duration::from_secs(2));
-        }
+        self.commands().await?;
 
         let requests = requests_since(cluster, since)?;
         let acts = requests.iter().filter(|request| request.writes_node_or_pod()).count();
@@ -144,6 +138,26 @@ impl Run {
         let state = cluster.get(&format!("/api/v1/namespaces/{NAMESPACE}/configmaps/fleetwarden-state")).await?;
         let kib = state.to_string().len() / 1024;
         report::target("state in the outage", format!("{kib} KiB"), "half of 1 MiB", kib <= 512);
+        Ok(())
+    }
+
+    /// Each waits for the leader's word. The fleet's brake stays on throughout.
+    async fn commands(&self) -> Result<()> {
+        let node = fleet::node_name(7);
+        let commands = [
+            (&["status"][..], "cni"),
+            (&["explain", &node], "cni"),
+            (&["pause", "-o", "json"], r#""acknowledged": true"#),
+            (&["release", "agent/cni", "--for=1m", "--reason=benchmark", "-o", "json"], r#""acknowledged": true"#),
+            (&["resume", "-o", "json"], r#""acknowledged": true"#),
+        ];
+        for (arguments, expected) in commands {
+            let began = Instant::now();
+            let output = self.cli.cli(arguments).await?;
+            let took = began.elapsed();
+            ensure!(output.stdout.contains(expected), "{output}");
+            report::target(arguments[0], format!("{took:.2?}"), "2 s", took <= Duration::from_secs(2));
+        }
         Ok(())
     }
 
