@@ -3,7 +3,7 @@
 use super::{Cluster, Entry, REVISION_LABEL};
 use crate::{
     config::Handler,
-    model::{Name, Object, ObjectName, Pod},
+    model::{DaemonSet, Name, Object, ObjectName, Pod},
 };
 
 impl Cluster {
@@ -21,9 +21,18 @@ impl Cluster {
     pub fn finish_rollout(&mut self, set: &ObjectName) {
         self.controllers.revisions.insert(set.clone(), "initial".into());
         let of_set = |pod: &Pod| pod.spec.owner.as_ref().is_some_and(|owner| owner.name == set.name);
-        let behind = |pod: &Pod| of_set(pod) && pod.labels.get(REVISION_LABEL) != Some("initial");
-        let pods: Vec<_> = self.objects.pods_in(&set.namespace).filter(|pod| behind(pod)).cloned().collect();
-        pods.iter().for_each(|pod| self.remove_pod(pod));
+        let pods = self.objects.pods_in(&set.namespace).filter(|pod| of_set(pod)).cloned();
+        let (current, behind): (Vec<_>, Vec<_>) =
+            pods.partition(|pod| pod.labels.get(REVISION_LABEL) == Some("initial"));
+        // The generation tells the revision of a pod that a taint keeps from coming back.
+        if let Some(old) = self.objects.daemon_set(set).cloned() {
+            self.put(Object::DaemonSet(DaemonSet { template_generation: Some("1".into()), ..old }));
+        }
+        for pod in current {
+            let labels = pod.labels.iter().chain([("pod-template-generation", "1")]).collect();
+            self.put(Object::Pod(Pod { labels, ..Pod::clone(&pod) }));
+        }
+        behind.iter().for_each(|pod| self.remove_pod(pod));
         let nodes: Vec<Name> = self.objects.nodes().map(|node| node.name.clone()).collect();
         for node in &nodes {
             if !self.objects.pods_on(node).iter().any(|pod| of_set(pod)) {
