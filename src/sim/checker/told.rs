@@ -8,7 +8,11 @@ use std::{
 
 use strum::IntoEnumIterator;
 
-use super::{ROUNDING, facts::is_healthy, holds::disrupted_scopes};
+use super::{
+    ROUNDING,
+    facts::{in_scope, is_healthy},
+    holds::disrupted_scopes,
+};
 use crate::{
     config::Config,
     decide::{
@@ -96,6 +100,9 @@ impl Told {
                 if self.fleet.apply(change.clone()) != Touched::Nothing {
                     self.valid_until = now;
                 }
+                if let Change::Put(Object::Node(node)) = change {
+                    self.forget_unexpected(node);
+                }
             }
             Input::Heard(kind) => drop(self.heard.entry(*kind).and_modify(|heard| *heard = now)),
             Input::State(state) => {
@@ -111,6 +118,16 @@ impl Told {
                 self.claim = *claim;
             }
             _ => {}
+        }
+    }
+
+    /// Leaving an agent's scope ends its failure, even if the node is back before the next pass.
+    fn forget_unexpected(&mut self, node: &Node) {
+        let Some((config, known)) = self.config.as_ref().zip(self.nodes.get_mut(&node.name)) else { return };
+        for (agent, history) in config.agents.iter().zip(&mut known.agents) {
+            if !in_scope(config, node) || !agent.node_selector.matches(&node.labels) {
+                (history.failing, history.last_sick) = (false, None);
+            }
         }
     }
 
@@ -191,7 +208,7 @@ impl NodeHistory {
                 _ => {}
             }
             history.healthy = is_healthy(config, agent, fleet, node);
-            history.ever_unwell |= history.healthy != Some(true);
+            history.ever_unwell |= history.healthy != Some(true) || node.is_unreachable();
             let grown = self.booted + agent.startup_grace + ROUNDING;
             history.may_be_starting = now < grown;
             if history.healthy.is_none() || history.may_be_starting || node.deleting {
