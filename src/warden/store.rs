@@ -91,6 +91,10 @@ impl Store {
         }
         let news = state.as_ref().is_none_or(|state| state.controls != self.controls);
         self.adopt(state);
+        if news {
+            // An operator's command waits for the report that shows its effect.
+            self.compared_at = Time::default();
+        }
         news
     }
 

@@ -85,3 +85,18 @@ fn a_quiet_fleet_costs_only_a_heartbeat() {
     rig.run(200);
     assert_eq!((rig.saves - before.0, rig.notices.len() - before.1, rig.requests.len()), (10, 0, 0));
 }
+
+#[test]
+fn the_report_that_shows_a_release_is_written_at_once() {
+    use crate::decide::state::{Release, Scope, ScopeKind};
+    for wait in [60, 61] {
+        let mut rig = Rig::new(10, json!({}));
+        rig.fail(0..5);
+        rig.run(wait);
+        let scope = Scope { kind: ScopeKind::Fleet, name: "".into() };
+        let release = Release { scope, until: rig.now + std::time::Duration::from_mins(5), reason: "test".into() };
+        rig.control(|controls| controls.releases.push(release));
+        let report = rig.warden.sync(rig.now).save.expect("a write").report;
+        assert!(report.taint.holds.is_empty(), "{:?}", report.taint.holds);
+    }
+}
