@@ -7,6 +7,7 @@ mod error;
 mod limit;
 mod root;
 mod source;
+mod taint;
 pub mod values;
 pub mod yaml;
 

@@ -1,4 +1,4 @@
-//! `fleetwarden run`: one driver that owns the warden, and the tasks around it.
+//! `fleetwarden run`: one driver that owns the controller, and the tasks around it.
 //!
 //! ```text
 //! watches, configuration, Lease ─▶ driver ─▶ writes, Events
@@ -48,14 +48,16 @@ use self::{
     writes::Writes,
 };
 use crate::{
+    cluster,
     cluster::{
-        self, Cluster, Source,
+        Cluster, Source,
         events::EventSink,
         lease::{Claim, Election},
-        state::{self, StateStore},
+        state,
+        state::StateStore,
     },
+    controller::WatchPlan,
     model::Name,
-    warden::WatchPlan,
 };
 
 /// Objects that wait for the driver. A full queue slows the watches down.

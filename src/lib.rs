@@ -2,14 +2,21 @@
 //!
 //! The product is the `fleetwarden` command; this library exports only its entry point.
 
+mod action;
+mod budget;
 mod cli;
 mod cluster;
 mod config;
+mod controller;
 mod daemon;
-mod decide;
+mod eviction;
+mod health;
 mod model;
+mod node;
+mod pass;
+mod policy;
 mod preflight;
 mod sim;
-mod warden;
+mod state;
 
 pub use cli::main;

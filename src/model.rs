@@ -1,6 +1,8 @@
 //! A slim picture of the cluster: only what decisions need, with no Kubernetes types.
 
+mod action;
 mod budget;
+pub mod claim;
 mod disruption_budget;
 mod fingerprint;
 mod fleet;
@@ -17,6 +19,7 @@ mod text;
 mod time;
 mod workload;
 
+pub use action::Action;
 pub use budget::{
     BudgetBound, BudgetCondition, BudgetRule, BudgetStatus, BudgetSubject, PodAmount, PodOperation, Reservation,
     Unavailability, UnavailableBudget, UnavailablePod,
@@ -29,8 +32,8 @@ pub use labels::{Annotations, Labels};
 pub use name::{Name, ObjectName, Uid};
 pub use node::{Condition, CustomNodeResource, Node, NodeResource, Status};
 pub use placement::{NodeTerm, Placement};
-pub use pod::{Deletion, ImageMismatch, Method, Phase, Pod, PodSpec, QosClass};
-pub use reason::{Action, Reason, Refusal};
+pub use pod::{Deletion, ImageMismatch, Method, Pod, PodPhase, PodSpec, QosClass};
+pub use reason::{Hold, Ineligible, JobReason, NodeWait, PodProgress, PodWait, Reason, Refusal, RequestError};
 pub use selector::Selector;
 pub use taint::{QosLevel, Taint, TaintEffect, TaintTarget, Toleration};
 pub use text::{inert, inert_json};

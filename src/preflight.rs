@@ -1,6 +1,6 @@
 //! What a configuration would do to one fleet, found before it is allowed to do anything.
 //!
-//! Every verdict is the core's: health comes from one pass of the real [`Warden`], and the forecast
+//! Every verdict is the core's: health comes from one pass of the real [`Controller`], and the forecast
 //! from an hour of it beside the simulator's copy of the fleet.
 
 mod autoscaler;
@@ -22,9 +22,9 @@ pub use self::{
 };
 use crate::{
     config::{Config, ConfigError},
-    decide::pass::Pass,
+    controller::{AgentReport, Controller, NodeReport, ScopeReport},
     model::{Object, Time},
-    warden::{AgentReport, NodeReport, ScopeReport, Warden},
+    pass::Pass,
 };
 
 /// This is the JSON output: add fields, and never rename one.
@@ -49,14 +49,14 @@ impl Preflight {
         // Requested evictions would be mistaken for this configuration's.
         objects.retain(|object| !matches!(object, Object::MigrationJob(_)));
         let config = Arc::new(Config { dry_run: false, ..config.clone() });
-        let warden = Warden::survey(config.clone(), objects.iter().cloned(), now);
-        let (fleet, mut report) = (warden.fleet(), warden.report(now));
+        let controller = Controller::survey(config.clone(), objects.iter().cloned(), now);
+        let (fleet, mut report) = (controller.fleet(), controller.report(now));
         report.scopes.retain(|scope| scope.held);
         // With no troubled node there is nothing to play.
         let forecast =
             if report.details.is_empty() { Forecast::default() } else { Forecast::play(&config, objects, now)? };
 
-        let coverage = Coverage::all(&warden, now);
+        let coverage = Coverage::all(&controller, now);
         let pods = pods::Census::take(&coverage, Pass { config: &config, fleet, now });
         let mut findings = coverage::findings(&coverage, &report, &config, fleet);
         findings.extend(autoscaler::findings(&config, fleet));

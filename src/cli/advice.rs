@@ -6,7 +6,11 @@ use super::{
     Globals,
     output::{Page, bold},
 };
-use crate::{cluster::overview::Overview, decide::state::Scope, model::Reason};
+use crate::{
+    cluster::overview::Overview,
+    model::{Hold, NodeWait, PodProgress, PodWait, Reason, RequestError},
+    state::Scope,
+};
 
 /// Suggestions in order of weight, each once.
 pub struct Advice {
@@ -74,22 +78,23 @@ impl Advice {
     /// For a reason that needs no name to be acted on.
     pub fn on(&mut self, reason: Reason) {
         match reason {
-            Reason::Paused => self.fleetwarden("To end the pause", "resume"),
-            Reason::NotLeader
-            | Reason::StaleWatch
-            | Reason::StateUnwritable
-            | Reason::TaintWriteFailed
-            | Reason::Forbidden
-            | Reason::ApiError => self.read_log(),
-            Reason::WriteNotStored => {
+            Reason::Hold(Hold::Paused) => self.fleetwarden("To end the pause", "resume"),
+            Reason::Hold(Hold::NotLeader | Hold::StaleWatch | Hold::StateUnwritable)
+            | Reason::NodeWait(NodeWait::TaintWriteFailed)
+            | Reason::RequestError(RequestError::Forbidden | RequestError::ApiError) => self.read_log(),
+            Reason::NodeWait(NodeWait::WriteNotStored) => {
                 self.kubectl("To find what alters our writes", "get mutatingwebhookconfigurations");
                 self.kubectl("To see what Katalyst's CRD keeps of a taint", "explain customnoderesources.spec.taints");
             }
-            Reason::WriteUndone => {
+            Reason::NodeWait(NodeWait::WriteUndone) => {
                 self.kubectl("To look for a second installation", "get pods -A -l app.kubernetes.io/name=fleetwarden");
             }
-            Reason::AgentUnknown => self.kubectl("To find the agent's DaemonSet", "get daemonsets -A"),
-            Reason::WouldLockOut => self.fleetwarden("To get the toleration that is missing", "check FILE --cluster"),
+            Reason::NodeWait(NodeWait::AgentUnknown) => {
+                self.kubectl("To find the agent's DaemonSet", "get daemonsets -A")
+            }
+            Reason::NodeWait(NodeWait::WouldLockOut) => {
+                self.fleetwarden("To get the toleration that is missing", "check FILE --cluster")
+            }
             _ => {}
         }
     }
@@ -97,12 +102,18 @@ impl Advice {
     /// For what a pod waits for.
     pub fn on_pod(&mut self, reason: Reason, namespace: &str, pod: &str) {
         let (purpose, arguments) = match reason {
-            Reason::DisruptionBudget | Reason::BudgetNotObserved | Reason::OverlappingBudgets => {
+            Reason::PodWait(PodWait::DisruptionBudget | PodWait::BudgetNotObserved | PodWait::OverlappingBudgets) => {
                 ("To see the budgets in the way", "get poddisruptionbudgets".to_owned())
             }
-            Reason::UnavailableBudget => ("To see the budgets in the way", "get podunavailablebudgets".to_owned()),
-            Reason::WorkloadUnavailable => ("To see which replicas are not Ready", "get pods -o wide".to_owned()),
-            Reason::Stuck => ("To see what keeps the pod", format!("describe pod {}", word(pod))),
+            Reason::PodWait(PodWait::UnavailableBudget) => {
+                ("To see the budgets in the way", "get podunavailablebudgets".to_owned())
+            }
+            Reason::PodWait(PodWait::WorkloadUnavailable) => {
+                ("To see which replicas are not Ready", "get pods -o wide".to_owned())
+            }
+            Reason::PodProgress(PodProgress::Stuck) => {
+                ("To see what keeps the pod", format!("describe pod {}", word(pod)))
+            }
             other => return self.on(other),
         };
         self.kubectl(purpose, format!("-n {} {arguments}", word(namespace)));
@@ -137,9 +148,9 @@ mod tests {
     fn a_suggested_command_reaches_the_same_cluster_and_is_given_once() {
         let globals = Globals { kubeconfig: None, context: Some("eu's prod".into()), namespace: Some("ops".into()) };
         let mut advice = Advice::new(&globals, &Overview::default());
-        advice.on(Reason::Paused);
-        advice.on(Reason::Paused);
-        advice.on_pod(Reason::DisruptionBudget, "shop", "web-1");
+        advice.on(Hold::Paused.into());
+        advice.on(Hold::Paused.into());
+        advice.on_pod(PodWait::DisruptionBudget.into(), "shop", "web-1");
         let mut page = Page::default();
         advice.append_to(&mut page);
         let expected = r"To end the pause:

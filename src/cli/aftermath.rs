@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     cluster::{Cluster, overview::Overview},
+    controller::{Report, ScopeReport},
     model::Refusal,
-    warden::{Report, ScopeReport},
 };
 
 /// What still holds once an operator has taken one obstacle away.

@@ -19,7 +19,7 @@ use crate::{
         overview::{Overview, Stop, await_stop, with_store},
     },
     config::parse_duration,
-    model::{Kind, Reason, TaintTarget},
+    model::{Hold, Kind, TaintTarget},
 };
 
 const WRITES_AT_ONCE: usize = 8;
@@ -202,7 +202,7 @@ impl Cleanup {
         }
         if self.paused {
             page.line("The pause stays, also for a controller that is installed later.");
-            advice.on(Reason::Paused);
+            advice.on(Hold::Paused.into());
         }
         advice.append_to(&mut page);
         page

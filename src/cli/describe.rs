@@ -10,15 +10,15 @@ use super::{
 };
 use crate::{
     cluster::overview::Overview,
-    decide::state::Release,
-    model::{Action, Reason, Refusal, Time},
-    warden::{AgentOnNode, AgentStatus, Disruption, QueueReport, Report, ScopeReport, Step},
+    controller::{AgentOnNode, AgentStatus, Disruption, QueueReport, Report, ScopeReport, Step},
+    model::{Action, Hold, NodeWait, Refusal, Time},
+    state::Release,
 };
 
 /// The controller's own condition, which heads `status` and `explain`.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Controller {
+pub struct ControllerStatus {
     pub now: Time,
     pub namespace: String,
     pub leader: Option<String>,
@@ -34,7 +34,7 @@ pub struct Controller {
     pub releases: Vec<Release>,
 }
 
-impl Controller {
+impl ControllerStatus {
     pub fn of(overview: &Overview) -> Self {
         let report = overview.report();
         Self {
@@ -92,7 +92,7 @@ impl Controller {
             Some(_) => {}
         }
         if self.paused.is_some() {
-            advice.on(Reason::Paused);
+            advice.on(Hold::Paused.into());
         }
     }
 }
@@ -200,7 +200,7 @@ pub fn next_step(agent: &AgentOnNode, pods_left: usize, now: Time) -> String {
     let Some(next) = &agent.next else { return "-".into() };
     match next.step {
         Step::PodsLeft => format!("{} left", count(pods_left, "pod")),
-        Step::Untaint if blocker(agent).is_some_and(|it| it.reason == Reason::RealTaint) => {
+        Step::Untaint if blocker(agent).is_some_and(|it| it.reason == NodeWait::RealTaint.into()) => {
             "keep the real taint".into()
         }
         Step::Draining | Step::Drained => next.step.to_string(),

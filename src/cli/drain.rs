@@ -28,8 +28,9 @@ use crate::{
         snapshot,
     },
     config::{Config, parse_duration},
-    decide::{candidate::leaving, eligibility, pass::Pass},
+    eviction::{candidate::leaving, eligibility},
     model::{Fleet, JobRequest, Method, Pod, Time},
+    pass::Pass,
 };
 
 const POLL_EVERY: Duration = Duration::from_millis(500);

@@ -15,21 +15,22 @@ pub use self::pods::would_wait;
 use super::{
     Globals, Outcome,
     advice::Advice,
-    describe::{Controller, is_capped},
+    describe::{ControllerStatus, is_capped},
     output::Output,
 };
 use crate::{
     cluster::{overview::Overview, snapshot},
     config::{Agent, Config, Handler},
-    decide::{
-        claim::Claim,
-        health::probe,
-        mark::{self, TARGETS},
-        pass::Pass,
-        state::{Scope, ScopeKind},
+    controller::{
+        AgentOnNode, AgentStatus, Controller, NextStep, NodeReport, Outline, QueueReport, Report, ScopeReport, Step,
     },
-    model::{Action, Fingerprint, Fleet, Name, Node, Object, Reason, Refusal, Status, Time},
-    warden::{AgentOnNode, AgentStatus, NextStep, NodeReport, Outline, QueueReport, Report, ScopeReport, Step, Warden},
+    health::probe,
+    model::{
+        Action, Fingerprint, Fleet, Hold, Name, Node, NodeWait, Object, Reason, Refusal, Status, TaintTarget, Time,
+        claim::Claim,
+    },
+    pass::Pass,
+    state::{Scope, ScopeKind},
 };
 
 #[derive(clap::Args)]
@@ -45,7 +46,7 @@ pub struct Args {
 struct Explanation {
     node: Name,
     #[serde(flatten)]
-    controller: Controller,
+    controller: ControllerStatus,
     source: Source,
     out_of_scope: Option<String>,
     exempt: bool,
@@ -116,7 +117,7 @@ fn explain(name: &str, objects: Vec<Object>, overview: &Overview) -> anyhow::Res
         }
     }
     let config = Arc::new(config);
-    let survey = Warden::survey(config.clone(), objects, overview.now);
+    let survey = Controller::survey(config.clone(), objects, overview.now);
     let fleet = survey.fleet();
     let node = find_node(fleet, name)?;
     let report = overview.live_report();
@@ -144,10 +145,11 @@ fn explain(name: &str, objects: Vec<Object>, overview: &Overview) -> anyhow::Res
             }
         }
     }
-    let carried = TARGETS.into_iter().filter_map(|target| mark::carrier(fleet, name, target)).flat_map(|(_, all)| all);
+    let carried =
+        TaintTarget::ALL.into_iter().filter_map(|target| fleet.taints_of(name, target)).flat_map(|(_, all)| all);
     Ok(Explanation {
         node: node.name.clone(),
-        controller: Controller::of(overview),
+        controller: ControllerStatus::of(overview),
         source,
         exempt: node.is_exempt(),
         cordoned: node.unschedulable,
@@ -156,7 +158,7 @@ fn explain(name: &str, objects: Vec<Object>, overview: &Overview) -> anyhow::Res
         parked: detail.parked,
         claimed_by: Claim::of(node).map(|claim| claim.system),
         pods_left: detail.pods_left.len(),
-        taints: carried.filter(|taint| mark::is_ours(taint, &config)).map(ToString::to_string).collect(),
+        taints: carried.filter(|taint| config.owns_taint(taint)).map(ToString::to_string).collect(),
         not_expected: if out_of_scope.is_none() { not_expected(node, &detail, &config) } else { Vec::new() },
         out_of_scope,
         taint_queue: report.map(|report| report.taint.clone()),
@@ -246,10 +248,11 @@ fn counts(scope: &Scope, node: &Node, detail: &NodeReport, config: &Config, flee
 
 /// A survey sees a fleet of one, so what it says of brakes, caps and turns is replaced by the leader's word.
 fn use_real_holds(agent: &mut AgentOnNode, scopes: &[ScopeReport], overview: &Overview) {
-    use Reason::{AgentDisrupted, DomainDisrupted, HourlyCap, RateLimited, RevisionDisrupted, TaintCap};
+    use NodeWait::{AgentDisrupted, DomainDisrupted, HourlyCap, RateLimited, RevisionDisrupted, TaintCap};
     let Some(next) = &mut agent.next else { return };
-    let of_fleet = [AgentDisrupted, DomainDisrupted, RevisionDisrupted, RateLimited, TaintCap, HourlyCap];
-    next.blocked.take_if(|refusal| Reason::HOLDS.contains(&refusal.reason) || of_fleet.contains(&refusal.reason));
+    let of_fleet =
+        [AgentDisrupted, DomainDisrupted, RevisionDisrupted, RateLimited, TaintCap, HourlyCap].map(Reason::from);
+    next.blocked.take_if(|refusal| matches!(refusal.reason, Reason::Hold(_)) || of_fleet.contains(&refusal.reason));
     let action = match next.step {
         Step::Taint => Action::Taint,
         Step::Drain | Step::Draining => Action::Evict,
@@ -269,16 +272,16 @@ fn real_hold(action: Action, agent: &str, scopes: &[ScopeReport], report: &Repor
     };
     let brake = || {
         let ScopeReport { scope, failing, total, .. } = scopes.iter().filter(applies).find(|it| it.held)?;
-        let reason = match scope.kind {
-            ScopeKind::Fleet => Reason::FleetDisrupted,
-            ScopeKind::Agent => Reason::AgentDisrupted,
-            ScopeKind::Domain => Reason::DomainDisrupted,
-            ScopeKind::Revision => Reason::RevisionDisrupted,
+        let reason: Reason = match scope.kind {
+            ScopeKind::Fleet => Hold::FleetDisrupted.into(),
+            ScopeKind::Agent => NodeWait::AgentDisrupted.into(),
+            ScopeKind::Domain => NodeWait::DomainDisrupted.into(),
+            ScopeKind::Revision => NodeWait::RevisionDisrupted.into(),
         };
         Some(reason.because(format_args!("{scope}: {failing} of {total} nodes failing")))
     };
     let cap = || {
-        let reason = if action == Action::Taint { Reason::TaintCap } else { Reason::HourlyCap };
+        let reason = if action == Action::Taint { NodeWait::TaintCap } else { NodeWait::HourlyCap };
         let limit = queue.cap_limit.filter(|_| is_capped(queue))?;
         Some(reason.because(format_args!("{} of {limit} used in the fleet", queue.cap_used)))
     };

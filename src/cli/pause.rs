@@ -16,7 +16,7 @@ use crate::{
         state::MAX_TEXT_BYTES,
     },
     config::parse_duration,
-    model::{Reason, Time},
+    model::{Hold, Time},
 };
 
 #[derive(clap::Args)]
@@ -82,7 +82,7 @@ pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
                 advice.find_controller();
             }
         }
-        advice.on(Reason::Paused);
+        advice.on(Hold::Paused.into());
         advice.append_to(&mut page);
         page
     })?;

@@ -15,8 +15,8 @@ use super::{
 use crate::{
     cluster::overview::{Overview, with_store},
     config::parse_duration,
-    decide::state::{Release, Scope, ScopeKind},
-    warden::Report,
+    controller::Report,
+    state::{Release, Scope, ScopeKind},
 };
 
 /// A release that outlives its incident would leave the next one with no brake.

@@ -13,8 +13,8 @@ use crate::{
         overview::{Overview, with_store},
         state::StateError,
     },
-    model::Reason,
-    warden::Report,
+    controller::Report,
+    model::Hold,
 };
 
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
-    let is_resumed = |report: &Report| report.evict.holds.iter().all(|hold| hold.reason != Reason::Paused);
+    let is_resumed = |report: &Report| report.evict.holds.iter().all(|hold| hold.reason != Hold::Paused.into());
     let (before, after) = globals.on_cluster(async |cluster| {
         let before = Overview::read(cluster).await?;
         ensure!(before.state.is_some(), StateError::Absent);

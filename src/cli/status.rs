@@ -8,14 +8,15 @@ use serde::Serialize;
 use super::{
     Globals, Outcome,
     advice::{Advice, word},
-    describe::{self, Controller, age, joined},
+    describe,
+    describe::{ControllerStatus, age, joined},
     output::{Cell, Output, Page, bad, count, good, warn, when},
 };
 use crate::{
     cluster::overview::Overview,
-    decide::state::ScopeKind,
-    model::{Action, Reason, Time},
-    warden::{AgentReport, AgentStatus, NodeReport, Report, ScopeReport},
+    controller::{AgentReport, AgentStatus, NodeReport, Report, ScopeReport},
+    model::{Action, Hold, NodeWait, PodProgress, Reason, Time},
+    state::ScopeKind,
 };
 
 /// Rows of a long table that are shown without `--all`, so that the top stays on the screen.
@@ -34,13 +35,13 @@ pub struct Args {
 struct Status<'a> {
     summary: String,
     #[serde(flatten)]
-    controller: Controller,
+    controller: ControllerStatus,
     report: Option<&'a Report>,
 }
 
 pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
     let overview = globals.on_cluster(Overview::read)?;
-    let controller = Controller::of(&overview);
+    let controller = ControllerStatus::of(&overview);
     let status = Status { summary: headline(&overview).text().to_owned(), controller, report: overview.report() };
     args.output.print(&status, |_| render(&overview, args.all, Advice::new(globals, &overview)))?;
     Ok(if status.controller.live { Outcome::Fine } else { Outcome::Problems })
@@ -65,8 +66,8 @@ fn headline(overview: &Overview) -> Cell {
     let failing = joined([&failing].into_iter().chain(&real), " ");
     let held = Action::ALL.into_iter().filter_map(|action| Some((action, report.queue(action).holds.first()?)));
     let held: Vec<_> = held.collect();
-    let waiting = report.blocked.iter().find(|blocked| blocked.reason != Reason::RateLimited);
-    let stuck = report.blocked_pods.iter().find(|blocked| is_obstacle(blocked.reason));
+    let waiting = report.blocked.iter().find(|blocked| blocked.reason != NodeWait::RateLimited.into());
+    let stuck = report.blocked_pods.iter().find(|blocked| !blocked.reason.is_routine_wait());
 
     if overview.paused().is_some() {
         warn(format!("PAUSED: no new taint or eviction. {failing}"))
@@ -75,13 +76,13 @@ fn headline(overview: &Overview) -> Cell {
         let what =
             joined(same.map(|(action, _)| if *action == Action::Taint { "taints" } else { "evictions" }), " or ");
         let fleet = report.scopes.iter().filter(|it| it.scope.kind == ScopeKind::Fleet);
-        let cooling = cooldown_end(fleet, overview.now).filter(|_| hold.reason == Reason::FleetDisrupted);
+        let cooling = cooldown_end(fleet, overview.now).filter(|_| hold.is(Hold::FleetDisrupted));
         let why = match &cooling {
             Some(end) => format!("the fleet's brake is cooling down, and the hold ends {end}"),
             None => hold.reason.meaning().into(),
         };
         let text = format!("HELD: no {what}: {why}. {failing}");
-        if cooling.is_some() || matches!(hold.reason, Reason::Cooldown | Reason::RateZero) {
+        if cooling.is_some() || matches!(hold.reason, Reason::Hold(Hold::Cooldown | Hold::RateZero)) {
             warn(text)
         } else {
             bad(text)
@@ -125,14 +126,8 @@ fn cooldown_end<'a>(scopes: impl Iterator<Item = &'a ScopeReport>, now: Time) ->
     ends?.into_iter().max().map(|end| when(end, now))
 }
 
-/// Whether a pod waits for more than its turn.
-fn is_obstacle(reason: Reason) -> bool {
-    use Reason::{MigratingLimit, NamespaceLimit, NodeLimit, WorkloadInterval, WorkloadLimit};
-    !matches!(reason, MigratingLimit | NodeLimit | NamespaceLimit | WorkloadLimit | WorkloadInterval)
-}
-
 fn render(overview: &Overview, all: bool, mut advice: Advice) -> Page {
-    let controller = Controller::of(overview);
+    let controller = ControllerStatus::of(overview);
     let mut facts = controller.facts();
     controller.advise(&mut advice);
     let mut page = Page::default();
@@ -223,13 +218,12 @@ fn agent_row(agent: &AgentReport, now: Time) -> [Cell; 7] {
 }
 
 fn node_rows(node: &NodeReport, now: Time) -> Vec<[Cell; 7]> {
-    let obstacle = node
-        .pods
-        .iter()
-        .map(|pod| pod.state.reason)
-        .find(|reason| is_obstacle(*reason) && !matches!(reason, Reason::InFlight | Reason::Terminating));
+    let obstacle = node.pods.iter().map(|pod| pod.state.reason).find(|reason| {
+        !reason.is_routine_wait()
+            && !matches!(reason, Reason::PodProgress(PodProgress::InFlight | PodProgress::Terminating))
+    });
     let waits_for = |reason: Option<Reason>| match (reason, &node.claimed_by) {
-        (Some(reason @ Reason::Claimed), Some(system)) => warn(format!("{reason} by {system}")),
+        (Some(reason @ Reason::NodeWait(NodeWait::Claimed)), Some(system)) => warn(format!("{reason} by {system}")),
         (reason, _) => reason.map_or("-".into(), warn),
     };
     let notable = node.agents.iter().filter(|agent| agent.status != AgentStatus::Healthy || agent.next.is_some());
@@ -253,7 +247,9 @@ fn node_rows(node: &NodeReport, now: Time) -> Vec<[Cell; 7]> {
         rows.push(no_agent(format!("move {} on request", count(node.pods.len(), "pod")), obstacle));
     }
     rows.extend(
-        node.real_taints.iter().map(|taint| no_agent(format!("keep real taint {taint}"), Some(Reason::RealTaint))),
+        node.real_taints
+            .iter()
+            .map(|taint| no_agent(format!("keep real taint {taint}"), Some(NodeWait::RealTaint.into()))),
     );
     rows.extend(node.orphans.iter().map(|taint| {
         no_agent(format!("remove orphaned {taint}"), node.orphans_blocked.as_ref().map(|why| why.reason))
@@ -272,7 +268,7 @@ fn advise(report: &Report, advice: &mut Advice) {
     holds.chain(report.blocked.iter().map(|blocked| blocked.reason)).for_each(|reason| advice.on(reason));
     report.blocked_untaints.iter().for_each(|blocked| advice.on(blocked.reason));
     if report.agents.iter().any(|agent| agent.daemon_set_missing) {
-        advice.on(Reason::AgentUnknown);
+        advice.on(NodeWait::AgentUnknown.into());
     }
     for held in report.scopes.iter().filter(|scope| scope.held && scope.failing > 0).take(4) {
         advice.release(&held.scope);

@@ -14,8 +14,8 @@ use super::{
     source::{PODS, UNAVAILABLE_BUDGETS},
 };
 use crate::{
-    decide::io::WriteBudget,
     model::{Object, ObjectName, Pod, UnavailableBudget},
+    pass::WriteBudget,
 };
 
 pub async fn read(client: &Client, name: &ObjectName) -> Result<Option<UnavailableBudget>, Failure> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::api::{Failure, within};
-use crate::decide::io::REPLY_DEADLINE;
+use crate::pass::REPLY_DEADLINE;
 
 const ATTEMPTS: u32 = 15;
 const BACKOFF: Duration = Duration::from_millis(100);

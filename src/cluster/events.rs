@@ -21,8 +21,8 @@ use tracing::warn;
 
 use super::{api::within, state};
 use crate::{
-    decide::io::{Notice, REPLY_DEADLINE, Subject},
     model::{Name, ObjectName, Uid, inert},
+    pass::{Notice, REPLY_DEADLINE, Subject},
 };
 
 const QUEUE: usize = 512;

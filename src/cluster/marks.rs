@@ -20,7 +20,6 @@ use super::{
 };
 use crate::{
     config::Config,
-    decide::mark,
     model::{Taint, TaintTarget},
 };
 
@@ -125,7 +124,7 @@ impl Marks<'_> {
         let mut marked = Marked { target, name, version, ours: Vec::new(), others: Vec::new() };
         for json in carrier.spec.taints.unwrap_or_default() {
             match Taint::deserialize(&json) {
-                Ok(taint) if mark::is_ours(&taint, self.config) => marked.ours.push(taint),
+                Ok(taint) if self.config.owns_taint(&taint) => marked.ours.push(taint),
                 _ => marked.others.push(json),
             }
         }

@@ -15,7 +15,7 @@ use super::{
     lease,
     state::{State, StateError, StateStore},
 };
-use crate::{config::Config, decide::state::Release, model::Time, warden::Report};
+use crate::{config::Config, controller::Report, model::Time, state::Release};
 
 /// A leader reports at least every 20 s, so this is two missed in a row.
 const REPORT_LIFETIME: Duration = Duration::from_secs(45);

@@ -10,14 +10,15 @@ pub(super) use outcome::classify;
 use serde_json::{Value, json};
 
 use super::{
-    api::{self, Failure},
+    api,
+    api::Failure,
     budget,
     job::PodMigrationJobStatus,
     source::{MIGRATION_JOBS, PODS},
 };
 use crate::{
-    decide::io::{Kill, Outcome, REPLY_DEADLINE, Reply, Request, WriteJob},
     model::{Method, Object, Time, inert},
+    pass::{Outcome, REPLY_DEADLINE, RemovePod, Reply, Request, WriteJob},
 };
 
 const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -29,9 +30,9 @@ pub async fn perform(client: &Client, request: Request) -> Reply {
             let outcome = written(taints::set(client, &request)).await;
             Reply::SetTaints(request, outcome)
         }
-        Request::Kill(request) => {
+        Request::RemovePod(request) => {
             let outcome = written(kill(client, &request)).await;
-            Reply::Kill(request, outcome)
+            Reply::RemovePod(request, outcome)
         }
         Request::WriteJob(request) => {
             let outcome = written(write_job(client, &request)).await;
@@ -68,7 +69,7 @@ async fn written(call: impl Future<Output = Result<(), Failure>>) -> Outcome {
     answered(call).await.err().unwrap_or(Outcome::Done)
 }
 
-async fn kill(client: &Client, request: &Kill) -> Result<(), Failure> {
+async fn kill(client: &Client, request: &RemovePod) -> Result<(), Failure> {
     let url = PODS.within(&request.pod.namespace).url_of(&request.pod.name);
     match request.method {
         Method::Evict => {
@@ -82,7 +83,7 @@ async fn kill(client: &Client, request: &Kill) -> Result<(), Failure> {
     }
 }
 
-pub(super) fn eviction(request: &Kill) -> Value {
+pub(super) fn eviction(request: &RemovePod) -> Value {
     json!({
         "apiVersion": "policy/v1",
         "kind": "Eviction",
@@ -91,12 +92,12 @@ pub(super) fn eviction(request: &Kill) -> Value {
     })
 }
 
-fn delete_options(request: &Kill) -> Value {
+fn delete_options(request: &RemovePod) -> Value {
     json!({"preconditions": {"uid": request.uid}, "gracePeriodSeconds": request.grace_seconds})
 }
 
 /// What an eviction would set, and Job failure policies read. The UID spares a namesake.
-fn disruption_target(request: &Kill) -> Value {
+fn disruption_target(request: &RemovePod) -> Value {
     json!({
         "metadata": {"uid": request.uid},
         "status": {"conditions": [{

@@ -16,9 +16,10 @@ use serde_json::{Value, json};
 pub use self::format::{KeptConfig, State};
 use super::api::{Failure, within};
 use crate::{
-    decide::{io::REPLY_DEADLINE, state::Release},
-    model::{Reason, Time},
-    warden::{SaveState, Saved},
+    controller::{SaveState, Saved},
+    model::{NodeWait, Reason, RequestError, Time},
+    pass::REPLY_DEADLINE,
+    state::Release,
 };
 
 pub const NAME: &str = "fleetwarden-state";
@@ -57,9 +58,9 @@ impl From<Failure> for StateError {
 impl StateError {
     fn reason(&self) -> Reason {
         match self {
-            Self::NotStored(_) => Reason::WriteNotStored,
-            Self::Api(failure) if !failure.is_outage() && failure.code() != Some(408) => Reason::Forbidden,
-            _ => Reason::ApiError,
+            Self::NotStored(_) => NodeWait::WriteNotStored.into(),
+            Self::Api(failure) if !failure.is_outage() && failure.code() != Some(408) => RequestError::Forbidden.into(),
+            _ => RequestError::ApiError.into(),
         }
     }
 

@@ -13,8 +13,8 @@ use testbed::{Cluster, Identity, Object as _, objects};
 
 use super::{Target, connect, job::PodMigrationJob};
 use crate::{
-    decide::io::Kill,
     model::{Method, Object, ObjectName, Pod},
+    pass::RemovePod,
 };
 
 const NAMESPACE: &str = "default";
@@ -54,8 +54,14 @@ fn name_of(object: &Value) -> ObjectName {
     ObjectName::new(object.text("/metadata/namespace"), object.name())
 }
 
-fn kill(pod: &Value, method: Method) -> Kill {
-    Kill { pod: name_of(pod), uid: pod.uid().into(), method, grace_seconds: None, message: "its agent failed".into() }
+fn kill(pod: &Value, method: Method) -> RemovePod {
+    RemovePod {
+        pod: name_of(pod),
+        uid: pod.uid().into(),
+        method,
+        grace_seconds: None,
+        message: "its agent failed".into(),
+    }
 }
 
 fn pods(objects: &[Object]) -> impl Iterator<Item = &Pod> {

@@ -20,11 +20,13 @@ use tokio::{
 pub use self::fleet::{Seen, fleet};
 use self::progress::{Progress, Rewound};
 use super::{
-    api::{self, Failure},
-    list::{self, Freshness, List},
+    api,
+    api::Failure,
+    list,
+    list::{Freshness, List},
     source::Source,
 };
-use crate::warden::WatchPlan;
+use crate::controller::WatchPlan;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const MAX_BACKOFF: Duration = Duration::from_secs(10);

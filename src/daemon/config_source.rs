@@ -10,14 +10,15 @@ use tokio::{
 };
 
 use super::{
-    config_file,
-    configuration::{self, Configuration, Reading},
+    config_file, configuration,
+    configuration::{Configuration, Reading},
     single::{Single, Update},
 };
 use crate::{
-    cluster::{self, Cluster, Source, state::StateStore, watch::Event},
+    cluster,
+    cluster::{Cluster, Source, state::StateStore, watch::Event},
     config::CONFIG_MAP_KEY,
-    warden::WatchPlan,
+    controller::WatchPlan,
 };
 
 pub enum ConfigSource {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{
     cluster::state::KeptConfig,
     config::{Config, Loaded},
-    decide::io::{Notice, Subject},
+    pass::{Notice, Subject},
 };
 
 /// What the source holds, or why that is no configuration.

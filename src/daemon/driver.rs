@@ -1,4 +1,4 @@
-//! The one task that owns the warden. It never awaits the API.
+//! The one task that owns the controller. It never awaits the API.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
@@ -18,22 +18,21 @@ use super::{
     handle::Question,
     metrics::Metrics,
     single::{Single, Update},
-    webhook::{self, Guarded},
+    webhook,
+    webhook::Guarded,
     writes::Writes,
 };
 use crate::{
+    budget::Enforcement,
     cluster::{
         events::EventSink,
         lease::Claim,
         state::State,
         watch::{Event, Seen},
     },
-    decide::{
-        budget::Enforcement,
-        io::{Notice, Subject},
-    },
+    controller::{Controller, Input, WatchPlan},
     model::{Kind, Name},
-    warden::{Input, Warden, WatchPlan},
+    pass::{Notice, Subject},
 };
 
 /// How long a stop waits for the answers to writes that are under way.
@@ -64,7 +63,7 @@ pub struct Outlets {
 }
 
 pub struct Driver {
-    warden: Warden,
+    controller: Controller,
     clock: Clock,
     configuration: Configuration,
     state: Single<ConfigMap>,
@@ -76,8 +75,8 @@ pub struct Driver {
 impl Driver {
     pub fn new(identity: Name, configuration: Configuration, out: Outlets) -> Self {
         let clock = Clock::start();
-        let warden = Warden::new(configuration.config.clone(), identity, clock.now());
-        let mut driver = Self { warden, clock, configuration, state: Single::new(), leading: false, out };
+        let controller = Controller::new(configuration.config.clone(), identity, clock.now());
+        let mut driver = Self { controller, clock, configuration, state: Single::new(), leading: false, out };
         let config = &driver.configuration.config;
         info!(agents = config.agents.len(), dry_run = config.dry_run, "configured");
         driver.configuration.warnings().for_each(|notice| log(&notice));
@@ -92,7 +91,7 @@ impl Driver {
         loop {
             tokio::select! {
                 () = &mut stop => break,
-                () = sleep_until(self.clock.instant_of(self.warden.next_sync())) => {
+                () = sleep_until(self.clock.instant_of(self.controller.next_sync())) => {
                     self.catch_up(&mut inbox.observed);
                     // One pass for all the replies at hand, not one each.
                     while let Some(Some(reply)) = self.out.writes.finished().now_or_never() {
@@ -100,7 +99,7 @@ impl Driver {
                     }
                     self.sync();
                     // Passes can follow each other with no pause, and reviews must not wait their turn one by one.
-                    at_hand(&mut inbox.questions).for_each(|question| question(&self.warden, self.clock.now()));
+                    at_hand(&mut inbox.questions).for_each(|question| question(&self.controller, self.clock.now()));
                     // The Lease is renewed on this task, so that a driver that hangs loses it. One
                     // that is only busy must not.
                     yield_now().await;
@@ -111,7 +110,7 @@ impl Driver {
                 }
                 Some(reply) = self.out.writes.finished() => self.handle(reply?),
                 Some(reading) = inbox.readings.recv() => self.reconfigure(reading),
-                Some(question) = inbox.questions.recv() => question(&self.warden, self.clock.now()),
+                Some(question) = inbox.questions.recv() => question(&self.controller, self.clock.now()),
                 Ok(()) = inbox.claim.changed() => self.claim(*inbox.claim.borrow_and_update()),
             }
         }
@@ -121,13 +120,13 @@ impl Driver {
     }
 
     fn handle(&mut self, input: Input) {
-        self.warden.handle(input, self.clock.now());
+        self.controller.handle(input, self.clock.now());
     }
 
     fn catch_up(&mut self, observed: &mut mpsc::Receiver<Observed>) {
         at_hand(observed).for_each(|each| self.observe(each));
-        if let Some(synced) = self.out.synced.take_if(|_| self.warden.is_synced()) {
-            let fleet = self.warden.fleet();
+        if let Some(synced) = self.out.synced.take_if(|_| self.controller.is_synced()) {
+            let fleet = self.controller.fleet();
             info!(nodes = fleet.nodes().count(), pods = fleet.pods().count(), "synced");
             synced.send(()).ok();
         }
@@ -158,17 +157,17 @@ impl Driver {
     fn sync(&mut self) {
         self.note_leadership();
         let began = Instant::now();
-        let effects = self.warden.sync(self.clock.now());
+        let effects = self.controller.sync(self.clock.now());
         self.out.metrics.record_sync(began.elapsed());
-        webhook::publish(&self.out.guarded, &self.warden, self.clock.now());
-        let plan = self.warden.watch_plan();
+        webhook::publish(&self.out.guarded, &self.controller, self.clock.now());
+        let plan = self.controller.watch_plan();
         self.out.watch_plan.send_if_modified(|known| std::mem::replace(known, plan) != plan);
         if let Some(save) = effects.save {
             self.out.writes.save(save, self.configuration.kept.clone());
         }
         effects.requests.into_iter().for_each(|request| self.out.writes.perform(request));
         effects.notices.into_iter().for_each(|notice| self.announce(notice));
-        effects.tallies.into_iter().for_each(|tally| self.out.metrics.tallies().add(tally));
+        effects.attempts.into_iter().for_each(|tally| self.out.metrics.attempts().add(tally));
     }
 
     fn claim(&mut self, claim: Claim) {
@@ -178,7 +177,7 @@ impl Driver {
     }
 
     fn note_leadership(&mut self) {
-        let leading = self.warden.is_leader(self.clock.now());
+        let leading = self.controller.is_leader(self.clock.now());
         match (std::mem::replace(&mut self.leading, leading), leading) {
             (false, true) => {
                 info!("leading");
@@ -200,7 +199,7 @@ impl Driver {
 
     fn apply_configuration(&mut self) {
         let config = self.configuration.config.clone();
-        self.out.metrics.tallies().configure(&config);
+        self.out.metrics.attempts().configure(&config);
         self.handle(self.configuration.refusal.clone().map_or(Input::Configured(config), Input::ConfigRejected));
     }
 

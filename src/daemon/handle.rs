@@ -1,12 +1,12 @@
-//! How other tasks read the warden, which only the driver may touch.
+//! How other tasks read the controller, which only the driver may touch.
 
 use tokio::sync::{mpsc, oneshot};
 
-use crate::{model::Time, warden::Warden};
+use crate::{controller::Controller, model::Time};
 
 const QUEUE: usize = 256;
 
-pub(super) type Question = Box<dyn FnOnce(&Warden, Time) + Send>;
+pub(super) type Question = Box<dyn FnOnce(&Controller, Time) + Send>;
 
 #[derive(Clone)]
 pub struct Handle(mpsc::Sender<Question>);
@@ -21,13 +21,13 @@ impl Handle {
     /// driver has stopped. It waits for a driver that has yet to start: give it a deadline.
     pub async fn ask<T: Send + 'static>(
         &self,
-        question: impl FnOnce(&Warden, Time) -> T + Send + 'static,
+        question: impl FnOnce(&Controller, Time) -> T + Send + 'static,
     ) -> Option<T> {
         let (reply, answer) = oneshot::channel();
-        let question = move |warden: &Warden, now| {
+        let question = move |controller: &Controller, now| {
             // After a stall, nobody waits for most of the queue any more.
             if !reply.is_closed() {
-                drop(reply.send(question(warden, now)));
+                drop(reply.send(question(controller, now)));
             }
         };
         self.0.send(Box::new(question)).await.ok()?;

@@ -25,7 +25,7 @@ use super::{
     metrics::{Metrics, Snapshot},
     webhook::Serving,
 };
-use crate::{model::Time, warden::Warden};
+use crate::{controller::Controller, model::Time};
 
 const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
 const MAX_CONNECTIONS: usize = 256;
@@ -51,7 +51,7 @@ pub struct WebhookNeeds {
 
 impl Routes {
     /// `None` before the driver has started.
-    async fn ask<T: Send + 'static>(&self, question: fn(&Warden, Time) -> T) -> Result<Option<T>, Unavailable> {
+    async fn ask<T: Send + 'static>(&self, question: fn(&Controller, Time) -> T) -> Result<Option<T>, Unavailable> {
         let Some(driver) = self.driver.get() else { return Ok(None) };
         let answer = timeout(ANSWER_DEADLINE, driver.ask(question)).await.ok().flatten();
         answer.map(Some).ok_or((StatusCode::SERVICE_UNAVAILABLE, "the controller does not answer\n"))
@@ -86,7 +86,7 @@ async fn healthz(State(routes): State<Arc<Routes>>) -> Result<&'static str, Unav
 
 async fn readyz(State(routes): State<Arc<Routes>>) -> Result<&'static str, Unavailable> {
     let webhook = routes.webhook.get();
-    match routes.ask(|warden, _| warden.is_synced()).await? {
+    match routes.ask(|controller, _| controller.is_synced()).await? {
         // Under failurePolicy Ignore, a review sent to such a replica would be admitted.
         Some(true) if webhook.is_some_and(|needs| needs.certificate.borrow().is_none()) => {
             Err((StatusCode::SERVICE_UNAVAILABLE, "the webhook has no certificate yet\n"))

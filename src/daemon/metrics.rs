@@ -4,10 +4,10 @@
 //! one, and the rest are recorded anew for each scrape: those of departed agents, domains and
 //! revisions vanish.
 
+mod attempts;
 mod gauges;
 mod process;
 mod requests;
-mod tallies;
 
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -18,7 +18,7 @@ use anyhow::Result;
 use metrics::{describe_gauge, describe_histogram, gauge, histogram, with_local_recorder};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 
-use self::tallies::Tallies;
+use self::attempts::Attempts;
 pub use self::{gauges::Snapshot, requests::counting};
 
 const BUCKET_SECONDS: [f64; 13] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
@@ -26,7 +26,7 @@ const UPKEEP_EVERY: Duration = Duration::from_secs(30);
 
 pub struct Metrics {
     global: PrometheusHandle,
-    tallies: Mutex<Tallies>,
+    attempts: Mutex<Attempts>,
 }
 
 impl Metrics {
@@ -36,7 +36,7 @@ impl Metrics {
         describe_gauge!("fleetwarden_build_info", "Always 1; the label is the running version.");
         gauge!("fleetwarden_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
         describe_histogram!("fleetwarden_sync_duration_seconds", "How long one pass over the fleet took.");
-        Ok(Arc::new(Self { global, tallies: Mutex::default() }))
+        Ok(Arc::new(Self { global, attempts: Mutex::default() }))
     }
 
     /// Histograms keep every sample until a scrape or this folds them into buckets.
@@ -51,13 +51,13 @@ impl Metrics {
         histogram!("fleetwarden_sync_duration_seconds").record(took);
     }
 
-    pub fn tallies(&self) -> MutexGuard<'_, Tallies> {
-        self.tallies.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn attempts(&self) -> MutexGuard<'_, Attempts> {
+        self.attempts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn render(&self, snapshot: Option<&Snapshot>) -> String {
         let current = rendered(|| {
-            self.tallies().record();
+            self.attempts().record();
             snapshot.into_iter().for_each(Snapshot::record);
         });
         self.global.render() + &current + &process::render().unwrap_or_default()

@@ -33,8 +33,8 @@ use crate::{
         budget::registration::{Address, FailurePolicy},
         state::StateStore,
     },
+    controller::Controller,
     model::Time,
-    warden::Warden,
 };
 
 #[derive(clap::Args)]
@@ -91,9 +91,9 @@ pub async fn close(closing: watch::Sender<()>) {
 }
 
 /// Wakes the registrar if what it should register has changed.
-pub fn publish(guarded: &watch::Sender<Guarded>, warden: &Warden, now: Time) {
-    let namespaces = || warden.fleet().unavailable_budgets().map(|budget| budget.name.namespace.clone()).collect();
-    let wanted = (warden.is_leader(now) && warden.sees_budgets(now)).then(namespaces);
+pub fn publish(guarded: &watch::Sender<Guarded>, controller: &Controller, now: Time) {
+    let namespaces = || controller.fleet().unavailable_budgets().map(|budget| budget.name.namespace.clone()).collect();
+    let wanted = (controller.is_leader(now) && controller.sees_budgets(now)).then(namespaces);
     if *guarded.borrow() != wanted {
         guarded.send_replace(wanted);
     }

@@ -11,14 +11,14 @@ use tokio::{
 };
 
 use crate::{
+    cluster,
     cluster::{
-        self,
         lease::Claim,
         state::{KeptConfig, StateStore},
     },
-    decide::io::{Outcome, Reply, Request},
-    model::Reason,
-    warden::{Input, SaveState, Saved},
+    controller::{Input, SaveState, Saved},
+    model::Hold,
+    pass::{Outcome, Reply, Request},
 };
 
 pub struct Writes {
@@ -51,7 +51,7 @@ impl Writes {
         let (store, claim) = (self.store.clone(), self.claim.clone());
         self.running.spawn(async move {
             let saved = while_leading(claim, store.save(&save, &config)).await;
-            Input::Saved(saved.unwrap_or(Saved::Failed(Reason::NotLeader.into())))
+            Input::Saved(saved.unwrap_or(Saved::Failed(Hold::NotLeader.into())))
         });
     }
 
@@ -80,13 +80,13 @@ async fn while_leading<T>(mut claim: watch::Receiver<Claim>, write: impl Future<
 
 fn cut_short(request: Request, lapsed: &Lapsed) -> Reply {
     let outcome = match lapsed {
-        Lapsed::BeforeSending => Outcome::Refused { refusal: Reason::NotLeader.into(), retry_after: None },
+        Lapsed::BeforeSending => Outcome::Refused { refusal: Hold::NotLeader.into(), retry_after: None },
         Lapsed::InFlight => Outcome::Unknown("leadership ended before the answer came".into()),
     };
     match request {
         Request::SetTaints(request) => Reply::SetTaints(request, outcome),
         Request::Recheck(request) => Reply::Recheck(request, Err(outcome)),
-        Request::Kill(request) => Reply::Kill(request, outcome),
+        Request::RemovePod(request) => Reply::RemovePod(request, outcome),
         Request::ReadScale(request) => Reply::ReadScale(request, Err(outcome)),
         Request::WriteBudget(request) => Reply::WriteBudget(request, outcome),
         Request::ReadReserved(request) => Reply::ReadReserved(request, Err(outcome)),

@@ -11,8 +11,8 @@ use strum::{Display, EnumIter, IntoStaticStr};
 pub use self::pods::Census;
 use self::{pods::Pods, table::Table};
 use super::{
-    CustomNodeResource, DaemonSet, DisruptionBudget, MigrationJob, Name, Node, ObjectName, Owner, Pod, Uid,
-    UnavailableBudget, Workload,
+    CustomNodeResource, DaemonSet, DisruptionBudget, MigrationJob, Name, Node, ObjectName, Owner, Pod, Taint,
+    TaintTarget, Uid, UnavailableBudget, Workload,
 };
 
 /// What is watched, one watch a kind.
@@ -170,6 +170,16 @@ impl Fleet {
 
     pub fn custom_node(&self, name: &str) -> Option<&CustomNodeResource> {
         self.custom_nodes.get(name)
+    }
+
+    /// The resourceVersion and the taints of a node's Node or CustomNodeResource, if that object exists.
+    pub fn taints_of(&self, node: &str, target: TaintTarget) -> Option<(&Name, &[Taint])> {
+        match target {
+            TaintTarget::Node => self.node(node).map(|node| (&node.version, node.taints.as_slice())),
+            TaintTarget::CustomNodeResource => {
+                self.custom_node(node).map(|node| (&node.version, node.taints.as_slice()))
+            }
+        }
     }
 
     pub fn pod(&self, name: &ObjectName) -> Option<&Arc<Pod>> {

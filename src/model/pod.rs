@@ -14,7 +14,7 @@ pub struct Pod {
     /// `None` until it is scheduled.
     pub node: Option<Name>,
     pub created: Time,
-    pub phase: Phase,
+    pub phase: PodPhase,
     pub ready: bool,
     /// When the Ready condition last changed, by the node's clock.
     pub ready_changed: Option<Time>,
@@ -63,7 +63,7 @@ pub struct ImageMismatch {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Phase {
+pub enum PodPhase {
     #[default]
     Pending,
     /// Running, or Unknown.
@@ -100,7 +100,7 @@ pub enum Method {
 impl Pod {
     /// Neither finished nor terminating.
     pub fn is_active(&self) -> bool {
-        self.phase != Phase::Finished && self.deletion.is_none()
+        self.phase != PodPhase::Finished && self.deletion.is_none()
     }
 
     pub fn is_available(&self) -> bool {

@@ -1,204 +1,240 @@
-//! Every refusal to act. One value feeds the log, the Event, the metric label and `explain`.
+//! Every reason that users are given. One value feeds the log, the Event, the metric label and `explain`.
+//!
+//! Each variant's name is published, and its doc comment is the sentence that users read.
 
-use std::fmt;
+use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
-use strum::{Display, EnumIter, EnumMessage, EnumString, IntoStaticStr};
+use strum::{Display, EnumMessage, EnumString, IntoStaticStr};
 
 use super::{Name, inert};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display, IntoStaticStr)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Action {
-    Taint,
-    Evict,
+/// Defines the kinds of reason, and [`Reason`] as their union.
+macro_rules! reasons {
+    ($($(#[$attribute:meta])* pub enum $kind:ident $variants:tt)*) => {
+        $(
+            $(#[$attribute])*
+            #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, EnumMessage, EnumString, IntoStaticStr)]
+            pub enum $kind $variants
+
+            impl $kind {
+                pub fn because(self, detail: impl fmt::Display) -> Refusal {
+                    Reason::from(self).because(detail)
+                }
+            }
+
+            impl From<$kind> for Reason {
+                fn from(reason: $kind) -> Self {
+                    Self::$kind(reason)
+                }
+            }
+
+            impl From<$kind> for Refusal {
+                fn from(reason: $kind) -> Self {
+                    Reason::from(reason).into()
+                }
+            }
+        )*
+
+        /// A reason of any kind. It is stored and printed as the bare name of its variant, such as `Paused`.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(into = "&'static str", try_from = "String")]
+        pub enum Reason {
+            $($kind($kind)),*
+        }
+
+        impl Reason {
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$kind(reason) => reason.into()),*
+                }
+            }
+
+            pub fn meaning(self) -> &'static str {
+                match self {
+                    $(Self::$kind(reason) => reason.get_documentation().unwrap_or_default()),*
+                }
+            }
+
+            pub fn named(name: &str) -> Option<Self> {
+                None$(.or_else(|| $kind::from_str(name).ok().map(Self::$kind)))*
+            }
+        }
+    };
 }
 
-impl Action {
-    pub const ALL: [Action; 2] = [Action::Taint, Action::Evict];
-}
+reasons! {
+    /// Why a whole queue is stopped.
+    #[derive(strum::EnumIter)]
+    pub enum Hold {
+        /// this replica is not sure that it leads
+        NotLeader,
+        /// the controller is paused
+        Paused,
+        /// a watch is silent or behind, so the view of the cluster may be out of date
+        StaleWatch,
+        /// the state ConfigMap cannot be written
+        StateUnwritable,
+        /// waiting for unbroken calm after a start or a hold
+        Cooldown,
+        /// too much of the fleet is failing
+        FleetDisrupted,
+        /// the queue's rate is set to zero
+        RateZero,
+    }
 
-/// The doc comment of each variant is the sentence that users read.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    Display,
-    EnumIter,
-    EnumMessage,
-    EnumString,
-    IntoStaticStr,
-)]
-pub enum Reason {
-    // Holds on a whole queue.
-    /// this replica is not sure that it leads
-    NotLeader,
-    /// the controller is paused
-    Paused,
-    /// a watch is silent or behind, so the view of the cluster may be out of date
-    StaleWatch,
-    /// the state ConfigMap cannot be written
-    StateUnwritable,
-    /// waiting for unbroken calm after a start or a hold
-    Cooldown,
-    /// too much of the fleet is failing
-    FleetDisrupted,
-    /// the queue's rate is set to zero
-    RateZero,
+    /// Why one node's action waits.
+    pub enum NodeWait {
+        /// this agent is failing on too many nodes
+        AgentDisrupted,
+        /// too much of the node's failure domain is failing
+        DomainDisrupted,
+        /// this revision of the DaemonSet is failing on too many nodes
+        RevisionDisrupted,
+        /// waiting for its turn in the queue
+        RateLimited,
+        /// as many nodes are tainted as taint.maxNodes allows
+        TaintCap,
+        /// as many nodes have drained this hour as evict.maxNodesPerHour allows
+        HourlyCap,
+        /// the agent is still within its startup grace
+        Starting,
+        /// the agent is healthy, but not yet for long enough
+        Recovering,
+        /// the agent's DaemonSet does not exist
+        AgentUnknown,
+        /// the node is unreachable, which is for Kubernetes to handle
+        Unreachable,
+        /// the node was unreachable or has rebooted, and its agents get time to report
+        JustReturned,
+        /// the node is being deleted
+        NodeDeleting,
+        /// another system is removing, upgrading or rebooting the node
+        Claimed,
+        /// the evidence of the failure is doubtful, which is enough for a taint but not for an eviction
+        DoubtfulEvidence,
+        /// the node is marked not to be disrupted
+        NodeOptedOut,
+        /// the taint is real, and a dry run lifts no real taint
+        RealTaint,
+        /// the taint would keep a missing DaemonSet pod off the node
+        WouldLockOut,
+        /// another writer's taint has our key
+        ForeignTaint,
+        /// the node has no CustomNodeResource to taint
+        NoCustomNodeResource,
+        /// the taint could not be written
+        TaintWriteFailed,
+        /// the API server does not store what we write
+        WriteNotStored,
+        /// another writer keeps undoing what we write
+        WriteUndone,
+    }
 
-    // Why a node waits.
-    /// this agent is failing on too many nodes
-    AgentDisrupted,
-    /// too much of the node's failure domain is failing
-    DomainDisrupted,
-    /// this revision of the DaemonSet is failing on too many nodes
-    RevisionDisrupted,
-    /// waiting for its turn in the queue
-    RateLimited,
-    /// as many nodes are tainted as taint.maxNodes allows
-    TaintCap,
-    /// as many nodes have drained this hour as evict.maxNodesPerHour allows
-    HourlyCap,
-    /// the agent is still within its startup grace
-    Starting,
-    /// the agent is healthy, but not yet for long enough
-    Recovering,
-    /// the agent's DaemonSet does not exist
-    AgentUnknown,
-    /// the node is unreachable, which is for Kubernetes to handle
-    Unreachable,
-    /// the node was unreachable or has rebooted, and its agents get time to report
-    JustReturned,
-    /// the node is being deleted
-    NodeDeleting,
-    /// another system is removing, upgrading or rebooting the node
-    Claimed,
-    /// the evidence of the failure is doubtful, which is enough for a taint but not for an eviction
-    DoubtfulEvidence,
-    /// the node is marked not to be disrupted
-    NodeOptedOut,
-    /// the taint is real, and a dry run lifts no real taint
-    RealTaint,
-    /// the taint would keep a missing DaemonSet pod off the node
-    WouldLockOut,
-    /// another writer's taint has our key
-    ForeignTaint,
-    /// the node has no CustomNodeResource to taint
-    NoCustomNodeResource,
-    /// the taint could not be written
-    TaintWriteFailed,
-    /// the API server does not store what we write
-    WriteNotStored,
-    /// another writer keeps undoing what we write
-    WriteUndone,
+    /// Why a pod may not be moved at all.
+    pub enum Ineligible {
+        /// it belongs to a DaemonSet, or to another controller that runs a pod on each node
+        DaemonSetPod,
+        /// it can run on no other node
+        PinnedToNode,
+        /// its workload's pods keep coming back to this node
+        ReplacementReturned,
+        /// it is a static pod's mirror
+        MirrorPod,
+        /// it has finished
+        Finished,
+        /// it has a system-critical priority
+        SystemCritical,
+        /// it is a watched agent
+        WatchedAgent,
+        /// it tolerates our taint, and would come back
+        ToleratesTaint,
+        /// it is annotated not to be evicted
+        DoNotEvict,
+        /// it has local storage
+        LocalStorage,
+        /// no controller would recreate it
+        BarePod,
+        /// the agent's evict.pods does not select it
+        NotSelected,
+    }
 
-    // Pods that never move.
-    /// it belongs to a DaemonSet, or to another controller that runs a pod on each node
-    DaemonSetPod,
-    /// it can run on no other node
-    PinnedToNode,
-    /// its workload's pods keep coming back to this node
-    ReplacementReturned,
-    /// it is a static pod's mirror
-    MirrorPod,
-    /// it has finished
-    Finished,
-    /// it has a system-critical priority
-    SystemCritical,
-    /// it is a watched agent
-    WatchedAgent,
-    /// it tolerates our taint, and would come back
-    ToleratesTaint,
-    /// it is annotated not to be evicted
-    DoNotEvict,
-    /// it has local storage
-    LocalStorage,
-    /// no controller would recreate it
-    BarePod,
-    /// the agent's evict.pods does not select it
-    NotSelected,
+    /// Which limit or budget makes a pod wait.
+    pub enum PodWait {
+        /// arbiter.maxMigrating is reached
+        MigratingLimit,
+        /// arbiter.maxMigratingPerNode is reached
+        NodeLimit,
+        /// arbiter.maxMigratingPerNamespace is reached
+        NamespaceLimit,
+        /// arbiter.maxMigratingPerWorkload is reached
+        WorkloadLimit,
+        /// arbiter.maxUnavailablePerWorkload is reached
+        WorkloadUnavailable,
+        /// arbiter.workloadInterval has not passed
+        WorkloadInterval,
+        /// the size of its workload is not known
+        WorkloadUnknown,
+        /// no healthy node suits it
+        NoNodeFits,
+        /// its PodDisruptionBudget allows no disruption now
+        DisruptionBudget,
+        /// its PodDisruptionBudget has changed and is not yet counted
+        BudgetNotObserved,
+        /// more than one PodDisruptionBudget matches it, so it cannot be evicted
+        OverlappingBudgets,
+        /// its PodUnavailableBudget allows no disruption now
+        UnavailableBudget,
+    }
 
-    // Why a pod waits.
-    /// arbiter.maxMigrating is reached
-    MigratingLimit,
-    /// arbiter.maxMigratingPerNode is reached
-    NodeLimit,
-    /// arbiter.maxMigratingPerNamespace is reached
-    NamespaceLimit,
-    /// arbiter.maxMigratingPerWorkload is reached
-    WorkloadLimit,
-    /// arbiter.maxUnavailablePerWorkload is reached
-    WorkloadUnavailable,
-    /// arbiter.workloadInterval has not passed
-    WorkloadInterval,
-    /// the size of its workload is not known
-    WorkloadUnknown,
-    /// no healthy node suits it
-    NoNodeFits,
-    /// its PodDisruptionBudget allows no disruption now
-    DisruptionBudget,
-    /// its PodDisruptionBudget has changed and is not yet counted
-    BudgetNotObserved,
-    /// more than one PodDisruptionBudget matches it, so it cannot be evicted
-    OverlappingBudgets,
-    /// its PodUnavailableBudget allows no disruption now
-    UnavailableBudget,
-    /// an admission webhook denied the request
-    WebhookDenied,
-    /// the API server forbade the request
-    Forbidden,
-    /// the API server asked us to slow down
-    Throttled,
-    /// the request failed
-    ApiError,
-    /// a live read did not confirm that it should move
-    RecheckFailed,
-    /// its removal is under way
-    InFlight,
-    /// it is terminating
-    Terminating,
-    /// it is still terminating long after its grace period
-    Stuck,
+    /// Why a request to the API server did not have its effect.
+    pub enum RequestError {
+        /// an admission webhook denied the request
+        WebhookDenied,
+        /// the API server forbade the request
+        Forbidden,
+        /// the API server asked us to slow down
+        Throttled,
+        /// the request failed
+        ApiError,
+        /// a live read did not confirm that it should move
+        RecheckFailed,
+    }
 
-    // PodMigrationJobs.
-    /// the pod's UID is being recorded in the job
-    Recording,
-    /// the job is paused
-    JobPaused,
-    /// the job's spec cannot be read
-    InvalidJob,
-    /// the job's ttl has passed
-    Expired,
-    /// there is no such pod
-    PodNotFound,
-    /// the pod is gone
-    PodGone,
-    /// the controller is in dry run, and would have evicted it
-    DryRun,
+    /// How far the removal of a pod has got.
+    pub enum PodProgress {
+        /// its removal is under way
+        InFlight,
+        /// it is terminating
+        Terminating,
+        /// it is still terminating long after its grace period
+        Stuck,
+        /// the controller is in dry run, and would have evicted it
+        DryRun,
+    }
+
+    /// Why a PodMigrationJob waits or has ended, where the cause is the job itself.
+    pub enum JobReason {
+        /// the pod's UID is being recorded in the job
+        Recording,
+        /// the job is paused
+        JobPaused,
+        /// the job's spec cannot be read
+        InvalidJob,
+        /// the job's ttl has passed
+        Expired,
+        /// there is no such pod
+        PodNotFound,
+        /// the pod is gone
+        PodGone,
+    }
 }
 
 impl Reason {
-    /// The reasons that hold a whole queue.
-    pub const HOLDS: [Reason; 7] = [
-        Self::NotLeader,
-        Self::Paused,
-        Self::StaleWatch,
-        Self::StateUnwritable,
-        Self::Cooldown,
-        Self::FleetDisrupted,
-        Self::RateZero,
-    ];
-
-    pub fn meaning(self) -> &'static str {
-        self.get_documentation().unwrap_or_default()
+    /// Whether a pod only waits for its turn, which is how a drain normally proceeds.
+    pub fn is_routine_wait(self) -> bool {
+        use PodWait::{MigratingLimit, NamespaceLimit, NodeLimit, WorkloadInterval, WorkloadLimit};
+        matches!(self, Self::PodWait(MigratingLimit | NodeLimit | NamespaceLimit | WorkloadLimit | WorkloadInterval))
     }
 
     /// Adds the names and numbers. Text from the cluster is cut, as reports are bounded in size.
@@ -209,11 +245,38 @@ impl Reason {
     }
 }
 
+impl From<Reason> for &'static str {
+    fn from(reason: Reason) -> Self {
+        reason.name()
+    }
+}
+
+impl TryFrom<String> for Reason {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        Self::named(&name).ok_or_else(|| format!("unknown reason `{name}`"))
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// A reason together with the names and numbers of one case.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Refusal {
     pub reason: Reason,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<Name>,
+}
+
+impl Refusal {
+    pub fn is(&self, reason: impl Into<Reason>) -> bool {
+        self.reason == reason.into()
+    }
 }
 
 impl From<Reason> for Refusal {

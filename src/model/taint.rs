@@ -38,6 +38,10 @@ pub enum TaintTarget {
     CustomNodeResource,
 }
 
+impl TaintTarget {
+    pub const ALL: [Self; 2] = [Self::Node, Self::CustomNodeResource];
+}
+
 /// Katalyst's classes of pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, EnumString)]
 #[serde(rename_all = "snake_case")]
@@ -59,7 +63,7 @@ impl Taint {
         Self { key, value, effect, time_added: None, qos_level: None, other: BTreeMap::new() }
     }
 
-    /// Whether this is our mark, judged with no configuration. The value alone is not enough:
+    /// Whether this taint is ours, judged with no configuration. The value alone is not enough:
     /// `dedicated=fleetwarden:NoSchedule` is somebody else's. A kubelet that registers with our
     /// taint cannot set `timeAdded`, so our key prefix stands in for it.
     pub fn is_ours(&self) -> bool {
@@ -67,7 +71,7 @@ impl Taint {
     }
 
     /// Whether the two are one taint, whenever each was added.
-    pub fn is_same_mark(&self, other: &Taint) -> bool {
+    pub fn is_same(&self, other: &Taint) -> bool {
         (&self.key, &self.value, self.effect, self.qos_level)
             == (&other.key, &other.value, other.effect, other.qos_level)
     }

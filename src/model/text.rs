@@ -43,7 +43,7 @@ pub fn inert_json(json: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Reason;
+    use crate::model::RequestError;
 
     #[test]
     fn controls_and_hidden_characters_are_spelt_out_once_and_languages_are_left_alone() {
@@ -62,7 +62,7 @@ mod tests {
 
     #[test]
     fn a_refusal_is_one_line_wherever_it_is_copied() {
-        let refusal = Reason::WebhookDenied.because("no\n\u{1b}[2J");
+        let refusal = RequestError::WebhookDenied.because("no\n\u{1b}[2J");
         assert_eq!(refusal.detail.as_deref(), Some(r"no\n\u{1b}[2J"));
     }
 }

@@ -5,13 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::finding::{Check, Finding, Severity, some_of};
 use crate::{
     config::{Agent, Config, Handler},
-    decide::{
-        health::{probe, would_run_on},
-        lockout,
-        mark::{carrier, mark},
-    },
+    controller::{AgentStatus, Controller, Report},
+    health::{probe, would_run_on},
     model::{Fleet, Name, Node, ObjectName, Taint, TaintTarget, Time},
-    warden::{AgentStatus, Report, Warden},
+    node::lockout,
 };
 
 pub struct Coverage<'a> {
@@ -21,16 +18,16 @@ pub struct Coverage<'a> {
 
 impl<'a> Coverage<'a> {
     /// In the configuration's order.
-    pub fn all(warden: &'a Warden, now: Time) -> Vec<Self> {
+    pub fn all(controller: &'a Controller, now: Time) -> Vec<Self> {
         let mut expected: BTreeMap<Name, Vec<&Node>> = BTreeMap::new();
-        for node in warden.fleet().nodes().filter(|node| !node.deleting) {
-            let standings = warden.explain(&node.name, now).into_iter().flat_map(|report| report.agents);
+        for node in controller.fleet().nodes().filter(|node| !node.deleting) {
+            let standings = controller.explain(&node.name, now).into_iter().flat_map(|report| report.agents);
             for standing in standings.filter(|standing| standing.status != AgentStatus::Unknown) {
                 expected.entry(standing.agent).or_default().push(node);
             }
         }
         let of_agent = |agent: &'a Agent| Self { agent, nodes: expected.remove(&agent.name).unwrap_or_default() };
-        warden.config().agents.iter().map(of_agent).collect()
+        controller.config().agents.iter().map(of_agent).collect()
     }
 
     fn missing_daemon_sets(&self, fleet: &Fleet) -> Vec<Finding> {
@@ -76,7 +73,7 @@ impl<'a> Coverage<'a> {
     fn missing_custom_nodes(&self, fleet: &Fleet) -> Option<Finding> {
         let target = self.agent.taint.as_ref()?.target;
         let names = self.nodes.iter().map(|node| &node.name);
-        let bare: Vec<_> = names.filter(|name| carrier(fleet, name, target).is_none()).collect();
+        let bare: Vec<_> = names.filter(|name| fleet.taints_of(name, target).is_none()).collect();
         (!bare.is_empty()).then(|| {
             Check::NoCustomNodeResource.problem(
                 format!("agent {}: there is no {target} to taint for {}", self.agent.name, some_of(bare)),
@@ -86,7 +83,7 @@ impl<'a> Coverage<'a> {
     }
 
     fn node_taint(&self) -> Option<Taint> {
-        self.agent.taint.as_ref().filter(|rule| rule.target == TaintTarget::Node).map(mark)
+        self.agent.taint.as_ref().filter(|rule| rule.target == TaintTarget::Node).map(|rule| rule.taint())
     }
 }
 

@@ -6,12 +6,13 @@ use serde::Serialize;
 
 use crate::{
     config::{Config, ConfigError},
+    controller::{BlockedNodes, BlockedPods},
     model::{Object, Time},
+    sim,
     sim::{
-        self, Cluster, Script,
+        Cluster, Script,
         record::{Happening, Moment},
     },
-    warden::{BlockedNodes, BlockedPods},
 };
 
 #[derive(Debug, Default, Serialize)]

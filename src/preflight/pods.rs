@@ -8,8 +8,9 @@ use super::{
 };
 use crate::{
     config::Config,
-    decide::{eligibility, pass::Pass},
-    model::{DisruptionBudget, Fleet, Method, Name, Node, ObjectName, Placement, Pod, Reason},
+    eviction::eligibility,
+    model::{DisruptionBudget, Fleet, Ineligible, Method, Name, Node, ObjectName, Placement, Pod, Reason},
+    pass::Pass,
 };
 
 #[derive(Default)]
@@ -104,9 +105,11 @@ impl<'a> Census<'a> {
         let finding = |reason: &Reason| {
             let pods = self.staying.iter().filter(|(_, why)| *why == reason).map(|(name, _)| name);
             let remedy = match reason {
-                Reason::LocalStorage => "evict.pods.includeLocalStorage would move them, and lose that data",
-                Reason::BarePod => "evict.pods.includeBarePods would remove them for good",
-                Reason::ToleratesTaint => "narrow their tolerations if they should move",
+                Reason::Ineligible(Ineligible::LocalStorage) => {
+                    "evict.pods.includeLocalStorage would move them, and lose that data"
+                }
+                Reason::Ineligible(Ineligible::BarePod) => "evict.pods.includeBarePods would remove them for good",
+                Reason::Ineligible(Ineligible::ToleratesTaint) => "narrow their tolerations if they should move",
                 _ => "move them by hand if their node fails",
             };
             Check::PodsStay.warning(format!("a pod stays if {}: {}", reason.meaning(), some_of(pods)), remedy)

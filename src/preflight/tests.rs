@@ -1,6 +1,6 @@
 use super::{finding::Check, *};
 use crate::{
-    model::{DaemonSet, DisruptionBudget, Node, ObjectName, Pod, PodSpec, Reason, Taint, TaintEffect},
+    model::{DaemonSet, DisruptionBudget, Hold, Node, ObjectName, Pod, PodSpec, Taint, TaintEffect},
     sim::{EPOCH, Shape, generate, record::Happening},
 };
 
@@ -89,7 +89,7 @@ fn an_outage_is_a_problem_and_nothing_is_forecast() {
     let site = Site::new().with_failing(16);
     site.finds(CNI, Severity::Problem, Check::BrakeOn, &["fleet", "agent/cni"]);
     let forecast = site.check(CNI).forecast;
-    assert_eq!((forecast.actions.len(), forecast.blocked_nodes[0].reason), (0, Reason::FleetDisrupted));
+    assert_eq!((forecast.actions.len(), forecast.blocked_nodes[0].reason), (0, Hold::FleetDisrupted.into()));
 }
 
 #[test]

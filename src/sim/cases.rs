@@ -12,16 +12,15 @@ mod scenarios;
 mod taints;
 
 use super::{
-    Cluster, EPOCH, Record, Scenario, Script, Shape,
-    generate::{self, generate},
+    Cluster, EPOCH, Record, Scenario, Script, Shape, generate,
     play::{Player, play},
     rig::{Rig, minutes, refused, seconds},
 };
 use crate::{
     config::Config,
+    controller::Controller,
     model::{Name, Object, ObjectName, Pod, Reason, Time},
     sim::BUILT_IN_CONFIG,
-    warden::Warden,
 };
 
 fn fleet(nodes: usize, config: &Config) -> Cluster {
@@ -37,7 +36,7 @@ fn played(nodes: usize, config: &str, scenario: &str) -> Record {
 }
 
 /// The controller of forty nodes whose pods, nodes and revisions were replaced for this long, and the time.
-pub fn after_churn(duration: &str) -> (Warden, Time) {
+pub fn after_churn(duration: &str) -> (Controller, Time) {
     let config = Config::parse(&format!("syncPeriod: 20s\n{BUILT_IN_CONFIG}")).unwrap();
     let step = "churn: {podsPerHour: 3000, nodesPerHour: 120, revisionsPerHour: 12}";
     let scenario = Scenario::read(format!("{{duration: {duration}, steps: [{step}]}}").as_bytes()).unwrap();

@@ -1,7 +1,7 @@
 //! Holds the controller to its promises, at every request that it sends and every write that lands.
 //!
 //! It knows the cluster's ground truth and what each replica was told. It calls nothing in `decide`
-//! or `warden`, and reads neither the report nor the ledger. Where the design leaves the controller
+//! or `controller`, and reads neither the report nor the ledger. Where the design leaves the controller
 //! a choice it takes the lenient bound, so a violation is never a matter of interpretation.
 
 mod evictions;
@@ -27,8 +27,9 @@ pub use self::{
 use super::EPOCH;
 use crate::{
     config::Config,
-    decide::{io::Request, state::Scope},
     model::{Action, Fleet, Name, Pod, Time, Uid},
+    pass::Request,
+    state::Scope,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -128,12 +129,12 @@ impl Checker {
         self.most_nodes = self.most_nodes.max(told.nodes.len());
         self.note_holds(told, now);
         for request in requests {
-            let writes = matches!(request, Request::SetTaints(_) | Request::Kill(_));
+            let writes = matches!(request, Request::SetTaints(_) | Request::RemovePod(_));
             promise!(1, now, !(writes && config.dry_run), "a dry run sent {request:?}");
             promise!(1, now, !writes || told.leads(now), "a replica that may not lead sent {request:?}");
             match request {
                 Request::SetTaints(write) => self.check_taints(told, write, truth, now)?,
-                Request::Kill(kill) => {
+                Request::RemovePod(kill) => {
                     self.check_kill(told, kill, now)?;
                     self.check_availability(told, kill, now)?;
                 }

@@ -25,8 +25,8 @@ use self::{
     scheduler::Scheduler,
 };
 use crate::{
-    decide::state::{Controls, Ledger, StoredState},
     model::{Change, CustomNodeResource, Fleet, Kind, Name, Node, Object, ObjectName, Pod, Time, Uid},
+    state::{Controls, Ledger, StoredState},
 };
 
 pub struct Cluster {

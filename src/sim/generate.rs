@@ -7,7 +7,7 @@ use crate::{
     config::{Agent, Config, Handler, PodFilter},
     model::{
         Condition, CustomNodeResource, DaemonSet, DisruptionBudget, Name, Node, NodeResource, Object, ObjectName,
-        Owner, Phase, Placement, Pod, PodSpec, QosLevel, Selector, Status, TaintTarget, Time, Toleration, Workload,
+        Owner, Placement, Pod, PodPhase, PodSpec, QosLevel, Selector, Status, TaintTarget, Time, Toleration, Workload,
         selector::{Operator, Requirement},
     },
 };
@@ -160,7 +160,7 @@ fn equals(key: &str, value: &str) -> Requirement {
 
 fn running(pod: Pod) -> Pod {
     let (uid, created) = (pod.name.to_string().into(), EPOCH - AGE);
-    Pod { uid, created, phase: Phase::Running, ready: true, ready_changed: Some(created), ..pod }
+    Pod { uid, created, phase: PodPhase::Running, ready: true, ready_changed: Some(created), ..pod }
 }
 
 /// A pod that `agent` would evict, and a name for its workload.

@@ -11,9 +11,9 @@ use super::{
 };
 use crate::{
     config::{Config, ConfigError},
-    decide::io::{Outcome, Reply, Request, Subject},
+    controller::{Controller, Input},
     model::{Kind, Name, Pod, Time},
-    warden::{Input, Warden},
+    pass::{Outcome, Reply, Request, Subject},
 };
 
 const MAX_PASSES: u128 = 2_000_000;
@@ -23,7 +23,7 @@ const ROUND_TRIP: Duration = Duration::from_millis(10);
 pub struct Player {
     cluster: Cluster,
     config: Arc<Config>,
-    warden: Option<Warden>,
+    controller: Option<Controller>,
     /// The node in each slot.
     nodes: Vec<Name>,
     replaced: usize,
@@ -62,7 +62,7 @@ impl Player {
             // Nothing here is real, and a dry run would leave nothing to see.
             config: Arc::new(Config { dry_run: false, ..config.clone() }),
             cluster,
-            warden: None,
+            controller: None,
             replaced: 0,
             replies: Vec::new(),
             last_pass: now,
@@ -81,17 +81,17 @@ impl Player {
     }
 
     #[cfg(test)]
-    pub fn into_warden(self) -> Option<Warden> {
-        self.warden
+    pub fn into_warden(self) -> Option<Controller> {
+        self.controller
     }
 
     fn start_controller(&mut self) {
         let now = self.cluster.now();
         self.deliver();
-        let mut warden = Warden::new(self.config.clone(), "simulation".into(), now);
-        warden.handle(Input::Leading(Some(now + Duration::from_hours(24 * 365))), now);
-        Kind::iter().flat_map(|kind| self.cluster.list(kind)).for_each(|entry| warden.handle(entry.into(), now));
-        self.warden = Some(warden);
+        let mut controller = Controller::new(self.config.clone(), "simulation".into(), now);
+        controller.handle(Input::Leading(Some(now + Duration::from_hours(24 * 365))), now);
+        Kind::iter().flat_map(|kind| self.cluster.list(kind)).for_each(|entry| controller.handle(entry.into(), now));
+        self.controller = Some(controller);
     }
 
     fn apply(&mut self, event: &Event) {
@@ -119,7 +119,7 @@ impl Player {
             }
             Event::ControllerUp(true) => self.start_controller(),
             Event::ControllerUp(false) => {
-                (self.warden, self.replies) = (None, Vec::new());
+                (self.controller, self.replies) = (None, Vec::new());
                 self.recorder.observe(cluster.now(), None);
             }
         }
@@ -129,8 +129,8 @@ impl Player {
         let now = self.cluster.now();
         for entry in self.cluster.take_journal() {
             self.recorder.watch(now, &entry);
-            if let Some(warden) = &mut self.warden {
-                warden.handle(entry.into(), now);
+            if let Some(controller) = &mut self.controller {
+                controller.handle(entry.into(), now);
             }
         }
     }
@@ -140,7 +140,7 @@ impl Player {
             self.deliver();
             let now = self.cluster.now();
             let answered = self.last_pass + ROUND_TRIP;
-            let next_pass = self.warden.as_ref().map(|warden| warden.next_sync().max(answered));
+            let next_pass = self.controller.as_ref().map(|controller| controller.next_sync().max(answered));
             let wakes = [next_pass, (!self.replies.is_empty()).then_some(answered), self.cluster.next_timer()];
             // A watch is renewed in time even if passes are rare.
             let renewal = now + self.config.stale_after / 2;
@@ -156,25 +156,25 @@ impl Player {
 
     fn attend(&mut self, now: Time) {
         let mut changed = now >= self.recorder.next_sample();
-        if let Some(warden) = &mut self.warden {
-            Kind::iter().for_each(|kind| warden.handle(Input::Heard(kind), now));
+        if let Some(controller) = &mut self.controller {
+            Kind::iter().for_each(|kind| controller.handle(Input::Heard(kind), now));
             let answered = now >= self.last_pass + ROUND_TRIP;
             if answered {
-                self.replies.drain(..).for_each(|reply| warden.handle(reply, now));
+                self.replies.drain(..).for_each(|reply| controller.handle(reply, now));
             }
-            if answered && now >= warden.next_sync() {
+            if answered && now >= controller.next_sync() {
                 self.last_pass = now;
-                let effects = warden.sync(now);
+                let effects = controller.sync(now);
                 changed |= effects.notices.iter().any(|notice| notice.subject == Subject::Controller);
                 for request in effects.requests {
                     let victim = match &request {
-                        Request::Kill(kill) => {
+                        Request::RemovePod(kill) => {
                             self.cluster.objects().pod(&kill.pod).filter(|pod| pod.is_active()).cloned()
                         }
                         _ => None,
                     };
                     let reply = self.cluster.serve(request);
-                    if let (Some(pod), Reply::Kill(kill, Outcome::Done)) = (victim, &reply) {
+                    if let (Some(pod), Reply::RemovePod(kill, Outcome::Done)) = (victim, &reply) {
                         self.recorder.eviction(now, &pod, kill.method);
                     }
                     self.replies.push(Input::Reply(reply));
@@ -186,7 +186,7 @@ impl Player {
             }
         }
         if changed {
-            self.recorder.observe(now, self.warden.as_ref().map(|warden| warden.report(now)).as_ref());
+            self.recorder.observe(now, self.controller.as_ref().map(|controller| controller.report(now)).as_ref());
             self.recorder.sample(now);
         }
     }

@@ -12,9 +12,9 @@ use serde::Serialize;
 use super::cluster::{Cluster, Entry};
 use crate::{
     config::Config,
-    decide::state::ScopeKind,
-    model::{Action, Change, Method, Name, Object, Pod, Reason, Taint, TaintTarget, Time},
-    warden::{BlockedNodes, BlockedPods, Report},
+    controller::{BlockedNodes, BlockedPods, Report},
+    model::{Action, Change, Hold, Method, Name, NodeWait, Object, Pod, Reason, Taint, TaintTarget, Time},
+    state::ScopeKind,
 };
 
 pub const SAMPLES: u32 = 60;
@@ -238,7 +238,9 @@ impl Recorder {
         self.next.failing = in_fleet.chain(report.agents.iter().map(|agent| agent.failing)).max().unwrap_or(0);
         self.record.totals.peak_failing = self.record.totals.peak_failing.max(self.next.failing);
         for BlockedNodes { action, reason, .. } in &report.blocked {
-            if matches!(reason, Reason::TaintCap | Reason::HourlyCap) && self.caps.insert((*action, *reason)) {
+            if matches!(reason, Reason::NodeWait(NodeWait::TaintCap | NodeWait::HourlyCap))
+                && self.caps.insert((*action, *reason))
+            {
                 self.note(now, Happening::Capped { action: *action, reason: *reason });
             }
         }
@@ -309,7 +311,7 @@ fn holds(report: Option<&Report>) -> BTreeMap<(Action, String), (Held, String)> 
         }
         let braked = holds.contains_key(&(action, ScopeKind::Fleet.to_string()));
         for hold in &report.queue(action).holds {
-            if !(braked && matches!(hold.reason, Reason::FleetDisrupted | Reason::Cooldown)) {
+            if !(braked && matches!(hold.reason, Reason::Hold(Hold::FleetDisrupted | Hold::Cooldown))) {
                 holds.insert((action, hold.reason.to_string()), (Held::Queue, hold.reason.meaning().into()));
             }
         }

@@ -18,9 +18,9 @@ use super::{
 };
 use crate::{
     config::Config,
-    decide::io::{Notice, Outcome, Request},
+    controller::{Controller, Input},
     model::{Kind, Name, Pod, Time},
-    warden::{Input, Warden},
+    pass::{Notice, Outcome, Request},
 };
 
 /// How often the Lease is renewed and quiet watches are heard from.
@@ -34,7 +34,7 @@ const PASS_TIME: Duration = Duration::from_millis(1);
 type Life = u64;
 
 struct Replica {
-    warden: Warden,
+    controller: Controller,
     told: Told,
     watches: BTreeMap<Kind, Watch>,
     next_pass: Time,
@@ -114,9 +114,9 @@ impl Rig {
         self.serial += 1;
         let (life, now) = (self.serial, self.now());
         self.say(|| format!("replica {life} starts"));
-        let warden = Warden::new(self.config_for_core(), format!("replica-{life}").into(), now);
+        let controller = Controller::new(self.config_for_core(), format!("replica-{life}").into(), now);
         let watches = Kind::iter().map(|kind| (kind, Watch::default())).collect();
-        self.replicas.insert(life, Replica { warden, told: Told::default(), watches, next_pass: now });
+        self.replicas.insert(life, Replica { controller, told: Told::default(), watches, next_pass: now });
         Kind::iter().for_each(|kind| self.relist(life, kind));
     }
 
@@ -143,8 +143,8 @@ impl Rig {
         self.checker.forget_ledger();
     }
 
-    pub fn leader(&self) -> Option<&Warden> {
-        self.replicas.get(&self.lease.0).map(|replica| &replica.warden)
+    pub fn leader(&self) -> Option<&Controller> {
+        self.replicas.get(&self.lease.0).map(|replica| &replica.controller)
     }
 
     fn lives(&self) -> Vec<Life> {
@@ -158,7 +158,7 @@ impl Rig {
         let now = self.now();
         if let Some(replica) = self.replicas.get_mut(&life) {
             replica.told.hear(&input, now);
-            replica.warden.handle(input, now);
+            replica.controller.handle(input, now);
         }
     }
 
@@ -167,7 +167,8 @@ impl Rig {
         let end = self.now() + duration;
         loop {
             self.broadcast();
-            let pass = self.replicas.iter().map(|(life, one)| (one.warden.next_sync().max(one.next_pass), *life)).min();
+            let pass =
+                self.replicas.iter().map(|(life, one)| (one.controller.next_sync().max(one.next_pass), *life)).min();
             let letter = self.mail.keys().next().map(|(at, _)| *at);
             let wakes = [pass.map(|(at, _)| at), letter, self.cluster.next_timer()];
             let next = wakes.into_iter().flatten().fold(self.next_tick, Time::min).max(self.now());
@@ -212,7 +213,7 @@ impl Rig {
         let now = self.now();
         let Some(replica) = self.replicas.get_mut(&life) else { return Ok(()) };
         replica.next_pass = now + PASS_TIME;
-        let effects = replica.warden.sync(now);
+        let effects = replica.controller.sync(now);
         let verdict = self.checker.sent(&mut replica.told, &effects.requests, self.cluster.objects(), now);
         effects.notices.iter().for_each(|notice| self.say(|| format!("{life} notes {notice:?}")));
         self.notices.extend(effects.notices);

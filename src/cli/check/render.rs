@@ -7,9 +7,9 @@ use humantime::format_duration;
 use crate::{
     cli::output::{Cell, Page, bad, bold, count, good, span, warn},
     config::{Agent, Config},
+    controller::AgentStatus,
     preflight::{Forecast, Preflight, Severity},
     sim::record::{Happening, Moment},
-    warden::AgentStatus,
 };
 
 const MAX_ROWS: usize = 20;

@@ -10,7 +10,7 @@ use crate::{
         output::{Cell, Page, bad, count, good, span, warn},
     },
     cluster::job::PodMigrationJobStatus,
-    model::{JobPhase, ObjectName, Pod, Reason, Refusal},
+    model::{Ineligible, JobPhase, JobReason, ObjectName, Pod, PodProgress, Reason, Refusal},
 };
 
 #[derive(Debug, Serialize)]
@@ -75,7 +75,10 @@ impl Row {
     }
 
     pub fn staying(pod: &Arc<Pod>, why: &Refusal) -> Self {
-        let is_expected = matches!(why.reason, Reason::DaemonSetPod | Reason::MirrorPod | Reason::Finished);
+        let is_expected = matches!(
+            why.reason,
+            Reason::Ineligible(Ineligible::DaemonSetPod | Ineligible::MirrorPod | Ineligible::Finished)
+        );
         Self::new(pod, if is_expected { Fate::Skipped } else { Fate::Stays }, Some(why))
     }
 
@@ -83,7 +86,7 @@ impl Row {
     pub fn unless_terminating(mut self, dry_run: bool) -> Self {
         if self.stays() && self.pod.deletion.is_some() {
             if dry_run {
-                return Self::new(&self.pod, Fate::WouldWait, Some(&Reason::Terminating.into()));
+                return Self::new(&self.pod, Fate::WouldWait, Some(&PodProgress::Terminating.into()));
             }
             self.await_deletion();
         }
@@ -120,12 +123,12 @@ impl Row {
         };
         self.may_have_job = !status.phase.is_finished();
         self.result = match status.phase {
-            JobPhase::Pending if status.reason == Reason::InFlight.to_string() => Fate::Leaving,
+            JobPhase::Pending if status.reason == PodProgress::InFlight.to_string() => Fate::Leaving,
             JobPhase::Pending => Fate::Waiting,
             JobPhase::Running => Fate::Leaving,
             JobPhase::Succeeded => return *self = Self::new(&self.pod, Fate::Moved, None),
             // The UID came from the node's own list, so the pod was replaced before the controller saw it.
-            JobPhase::Failed if status.reason == Reason::PodNotFound.to_string() => {
+            JobPhase::Failed if status.reason == JobReason::PodNotFound.to_string() => {
                 return *self = Self::new(&self.pod, Fate::Moved, None);
             }
             JobPhase::Failed => Fate::Failed,
@@ -181,7 +184,7 @@ impl Drain {
                         (Fate::Waiting, "NamespaceTerminating".into(), "its namespace is being deleted".into())
                     }
                     Some(Some(state)) => {
-                        let result = if state.reason == Reason::Stuck { Fate::Failed } else { Fate::Leaving };
+                        let result = if state.is(PodProgress::Stuck) { Fate::Failed } else { Fate::Leaving };
                         (result, state.reason.to_string(), state.to_string())
                     }
                 };
@@ -212,7 +215,7 @@ impl Drain {
                 None => *row = Row::new(&row.pod, Fate::Moved, None),
                 Some(other) if other.result == Fate::Skipped && row.result == Fate::Moved => {}
                 Some(other) if other.pod.deletion.is_some() && matches!(row.result, Fate::Waiting | Fate::Moved) => {
-                    *row = Row::new(&row.pod, Fate::Leaving, Some(&Reason::Terminating.into()));
+                    *row = Row::new(&row.pod, Fate::Leaving, Some(&PodProgress::Terminating.into()));
                 }
                 Some(_) if row.result == Fate::Moved => {
                     row.fail("StillThere", "its job ended, but it is still on the node".into())
@@ -278,8 +281,12 @@ impl Drain {
         for row in &self.pods {
             let mut again = |purpose, flag| advice.fleetwarden(purpose, format!("drain {} {flag}", word(&self.node)));
             match serde_json::from_value(row.reason.as_str().into()) {
-                Ok(Reason::LocalStorage) => again("To move pods and leave their local data", "--include-local-storage"),
-                Ok(Reason::BarePod) => again("To evict pods that will not come back", "--include-bare-pods"),
+                Ok(Reason::Ineligible(Ineligible::LocalStorage)) => {
+                    again("To move pods and leave their local data", "--include-local-storage")
+                }
+                Ok(Reason::Ineligible(Ineligible::BarePod)) => {
+                    again("To evict pods that will not come back", "--include-bare-pods")
+                }
                 Ok(reason) => advice.on_pod(reason, &row.name.namespace, &row.name.name),
                 Err(_) => {}
             }
@@ -330,8 +337,14 @@ mod tests {
     #[test]
     fn pods_that_belong_to_the_node_are_no_failure_and_others_that_stay_are() {
         let succeeds = |reason: Reason| drain(vec![Row::staying(&pod("a"), &reason.into())]).is_success();
-        assert_eq!([Reason::DaemonSetPod, Reason::MirrorPod, Reason::Finished].map(succeeds), [true; 3]);
-        assert_eq!([Reason::BarePod, Reason::LocalStorage, Reason::DoNotEvict].map(succeeds), [false; 3]);
+        assert_eq!(
+            [Ineligible::DaemonSetPod.into(), Ineligible::MirrorPod.into(), Ineligible::Finished.into()].map(succeeds),
+            [true; 3]
+        );
+        assert_eq!(
+            [Ineligible::BarePod.into(), Ineligible::LocalStorage.into(), Ineligible::DoNotEvict.into()].map(succeeds),
+            [false; 3]
+        );
     }
 
     #[test]
@@ -343,7 +356,7 @@ mod tests {
             status("done", JobPhase::Succeeded, "PodGone"),
         ];
         drain.update(&statuses.into(), Duration::ZERO, &mut Page::default());
-        drain.settle(vec![waiting("runs"), Row::staying(&pod("done"), &Reason::Finished.into())]);
+        drain.settle(vec![waiting("runs"), Row::staying(&pod("done"), &Ineligible::Finished.into())]);
         let results: Vec<_> = drain.pods.iter().map(|row| (row.result, row.reason.as_str())).collect();
         assert_eq!(results, [(Fate::Failed, "StillThere"), (Fate::Moved, ""), (Fate::Moved, "")]);
         assert!(!drain.is_success());
@@ -370,17 +383,17 @@ mod tests {
         let deletion = Some(Deletion { deadline: Time::default(), grace_seconds: 30 });
         let bare = Arc::new(Pod { deletion, ..Pod::clone(&pod("bare")) });
         let mut drain =
-            drain(vec![waiting("next"), Row::staying(&bare, &Reason::BarePod.into()).unless_terminating(false)]);
+            drain(vec![waiting("next"), Row::staying(&bare, &Ineligible::BarePod.into()).unless_terminating(false)]);
         drain.pods[0].await_deletion();
         let (present, mut news) = ([Pod::clone(&pod("next")), Pod::clone(&bare)], Page::default());
         drain.update(&HashMap::new(), Duration::ZERO, &mut news);
         drain.update_awaited(
             &present,
-            |pod| pod.deletion.map(|_| Reason::Terminating.into()),
+            |pod| pod.deletion.map(|_| PodProgress::Terminating.into()),
             Duration::ZERO,
             &mut news,
         );
-        drain.update_awaited(&present[1..], |_| Some(Reason::Stuck.into()), Duration::from_secs(90), &mut news);
+        drain.update_awaited(&present[1..], |_| Some(PodProgress::Stuck.into()), Duration::from_secs(90), &mut news);
         let expected = "    0s  shop/next  waiting  NamespaceTerminating: its namespace is being deleted
     0s  shop/bare  leaving  Terminating: it is terminating
  1m30s  shop/next  moved

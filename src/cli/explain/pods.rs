@@ -3,10 +3,12 @@
 use serde::Serialize;
 
 use crate::{
+    budget,
     config::Agent,
-    decide::{budget, eligibility, eviction_api, pass::Pass},
-    model::{Fleet, Method, ObjectName, Pod, Reason, Refusal},
-    warden::{AgentStatus, NodeReport},
+    controller::{AgentStatus, NodeReport},
+    eviction::{eligibility, eviction_api},
+    model::{Fleet, Ineligible, Method, ObjectName, Pod, PodProgress, Reason, Refusal},
+    pass::Pass,
 };
 
 #[derive(Debug, Serialize)]
@@ -46,11 +48,16 @@ pub fn verdicts(node: &str, detail: &NodeReport, pass: Pass<'_>) -> Vec<PodVerdi
     let judge = |pod: &Pod| {
         let reported = detail.pods.iter().find(|reported| reported.pod == pod.name).map(|reported| &reported.state);
         let (verdict, why) = match reported {
-            Some(state) if matches!(state.reason, Reason::InFlight | Reason::Terminating | Reason::Stuck) => {
+            Some(state)
+                if matches!(
+                    state.reason,
+                    Reason::PodProgress(PodProgress::InFlight | PodProgress::Terminating | PodProgress::Stuck)
+                ) =>
+            {
                 (Verdict::Leaving, Some(state.clone()))
             }
-            _ if pod.deletion.is_some() => (Verdict::Leaving, Some(Reason::Terminating.into())),
-            Some(state) if state.reason == Reason::DryRun => (Verdict::WouldMove, Some(state.clone())),
+            _ if pod.deletion.is_some() => (Verdict::Leaving, Some(PodProgress::Terminating.into())),
+            Some(state) if state.is(PodProgress::DryRun) => (Verdict::WouldMove, Some(state.clone())),
             Some(state) => (Verdict::Waits, Some(state.clone())),
             // Only the leader knows whether a workload's pods have come back.
             None => match detail.pods_left.iter().find(|left| left.pod == pod.name) {
@@ -70,7 +77,7 @@ fn foresee(pod: &Pod, agents: &[&Agent], pass: Pass<'_>) -> (Verdict, Option<Ref
     let taking = answers().filter(|(_, answer)| answer.is_ok());
     let Some(method) = taking.filter_map(|(agent, _)| agent.evict.as_ref()).map(|rule| rule.method).min() else {
         let refusals = answers().filter_map(|(_, answer)| answer.err());
-        let most_telling = refusals.min_by_key(|refusal| refusal.reason == Reason::NotSelected);
+        let most_telling = refusals.min_by_key(|refusal| refusal.is(Ineligible::NotSelected));
         return (Verdict::Stays, most_telling);
     };
     match would_wait(pod, method, pass.fleet) {

@@ -7,12 +7,13 @@ use super::{
 use crate::{
     cli::{
         advice::{Advice, word},
-        describe::{self, age, blocker, joined, next_step},
+        describe,
+        describe::{age, blocker, joined, next_step},
         output::{Cell, Page, bad, count, good, warn},
     },
     cluster::overview::Overview,
-    model::{Reason, Time},
-    warden::{AgentOnNode, AgentStatus, Step},
+    controller::{AgentOnNode, AgentStatus, Step},
+    model::{NodeWait, Reason, Time},
 };
 
 impl Explanation {
@@ -63,7 +64,7 @@ impl Explanation {
         } else if self.agents.is_empty() {
             page.line(warn(format!("{node} is not watched: no agent is expected on it.")));
         } else if notable.is_empty() && self.unreachable {
-            page.line(warn(format!("{node} is left alone: {}.", Reason::Unreachable.meaning())));
+            page.line(warn(format!("{node} is left alone: {}.", Reason::from(NodeWait::Unreachable).meaning())));
         } else if notable.is_empty() {
             page.line(good(format!("{node} is healthy.")));
         }
@@ -163,7 +164,10 @@ impl Explanation {
         let blockers: Vec<_> = self.agents.iter().filter_map(blocker).map(|refusal| refusal.reason).collect();
         if !blockers.is_empty() && self.scopes.iter().any(|scope| scope.held) {
             self.scopes.iter().filter(|scope| scope.held).for_each(|held| advice.release(&held.scope));
-        } else if blockers.iter().any(|reason| matches!(reason, Reason::HourlyCap | Reason::TaintCap)) {
+        } else if blockers
+            .iter()
+            .any(|reason| matches!(reason, Reason::NodeWait(NodeWait::HourlyCap | NodeWait::TaintCap)))
+        {
             advice.fleetwarden("To cordon and drain it now, past the cap", format!("drain {node}"));
         } else if self.controller.live {
             advice.kubectl(

@@ -1,8 +1,11 @@
 use super::{pods::Verdict, *};
 use crate::{
-    model::{Condition, DisruptionBudget, Labels, ObjectName, Owner, Phase, Pod, PodSpec, Selector, Status, Time},
+    controller::{AgentStatus, Disruption, PodReport},
+    model::{
+        Condition, DisruptionBudget, Hold, Labels, NodeWait, ObjectName, Owner, Pod, PodPhase, PodSpec, PodWait,
+        RequestError, Selector, Status, Time,
+    },
     sim,
-    warden::{AgentStatus, Disruption, PodReport},
 };
 
 const NOW: Time = Time::from_secs(100_000);
@@ -28,7 +31,7 @@ fn objects(pool: &str, failing: &[&str]) -> Vec<Object> {
         Owner { api_version: "apps/v1".into(), kind: "ReplicaSet".into(), name: "web".into(), uid: "web".into() };
     let spec = PodSpec { owner: Some(owner), ..PodSpec::default() }.into();
     let name = ObjectName::new("shop", "web-1");
-    let pod = Pod { name, node: Some("n1".into()), phase: Phase::Running, ready: true, spec, ..Pod::default() };
+    let pod = Pod { name, node: Some("n1".into()), phase: PodPhase::Running, ready: true, spec, ..Pod::default() };
     vec![Object::Node(node), Object::Pod(pod)]
 }
 
@@ -63,12 +66,12 @@ fn held(kind: ScopeKind, name: &str) -> Report {
 #[test]
 fn a_node_that_the_report_omits_gets_the_leaders_holds_and_not_those_of_a_fleet_of_one() {
     assert_eq!(blocker_of_kernel(Report::default()), None);
-    assert_eq!(blocker_of_kernel(held(ScopeKind::Domain, "a")), Some(Reason::DomainDisrupted));
-    assert_eq!(blocker_of_kernel(held(ScopeKind::Agent, "kernel")), Some(Reason::AgentDisrupted));
+    assert_eq!(blocker_of_kernel(held(ScopeKind::Domain, "a")), Some(NodeWait::DomainDisrupted.into()));
+    assert_eq!(blocker_of_kernel(held(ScopeKind::Agent, "kernel")), Some(NodeWait::AgentDisrupted.into()));
     let taint = QueueReport { cap_used: 2, cap_limit: Some(2), ..QueueReport::default() };
-    assert_eq!(blocker_of_kernel(Report { taint, ..Report::default() }), Some(Reason::TaintCap));
-    let taint = QueueReport { holds: vec![Reason::StaleWatch.into()], ..QueueReport::default() };
-    assert_eq!(blocker_of_kernel(Report { taint, ..held(ScopeKind::Domain, "a") }), Some(Reason::StaleWatch));
+    assert_eq!(blocker_of_kernel(Report { taint, ..Report::default() }), Some(NodeWait::TaintCap.into()));
+    let taint = QueueReport { holds: vec![Hold::StaleWatch.into()], ..QueueReport::default() };
+    assert_eq!(blocker_of_kernel(Report { taint, ..held(ScopeKind::Domain, "a") }), Some(Hold::StaleWatch.into()));
 }
 
 #[test]
@@ -118,7 +121,7 @@ fn a_pod_whose_disruption_budget_is_spent_would_wait_unless_it_is_deleted() {
         let pod = explained(objects, Report::default()).0.pods.remove(0);
         (pod.verdict, pod.why.map(|why| why.reason))
     };
-    assert_eq!(foreseen("BadDisk", 0), (Verdict::WouldWait, Some(Reason::DisruptionBudget)));
+    assert_eq!(foreseen("BadDisk", 0), (Verdict::WouldWait, Some(PodWait::DisruptionBudget.into())));
     assert_eq!(foreseen("BadDisk", 1), (Verdict::WouldMove, None));
     assert_eq!(foreseen("Deadlock", 0), (Verdict::WouldBeDeleted, None));
 }
@@ -129,7 +132,7 @@ fn a_node_is_in_the_scope_of_the_revision_that_it_runs_and_of_no_other() {
     let shape = sim::Shape { nodes: 1, zones: 1, pods_per_node: 0, replicas: 1 };
     let fleet: Fleet = sim::generate(shape, &[&config]).collect();
     let node = fleet.nodes().next().unwrap();
-    let survey = Warden::survey(config.clone().into(), sim::generate(shape, &[&config]), sim::EPOCH);
+    let survey = Controller::survey(config.clone().into(), sim::generate(shape, &[&config]), sim::EPOCH);
     let detail = survey.explain(&node.name, sim::EPOCH).unwrap();
     let is_in =
         |name: &str| counts(&Scope { kind: ScopeKind::Revision, name: name.into() }, node, &detail, &config, &fleet);
@@ -138,7 +141,7 @@ fn a_node_is_in_the_scope_of_the_revision_that_it_runs_and_of_no_other() {
 
 #[test]
 fn the_leaders_word_on_a_pod_overrides_the_forecast() {
-    let state = Reason::WebhookDenied.because("no\u{1b}[2J");
+    let state = RequestError::WebhookDenied.because("no\u{1b}[2J");
     let pods = vec![PodReport { pod: ObjectName::new("shop", "web-1"), state }];
     let details = vec![NodeReport { uid: "uid-1".into(), pods, ..NodeReport::default() }];
     let (_, text) = explained(objects("main", &[]), Report { details, ..Report::default() });
@@ -173,7 +176,7 @@ fn a_node_that_the_report_omits_has_the_status_that_the_leader_knows() {
     let Object::Node(node) = &mut young[0] else { unreachable!() };
     node.created = NOW - Duration::from_secs(30);
     assert_eq!(of_kernel(young.clone(), Report::default()).0, AgentStatus::Starting);
-    let failing = (AgentStatus::Failing, Some(Reason::RateLimited));
+    let failing = (AgentStatus::Failing, Some(NodeWait::RateLimited.into()));
     assert_eq!(of_kernel(young, outlined(failing.0, failing.1)), failing);
 
     for (failing, status) in [(&["Deadlock"][..], AgentStatus::Starting), (&[], AgentStatus::Recovering)] {

@@ -1,7 +1,8 @@
 use super::*;
 use crate::{
-    decide::state::{Scope, ScopeKind},
-    warden::{BlockedNodes, BlockedPods, ClaimedNodes, Disruption},
+    controller::{BlockedNodes, BlockedPods, ClaimedNodes, Disruption},
+    model::{Hold, Ineligible, NodeWait, PodProgress, PodWait},
+    state::{Scope, ScopeKind},
 };
 
 const NOW: Time = Time::from_secs(1000);
@@ -30,18 +31,18 @@ fn zone(action: Action) -> ScopeReport {
 fn the_first_line_names_the_weightiest_obstacle() {
     let mut report = report(3);
     assert_eq!(summary(report.clone()), "ACTIVE: nothing is held. Failing: cni on 3 nodes.");
-    report.blocked_pods.push(BlockedPods { reason: Reason::Stuck, pods: 1 });
+    report.blocked_pods.push(BlockedPods { reason: PodProgress::Stuck.into(), pods: 1 });
     assert!(summary(report.clone()).starts_with("WAITING: 1 pod held up by Stuck."));
     report.blocked.push(BlockedNodes {
         action: Action::Evict,
         agent: "cni".into(),
-        reason: Reason::HourlyCap,
+        reason: NodeWait::HourlyCap.into(),
         nodes: 2,
     });
     assert!(summary(report.clone()).starts_with("WAITING: 2 nodes held up by HourlyCap."));
     report.scopes.push(zone(Action::Evict));
     assert!(summary(report.clone()).starts_with("PARTLY HELD: the brake is on for domain/a."));
-    report.evict.holds.push(Reason::FleetDisrupted.into());
+    report.evict.holds.push(Hold::FleetDisrupted.into());
     assert!(summary(report).starts_with("HELD: no evictions: too much of the fleet is failing."));
 }
 
@@ -51,10 +52,10 @@ fn waiting_for_a_turn_is_no_obstacle() {
     report.blocked.push(BlockedNodes {
         action: Action::Taint,
         agent: "cni".into(),
-        reason: Reason::RateLimited,
+        reason: NodeWait::RateLimited.into(),
         nodes: 2,
     });
-    report.blocked_pods.push(BlockedPods { reason: Reason::NodeLimit, pods: 9 });
+    report.blocked_pods.push(BlockedPods { reason: PodWait::NodeLimit.into(), pods: 9 });
     assert!(summary(report).starts_with("ACTIVE"));
 }
 
@@ -105,7 +106,7 @@ Config:   refused, so the last good one is in force: line 3: bad; try this
 fn an_unreachable_webhook_is_never_ok_and_its_cause_shows_under_any_headline() {
     let mut report = Report { webhook_error: Some("port 9443 is closed".into()), ..report(0) };
     assert!(summary(report.clone()).starts_with("UNGUARDED: the API server cannot call the webhook"));
-    report.evict.holds.push(Reason::Cooldown.into());
+    report.evict.holds.push(Hold::Cooldown.into());
     let page = text(report, false);
     assert!(page.starts_with("HELD") && page.contains("port 9443 is closed"), "{page}");
 }
@@ -124,7 +125,7 @@ fn a_brake_that_only_cools_down_says_when_it_lets_go() {
         "PARTLY HELD: the brake for domain/a is cooling down, and the hold ends in 1m30s. No agent is failing.";
     assert_eq!(summary(report.clone()), expected);
     report.scopes.push(cooling(Scope { kind: ScopeKind::Fleet, name: "".into() }));
-    report.evict.holds.push(Reason::FleetDisrupted.into());
+    report.evict.holds.push(Hold::FleetDisrupted.into());
     let expected =
         "HELD: no evictions: the fleet's brake is cooling down, and the hold ends in 1m30s. No agent is failing.";
     assert_eq!(summary(report), expected);
@@ -135,7 +136,7 @@ fn a_ledger_that_cannot_be_read_heads_the_status_however_fresh_the_last_report_i
     let mut overview = Overview::of(report(0), "", NOW);
     overview.state.as_mut().unwrap().stored.ledger = Err("ledger.json cannot be read".into());
     assert_eq!(headline(&overview).text(), "HELD: no taints or evictions: ledger.json cannot be read");
-    assert!(!Controller::of(&overview).live);
+    assert!(!ControllerStatus::of(&overview).live);
 }
 
 #[test]
@@ -149,7 +150,7 @@ fn a_real_taint_in_a_dry_run_is_shown_with_how_to_lift_it() {
 
 #[test]
 fn pods_left_behind_and_nodes_that_others_work_on_are_named() {
-    let pods_left = vec![BlockedPods { reason: Reason::LocalStorage, pods: 2 }];
+    let pods_left = vec![BlockedPods { reason: Ineligible::LocalStorage.into(), pods: 2 }];
     let claimed = vec![ClaimedNodes { system: "Karpenter".into(), nodes: 3 }];
     let text = text(Report { pods_left, nodes_with_pods_left: 1, claimed, parked_nodes: 4, ..report(1) }, false);
     assert!(text.starts_with("ACTIVE: 2 pods left on 1 node that cannot be drained."), "{text}");

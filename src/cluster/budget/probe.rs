@@ -12,12 +12,9 @@ use http_body_util::BodyExt;
 use kube::Client;
 
 use crate::{
-    cluster::{
-        api::{self, Failure},
-        source::UNAVAILABLE_BUDGETS,
-    },
-    decide::io::REPLY_DEADLINE,
+    cluster::{api, api::Failure, source::UNAVAILABLE_BUDGETS},
     model::ObjectName,
+    pass::REPLY_DEADLINE,
 };
 
 pub const WEBHOOK: &str = "probe.budgets.fleetwarden.io";

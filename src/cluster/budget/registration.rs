@@ -8,7 +8,7 @@ use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
 use serde_json::{Value, json};
 
 use super::probe;
-use crate::{decide::budget::admit::NO_PROTECT, model::Name};
+use crate::{budget::admit::NO_PROTECT, model::Name};
 
 pub const NAME: &str = "fleetwarden";
 pub const PATH: &str = "/validate";

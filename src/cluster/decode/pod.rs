@@ -17,7 +17,7 @@ use super::{
     placement::{Affinity, Toleration, selector_of},
     quantity::Quantity,
 };
-use crate::model::{Deletion, ImageMismatch, Name, Phase, Placement, Pod, PodSpec, QosClass, QosLevel, Time};
+use crate::model::{Deletion, ImageMismatch, Name, Placement, Pod, PodPhase, PodSpec, QosClass, QosLevel, Time};
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
@@ -54,9 +54,9 @@ impl WirePod {
             node: spec.node(),
             created: metadata.created(),
             phase: match &*status.phase {
-                "" | "Pending" => Phase::Pending,
-                "Succeeded" | "Failed" => Phase::Finished,
-                _ => Phase::Running,
+                "" | "Pending" => PodPhase::Pending,
+                "Succeeded" | "Failed" => PodPhase::Finished,
+                _ => PodPhase::Running,
             },
             ready: ready.is_some_and(|ready| ready.status == "True"),
             ready_changed: ready.and_then(|ready| ready.last_transition_time.time()),

@@ -3,41 +3,45 @@
 
 use kube::core::Status;
 
-use crate::{cluster::api::Failure, decide::io::Outcome, model::Reason};
+use crate::{
+    cluster::api::Failure,
+    model::{NodeWait, PodWait, Reason, RequestError},
+    pass::Outcome,
+};
 
 pub fn classify(failure: Failure) -> Outcome {
     let (status, retry_after) = match &failure {
         Failure::Refused { status, retry_after } => (status, retry_after),
         Failure::Unanswered(_) => return unknown(&failure),
         Failure::NotStored(what) => {
-            return Outcome::Refused { refusal: Reason::WriteNotStored.because(what), retry_after: None };
+            return Outcome::Refused { refusal: NodeWait::WriteNotStored.because(what), retry_after: None };
         }
     };
     let said = |text| status.message.contains(text);
     let budget = budget_cause(status);
-    let reason = match status.code {
+    let reason: Reason = match status.code {
         // A webhook picks its own code, so its 404 does not mean that the pod is gone.
-        _ if is_admission_denial(status) && said("PodUnavailableBudget") => Reason::UnavailableBudget,
-        _ if is_admission_denial(status) => Reason::WebhookDenied,
-        429 if budget.is_some() && retry_after.is_some() => Reason::BudgetNotObserved,
-        429 if budget.is_some() => Reason::DisruptionBudget,
+        _ if is_admission_denial(status) && said("PodUnavailableBudget") => PodWait::UnavailableBudget.into(),
+        _ if is_admission_denial(status) => RequestError::WebhookDenied.into(),
+        429 if budget.is_some() && retry_after.is_some() => PodWait::BudgetNotObserved.into(),
+        429 if budget.is_some() => PodWait::DisruptionBudget.into(),
         // The server lost every race to record the eviction; the pod is still the one we meant.
-        409 if is_about_budget(status) => Reason::ApiError,
+        409 if is_about_budget(status) => RequestError::ApiError.into(),
         404 => return Outcome::Gone,
         409 => return Outcome::Conflict,
         422 if said("metadata.uid") => return Outcome::Conflict,
-        429 => Reason::Throttled,
-        401 | 403 => Reason::Forbidden,
-        500 if said("more than one PodDisruptionBudget") => Reason::OverlappingBudgets,
-        500 if said("failed calling webhook") => Reason::ApiError,
+        429 => RequestError::Throttled.into(),
+        401 | 403 => RequestError::Forbidden.into(),
+        500 if said("more than one PodDisruptionBudget") => PodWait::OverlappingBudgets.into(),
+        500 if said("failed calling webhook") => RequestError::ApiError.into(),
         500.. => return unknown(&failure),
-        _ => Reason::ApiError,
+        _ => RequestError::ApiError.into(),
     };
     Outcome::Refused { refusal: reason.because(budget.unwrap_or(&status.message)), retry_after: *retry_after }
 }
 
 fn unknown(failure: &Failure) -> Outcome {
-    Outcome::Unknown(Reason::ApiError.because(failure).detail.unwrap_or_default())
+    Outcome::Unknown(RequestError::ApiError.because(failure).detail.unwrap_or_default())
 }
 
 fn is_admission_denial(status: &Status) -> bool {

@@ -6,12 +6,13 @@ use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::{
     cluster::{
-        api::{self, Failure},
+        api,
+        api::Failure,
         list,
         source::{CUSTOM_NODES, DAEMON_SETS, MIGRATION_JOBS, NODES, PODS, group_path},
     },
-    decide::io::{Outcome, ReadScale, Recheck},
     model::{Object, ObjectName},
+    pass::{Outcome, ReadScale, Recheck},
 };
 
 const CONCURRENT_READS: usize = 8;

@@ -6,11 +6,12 @@ use serde_json::json;
 use super::MERGE_PATCH;
 use crate::{
     cluster::{
-        api::{self, Failure},
+        api,
+        api::Failure,
         source::{CUSTOM_NODES, NODES},
     },
-    decide::io::SetTaints,
     model::{Object, Taint, TaintTarget},
+    pass::SetTaints,
 };
 
 /// Taints are an atomic list: without the resourceVersion, another writer's would be lost.
@@ -46,14 +47,13 @@ fn name_pruned_fields(failure: Failure) -> Failure {
 fn difference(sent: &[Taint], stored: &[Taint]) -> Option<String> {
     let lacks = |taints: &[Taint], taint: &Taint| {
         let is_same =
-            |other: &Taint| other.is_same_mark(taint) && (other.time_added.is_some() || taint.time_added.is_none());
+            |other: &Taint| other.is_same(taint) && (other.time_added.is_some() || taint.time_added.is_none());
         taint.has_our_value() && !taints.iter().any(is_same)
     };
     if let Some(taint) = sent.iter().find(|taint| lacks(stored, taint)) {
         return Some(format!("the server dropped or changed taint {taint}"));
     }
-    let kept =
-        stored.iter().find(|taint| taint.has_our_value() && !sent.iter().any(|other| other.is_same_mark(taint)))?;
+    let kept = stored.iter().find(|taint| taint.has_our_value() && !sent.iter().any(|other| other.is_same(taint)))?;
     Some(format!("the server kept or added taint {kept}"))
 }
 

@@ -1,9 +1,6 @@
 //! The keys of the state ConfigMap, and the bounds on their size.
 
-use std::{
-    collections::BTreeMap,
-    io::{self, Read},
-};
+use std::{collections::BTreeMap, io, io::Read};
 
 use flate2::{
     Compression,
@@ -16,8 +13,8 @@ use serde_json::{Value, json};
 
 use super::NAME;
 use crate::{
-    decide::state::{Controls, Ledger, Release, StoredState},
-    warden::{Report, SaveState},
+    controller::{Report, SaveState},
+    state::{Controls, Ledger, Release, StoredState},
 };
 
 const PAUSED_ANNOTATION: &str = "fleetwarden.io/paused";

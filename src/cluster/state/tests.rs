@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use super::{format::MAX_CONTROLLER_BYTES, *};
 use crate::{
-    decide::state::{Controls, Ledger, SavedFlight, Scope, ScopeKind},
-    model::ObjectName,
+    model::{ObjectName, PodProgress},
+    state::{Controls, Ledger, SavedFlight, Scope, ScopeKind},
 };
 
 fn sample() -> ConfigMap {
@@ -39,7 +39,7 @@ fn a_stored_version_1_state_is_read_whole() {
     assert_eq!(ledger.brakes[0].linger, Duration::from_secs(30));
     assert_eq!(ledger.relapses[0].count, 2);
     assert_eq!((report.evict.cap_limit, report.scopes[0].failing, report.omitted_nodes), (Some(2), 4, 3));
-    assert_eq!(report.details[0].pods[0].state.reason, Reason::Stuck);
+    assert_eq!(report.details[0].pods[0].state.reason, PodProgress::Stuck.into());
     let state = State::parse(&sample());
     assert_eq!(state.stored.version, 4711);
     assert!(state.config.unwrap().contains("kube-system/cilium"));

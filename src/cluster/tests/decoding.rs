@@ -5,7 +5,7 @@ use crate::{
         source::{FLEET, PODS},
     },
     model::{
-        Fleet, Kind, NodeResource, Phase, QosClass, QosLevel, Status, Taint, TaintEffect, Time, Toleration,
+        Fleet, Kind, NodeResource, PodPhase, QosClass, QosLevel, Status, Taint, TaintEffect, Time, Toleration,
         selector::Operator,
     },
 };
@@ -98,7 +98,7 @@ async fn pods_read_the_same_from_protobuf_and_json(cluster: &Cluster, client: &C
     let pod = pod_named(&from_protobuf, "elaborate")?;
     assert_eq!((&*pod.uid, pod.node.as_deref()), (stored.uid(), Some("node-0")));
     assert_eq!(pod.created.to_string(), stored.text("/metadata/creationTimestamp"));
-    assert_eq!((pod.phase, pod.ready, pod.deletion_cost), (Phase::Running, true, -5));
+    assert_eq!((pod.phase, pod.ready, pod.deletion_cost), (PodPhase::Running, true, -5));
     assert!(pod.image_mismatch.as_ref().is_some_and(|it| it.grace.as_secs() == 30));
     assert_eq!(pod.ready_changed, Some(Time::from_secs(1_704_164_645)));
     assert_eq!(pod.do_not_disrupt_until, Time::from_secs(70));
@@ -127,7 +127,7 @@ async fn pods_read_the_same_from_protobuf_and_json(cluster: &Cluster, client: &C
     assert!(!pod_named(&from_protobuf, "gated")?.unready_without_cause);
     assert!(pod_named(&from_protobuf, "ungated")?.unready_without_cause);
     let plain = pod_named(&from_protobuf, "unscheduled")?;
-    assert_eq!((&plain.node, plain.phase, plain.ready_changed, plain.deletion), (&None, Phase::Pending, None, None));
+    assert_eq!((&plain.node, plain.phase, plain.ready_changed, plain.deletion), (&None, PodPhase::Pending, None, None));
     assert_eq!((plain.spec.qos_level, &plain.spec.placement.affinity), (Some(QosLevel::SharedCores), &None));
     Ok(())
 }

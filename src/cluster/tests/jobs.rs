@@ -3,8 +3,8 @@ use std::time::Duration;
 use super::*;
 use crate::{
     cluster::{list, perform, source::MIGRATION_JOBS},
-    decide::io::{Outcome, Recheck, Reply, Request, WriteJob},
     model::{JobPhase, JobRequest, JobStatus, MigrationJob, Time},
+    pass::{Outcome, Recheck, Reply, Request, WriteJob},
 };
 
 #[tokio::test]

@@ -7,8 +7,8 @@ use tokio::net::TcpListener;
 use super::*;
 use crate::{
     cluster::{perform, source::CUSTOM_NODES},
-    decide::io::{Outcome, PodSearch, ReadScale, Recheck, Reply, Request, SetTaints},
-    model::{Fleet, Owner, Reason, Taint, TaintEffect, TaintTarget, Time},
+    model::{Fleet, NodeWait, Owner, PodWait, Reason, RequestError, Taint, TaintEffect, TaintTarget, Time},
+    pass::{Outcome, PodSearch, ReadScale, Recheck, Reply, Request, SetTaints},
 };
 
 struct Edge {
@@ -20,13 +20,13 @@ struct Edge {
 impl Edge {
     async fn write(&self, request: Request) -> Outcome {
         match perform(&self.client, request).await {
-            Reply::Kill(_, outcome) | Reply::SetTaints(_, outcome) => outcome,
+            Reply::RemovePod(_, outcome) | Reply::SetTaints(_, outcome) => outcome,
             other => panic!("{other:?}"),
         }
     }
 
     async fn evict(&self, pod: &Value) -> Outcome {
-        self.write(Request::Kill(kill(pod, Method::Evict))).await
+        self.write(Request::RemovePod(kill(pod, Method::Evict))).await
     }
 
     async fn ready_pod(&self, name: &str) -> Result<Value> {
@@ -64,18 +64,21 @@ async fn each_answer_of_the_server_has_its_own_outcome() -> Result<()> {
 async fn only_the_pod_that_was_meant_is_removed(edge: &Edge) -> Result<()> {
     for (method, grace_seconds, granted) in [(Method::Evict, None, 30), (Method::Delete, Some(7), 7)] {
         let pod = edge.ready_pod(&method.to_string()).await?;
-        let meant = Kill { grace_seconds, ..kill(&pod, method) };
-        let namesake = Kill { uid: "another".into(), ..meant.clone() };
-        assert_eq!(edge.write(Request::Kill(namesake)).await, Outcome::Conflict);
+        let meant = RemovePod { grace_seconds, ..kill(&pod, method) };
+        let namesake = RemovePod { uid: "another".into(), ..meant.clone() };
+        assert_eq!(edge.write(Request::RemovePod(namesake)).await, Outcome::Conflict);
         assert_eq!(edge.cluster.get(&pod.path()).await?, pod, "{method} touched a namesake");
 
-        assert_eq!(edge.write(Request::Kill(meant.clone())).await, Outcome::Done);
+        assert_eq!(edge.write(Request::RemovePod(meant.clone())).await, Outcome::Done);
         let after = edge.cluster.get(&pod.path()).await?;
         assert_eq!(after["metadata"]["deletionGracePeriodSeconds"], granted);
         assert!(after.has_condition("DisruptionTarget") && after.has_condition("Ready"), "{after}");
 
-        assert_eq!(edge.write(Request::Kill(Kill { grace_seconds: Some(0), ..meant.clone() })).await, Outcome::Done);
-        assert_eq!(edge.write(Request::Kill(meant)).await, Outcome::Gone);
+        assert_eq!(
+            edge.write(Request::RemovePod(RemovePod { grace_seconds: Some(0), ..meant.clone() })).await,
+            Outcome::Done
+        );
+        assert_eq!(edge.write(Request::RemovePod(meant)).await, Outcome::Gone);
     }
     Ok(())
 }
@@ -83,12 +86,12 @@ async fn only_the_pod_that_was_meant_is_removed(edge: &Edge) -> Result<()> {
 async fn budgets_are_told_apart(edge: &Edge) -> Result<()> {
     let pod = edge.ready_pod("guarded").await?;
     let budget = edge.cluster.create(objects::pdb(NAMESPACE, "first-budget", "guarded", 0)).await?;
-    assert_refused(edge.evict(&pod).await, Reason::BudgetNotObserved, "first-budget", Some(10));
+    assert_refused(edge.evict(&pod).await, PodWait::BudgetNotObserved.into(), "first-budget", Some(10));
     let counted = json!({"status": {"observedGeneration": 1, "currentHealthy": 1, "desiredHealthy": 1}});
     edge.cluster.patch(&format!("{}/status", budget.path()), counted).await?;
-    assert_refused(edge.evict(&pod).await, Reason::DisruptionBudget, "first-budget", None);
+    assert_refused(edge.evict(&pod).await, PodWait::DisruptionBudget.into(), "first-budget", None);
     edge.cluster.create(objects::pdb(NAMESPACE, "second-budget", "guarded", 1)).await?;
-    assert_refused(edge.evict(&pod).await, Reason::OverlappingBudgets, "more than one", None);
+    assert_refused(edge.evict(&pod).await, PodWait::OverlappingBudgets.into(), "more than one", None);
     assert!(!edge.is_terminating(&pod).await?);
     Ok(())
 }
@@ -123,10 +126,10 @@ async fn webhooks_are_told_apart(edge: &Edge) -> Result<()> {
     let absent = objects::pod(NAMESPACE, "theirs", "", "");
     testbed::until("the webhook", async || Ok(edge.evict(&absent).await != Outcome::Gone)).await?;
     let cases = [
-        ("ours", Reason::UnavailableBudget, "PodUnavailableBudget web"),
-        ("theirs", Reason::WebhookDenied, "not during the freeze"),
-        ("misleading", Reason::WebhookDenied, "no approval found"),
-        ("down", Reason::ApiError, "failed calling webhook"),
+        ("ours", PodWait::UnavailableBudget.into(), "PodUnavailableBudget web"),
+        ("theirs", RequestError::WebhookDenied.into(), "not during the freeze"),
+        ("misleading", RequestError::WebhookDenied.into(), "no approval found"),
+        ("down", RequestError::ApiError.into(), "failed calling webhook"),
     ];
     for (name, reason, words) in cases {
         assert_refused(edge.evict(&edge.ready_pod(name).await?).await, reason, words, None);
@@ -139,7 +142,7 @@ async fn webhooks_are_told_apart(edge: &Edge) -> Result<()> {
 async fn faults_are_not_retried(edge: &Edge) -> Result<()> {
     let pod = edge.ready_pod("unlucky").await?;
     edge.proxy.inject_times(1, Fault::Throttle, |_| true);
-    assert_refused(edge.evict(&pod).await, Reason::Throttled, "Too many requests", Some(1));
+    assert_refused(edge.evict(&pod).await, RequestError::Throttled.into(), "Too many requests", Some(1));
     for fault in [Fault::Status(500), Fault::Status(503), Fault::Status(504), Fault::LostReply] {
         assert!(!edge.is_terminating(&pod).await?);
         edge.proxy.inject_times(1, fault, |_| true);
@@ -206,7 +209,7 @@ async fn a_taint_that_a_policy_alters_is_not_taken_for_stored(edge: &Edge) -> Re
         let write = SetTaints { target: TaintTarget::Node, node: "node-0".into(), version, taints: taints.clone() };
         Some(edge.write(Request::SetTaints(write)).await).filter(|it| *it != Outcome::Done).context("it was stored")
     });
-    assert_refused(outcome.await?, Reason::WriteNotStored, "changed taint fleetwarden.io/cni", None);
+    assert_refused(outcome.await?, NodeWait::WriteNotStored.into(), "changed taint fleetwarden.io/cni", None);
     Ok(())
 }
 
@@ -264,6 +267,6 @@ async fn missing_rights_are_named(edge: &Edge) -> Result<()> {
     edge.cluster.delete("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/fleetwarden").await?;
     let absent = objects::pod(NAMESPACE, "absent", "", "");
     testbed::until("the rights to go", async || Ok(edge.evict(&absent).await != Outcome::Gone)).await?;
-    assert_refused(edge.evict(&absent).await, Reason::Forbidden, "pods/eviction", None);
+    assert_refused(edge.evict(&absent).await, RequestError::Forbidden.into(), "pods/eviction", None);
     Ok(())
 }

@@ -10,8 +10,9 @@ use crate::{
         perform::{classify, eviction},
         source::{DISRUPTION_BUDGETS, PODS},
     },
-    decide::{eviction_api::verdict, io::Outcome},
-    model::{Fleet, Reason},
+    eviction::eviction_api::verdict,
+    model::{Fleet, PodWait, Reason, RequestError},
+    pass::Outcome,
 };
 
 const COMBINATIONS: u64 = 500;
@@ -100,7 +101,12 @@ async fn our_model_of_the_eviction_api_agrees_with_the_servers_dry_run() -> Resu
         let ours = verdict(pod, &fleet, |_| 0).err().map(|refusal| refusal.reason);
         assert_eq!(ours, *servers, "{}", pod.name);
     }
-    let refusals = [Reason::DisruptionBudget, Reason::BudgetNotObserved, Reason::OverlappingBudgets, Reason::Forbidden];
+    let refusals = [
+        PodWait::DisruptionBudget.into(),
+        PodWait::BudgetNotObserved.into(),
+        PodWait::OverlappingBudgets.into(),
+        RequestError::Forbidden.into(),
+    ];
     let every_verdict = BTreeSet::from_iter(refusals.map(Some).into_iter().chain([None]));
     assert_eq!(BTreeSet::from_iter(verdicts), every_verdict, "the seeds reach every verdict");
     Ok(())

@@ -14,7 +14,7 @@ use crate::{
         source::{CUSTOM_NODES, NODES},
         watch::{Event, follow},
     },
-    warden::WatchPlan,
+    controller::WatchPlan,
 };
 
 const STALE_AFTER: Duration = Duration::from_secs(2);

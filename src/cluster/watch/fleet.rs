@@ -7,8 +7,8 @@ use tokio::sync::{mpsc, watch};
 use super::{Event, follow};
 use crate::{
     cluster::source::{CUSTOM_NODES, FLEET},
+    controller::{Need, WatchPlan},
     model::{Change, Kind, Object},
-    warden::{Need, WatchPlan},
 };
 
 #[derive(Debug, PartialEq)]

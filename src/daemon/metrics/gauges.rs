@@ -1,4 +1,4 @@
-//! The gauges, all read from one moment of the warden.
+//! The gauges, all read from one moment of the controller.
 
 use std::time::Duration;
 
@@ -6,9 +6,9 @@ use metrics::{Label, describe_gauge, gauge};
 use strum::IntoEnumIterator;
 
 use crate::{
-    decide::budget::State,
-    model::{Action, Kind, Reason, Time},
-    warden::{AgentReport, Disruption, QueueReport, Report, ScopeReport, Warden},
+    budget::State,
+    controller::{AgentReport, Controller, Disruption, QueueReport, Report, ScopeReport},
+    model::{Action, Hold, Kind, Reason, Time},
 };
 
 pub struct Snapshot {
@@ -20,14 +20,14 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn of(warden: &Warden, now: Time) -> Self {
-        let budgets = warden.fleet().unavailable_budgets().map(State::of).collect();
+    pub fn of(controller: &Controller, now: Time) -> Self {
+        let budgets = controller.fleet().unavailable_budgets().map(State::of).collect();
         Self {
             now,
             budgets,
-            leading: warden.is_leader(now),
-            report: warden.report(now),
-            watch_ages: warden.watch_ages(now),
+            leading: controller.is_leader(now),
+            report: controller.report(now),
+            watch_ages: controller.watch_ages(now),
         }
     }
 
@@ -101,7 +101,7 @@ fn record_queue(action: Action, queue: &QueueReport, now: Time) {
     if let Some(limit) = queue.cap_limit {
         count("cap_limit", "The cap in nodes; absent if unlimited.", &labels, limit);
     }
-    for reason in Reason::HOLDS {
+    for reason in Hold::iter().map(Reason::from) {
         let held = queue.holds.iter().any(|hold| hold.reason == reason);
         flag("hold", "1 while this holds the whole queue.", &[labels[0], ("reason", reason.into())], held);
     }
@@ -155,9 +155,10 @@ fn flag(name: &str, help: &'static str, labels: &Labels, value: bool) {
 mod tests {
     use super::*;
     use crate::{
+        controller::{BlockedPods, ClaimedNodes},
         daemon::metrics::rendered,
-        decide::state::{Scope, ScopeKind},
-        warden::{BlockedPods, ClaimedNodes},
+        model::Ineligible,
+        state::{Scope, ScopeKind},
     };
 
     fn scrape(leading: bool) -> String {
@@ -174,7 +175,7 @@ mod tests {
         let report = Report {
             stale: vec![Kind::Pod],
             evict: QueueReport {
-                holds: vec![Reason::Paused.into()],
+                holds: vec![Hold::Paused.into()],
                 cap_limit: Some(2),
                 oldest_due: Some(Time::from_secs(10)),
                 ..Default::default()
@@ -182,7 +183,7 @@ mod tests {
             claimed: vec![ClaimedNodes { system: "Karpenter".into(), nodes: 3 }],
             parked_nodes: 4,
             really_tainted_nodes: 5,
-            pods_left: vec![BlockedPods { reason: Reason::LocalStorage, pods: 2 }],
+            pods_left: vec![BlockedPods { reason: Ineligible::LocalStorage.into(), pods: 2 }],
             nodes_with_pods_left: 1,
             scopes: vec![zone],
             agents: vec![AgentReport {
@@ -237,8 +238,8 @@ mod tests {
     #[test]
     fn churn_leaves_the_number_of_series_flat() {
         let series = ["20m", "1h", "2h"].map(|duration| {
-            let (warden, now) = crate::sim::after_churn(duration);
-            let text = rendered(|| Snapshot::of(&warden, now).record());
+            let (controller, now) = crate::sim::after_churn(duration);
+            let text = rendered(|| Snapshot::of(&controller, now).record());
             assert!(text.contains("scope=\"revision\""), "no rollout is under way: {text}");
             text.lines().filter(|line| line.starts_with("fleetwarden_")).count()
         });

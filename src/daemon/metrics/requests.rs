@@ -5,14 +5,14 @@ use kube::{Client, client::Body};
 use metrics::{Counter, counter, describe_counter};
 use strum::IntoEnumIterator;
 
-use crate::{cluster::budget::probe, decide::io::TallyResult};
+use crate::{cluster::budget::probe, pass::WriteResult};
 
 const NAME: &str = "fleetwarden_api_requests_total";
 const VERBS: [&str; 6] = ["get", "watch", "create", "update", "patch", "delete"];
 
 pub fn counting(client: Client) -> Client {
     describe_counter!(NAME, "Requests to the API server; a list counts as a get.");
-    for result in TallyResult::iter().filter(|result| *result != TallyResult::DryRun) {
+    for result in WriteResult::iter().filter(|result| *result != WriteResult::DryRun) {
         VERBS.into_iter().for_each(|verb| series(verb, result).increment(0));
     }
     let namespace = client.default_namespace().to_owned();
@@ -23,7 +23,7 @@ pub fn counting(client: Client) -> Client {
             if request.uri().query().is_some_and(|query| query.ends_with(probe::FIELD_MANAGER)) {
                 return client.send(request).await;
             }
-            let mut counted = Counted { verb: verb_of(&request), result: TallyResult::Unknown };
+            let mut counted = Counted { verb: verb_of(&request), result: WriteResult::Unknown };
             let response = client.send(request).await?;
             counted.answered(response.status());
             Ok::<_, kube::Error>(response)
@@ -35,18 +35,18 @@ pub fn counting(client: Client) -> Client {
 /// Counts when dropped, which covers a request that is abandoned at its deadline.
 struct Counted {
     verb: &'static str,
-    result: TallyResult,
+    result: WriteResult,
 }
 
 impl Counted {
     fn answered(&mut self, status: StatusCode) {
         self.result = match status.as_u16() {
-            ..400 => TallyResult::Success,
-            404 | 410 => TallyResult::Gone,
-            409 => TallyResult::Conflict,
-            429 => TallyResult::Throttled,
-            400..500 => TallyResult::Refused,
-            500.. => TallyResult::Error,
+            ..400 => WriteResult::Success,
+            404 | 410 => WriteResult::Gone,
+            409 => WriteResult::Conflict,
+            429 => WriteResult::Throttled,
+            400..500 => WriteResult::Refused,
+            500.. => WriteResult::Error,
         };
     }
 }
@@ -57,7 +57,7 @@ impl Drop for Counted {
     }
 }
 
-fn series(verb: &'static str, result: TallyResult) -> Counter {
+fn series(verb: &'static str, result: WriteResult) -> Counter {
     counter!(NAME, "verb" => verb, "result" => <&str>::from(result))
 }
 

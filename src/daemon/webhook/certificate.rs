@@ -21,7 +21,7 @@ use super::{
     authority::{Authority, SECRET},
     registrar::cause,
 };
-use crate::{cluster::state::StateStore, decide::io::REPLY_DEADLINE};
+use crate::{cluster::state::StateStore, pass::REPLY_DEADLINE};
 
 const FILE_POLL: Duration = Duration::from_secs(1);
 const SECRET_POLL: Duration = Duration::from_secs(30);

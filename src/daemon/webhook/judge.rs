@@ -11,9 +11,12 @@ use super::{
     teller::{Claim, Teller},
 };
 use crate::{
-    cluster::budget::{self, Failure, registration::TIMEOUT_SECONDS},
+    budget::{admit, admit::Denial},
+    cluster::{
+        budget,
+        budget::{Failure, registration::TIMEOUT_SECONDS},
+    },
     daemon::Handle,
-    decide::budget::admit::{self, Denial},
     model::{Fleet, ObjectName, Pod, PodOperation},
 };
 
@@ -114,7 +117,7 @@ impl Judge {
     }
 
     async fn recall<T: Send + 'static>(&self, ask: impl FnOnce(&Fleet) -> T + Send + 'static) -> Result<T, Refused> {
-        let answer = self.driver.ask(|warden, now| warden.sees_budgets(now).then(|| ask(warden.fleet())));
+        let answer = self.driver.ask(|controller, now| controller.sees_budgets(now).then(|| ask(controller.fleet())));
         answer.await.flatten().ok_or(Refused::Blind)
     }
 }

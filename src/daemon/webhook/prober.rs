@@ -8,11 +8,12 @@ use tokio::time::{Instant, timeout};
 
 use super::proof::Proof;
 use crate::{
-    cluster::budget::probe::{self, Outcome},
+    budget::Enforcement,
+    cluster::budget::{probe, probe::Outcome},
+    controller::Controller,
     daemon::Handle,
-    decide::{budget::Enforcement, io::REPLY_DEADLINE},
     model::Name,
-    warden::Warden,
+    pass::REPLY_DEADLINE,
 };
 
 const PROBES_AT_ONCE: usize = 8;
@@ -29,8 +30,9 @@ impl Prober {
     /// Sends the probes that are due. `None` if they leave open whether the webhook can be reached.
     pub async fn check(&mut self, registered: &BTreeSet<Name>, never: &BTreeSet<Name>) -> Option<Enforcement> {
         let due = self.proof.due(registered);
-        let one_budget_of_each = move |warden: &Warden, _| -> Vec<_> {
-            let budgets = due.iter().filter_map(|namespace| warden.fleet().unavailable_budgets_in(namespace).next());
+        let one_budget_of_each = move |controller: &Controller, _| -> Vec<_> {
+            let budgets =
+                due.iter().filter_map(|namespace| controller.fleet().unavailable_budgets_in(namespace).next());
             budgets.map(|budget| budget.name.clone()).collect()
         };
         let budgets = timeout(REPLY_DEADLINE, self.driver.ask(one_budget_of_each)).await.ok()??;

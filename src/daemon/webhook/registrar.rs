@@ -19,13 +19,14 @@ use tokio::{
 
 use super::{certificate::Serving, prober::Prober, proof::Proof};
 use crate::{
+    budget::Enforcement,
     cluster::{
         budget::registration::{Address, FailurePolicy, NAME, Registration, selector_additions},
         state::StateStore,
     },
     daemon::driver::Observed,
-    decide::{budget::Enforcement, io::REPLY_DEADLINE},
     model::Name,
+    pass::REPLY_DEADLINE,
 };
 
 /// How soon somebody else's edit is undone, and how often a webhook that works is probed again.

@@ -17,12 +17,10 @@ use tokio::{
 
 use super::judge::{DEADLINE, Refused};
 use crate::{
-    cluster::budget::{self, Failure},
-    decide::{
-        budget::admit::{self, Denial},
-        io::WriteBudget,
-    },
+    budget::{admit, admit::Denial},
+    cluster::{budget, budget::Failure},
     model::{ObjectName, Pod, PodOperation},
+    pass::WriteBudget,
 };
 
 const MAX_RETRY_MILLIS: u64 = 20;

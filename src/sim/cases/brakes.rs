@@ -1,9 +1,10 @@
 use super::*;
 use crate::{
-    decide::{io::Subject, state::ScopeKind},
-    model::Action,
+    controller::ScopeReport,
+    model::{Action, Hold, NodeWait},
+    pass::Subject,
     sim::record::{Happening, Held},
-    warden::ScopeReport,
+    state::ScopeKind,
 };
 
 #[test]
@@ -13,7 +14,7 @@ fn sixteen_nodes_breaking_together_cause_no_taint_no_eviction_and_one_alert() {
     rig.fail(0..16);
     rig.run(minutes(20));
     assert_eq!(rig.requests, []);
-    assert_eq!(rig.report().taint.holds[0].reason, Reason::FleetDisrupted);
+    assert_eq!(rig.report().taint.holds[0].reason, Hold::FleetDisrupted.into());
     let alerts = rig.notices.iter().filter(|notice| notice.subject == Subject::Controller && notice.warning);
     let of_the_fleet: Vec<_> = alerts.filter(|notice| notice.reason == "FleetDisrupted").collect();
     assert!((1..=Action::ALL.len()).contains(&of_the_fleet.len()), "one for each action at most: {:#?}", rig.notices);
@@ -43,7 +44,7 @@ fn tainted_nodes_still_count_so_a_slow_burn_trips_the_brake() {
         rig.run(minutes(10));
     }
     assert_eq!(rig.tainted(), [0, 1, 2, 3]);
-    assert_eq!(rig.blocked(6), Some(Reason::FleetDisrupted));
+    assert_eq!(rig.blocked(6), Some(Hold::FleetDisrupted.into()));
 }
 
 #[test]
@@ -65,7 +66,7 @@ fn the_hourly_cap_ends_the_churn_of_falsely_sick_nodes_that_are_replaced_once_dr
         }
     }
     assert_eq!(replaced, 2);
-    assert_eq!([0, 1, 2].map(|node| rig.blocked(node)), [Some(Reason::HourlyCap); 3]);
+    assert_eq!([0, 1, 2].map(|node| rig.blocked(node)), [Some(NodeWait::HourlyCap.into()); 3]);
 }
 
 #[test]
@@ -74,7 +75,7 @@ fn a_failed_zone_is_held_while_a_loner_elsewhere_is_handled() {
     rig.fail((0..100).step_by(10).chain([55]));
     rig.run(minutes(13));
     assert_eq!((rig.ever_tainted(), rig.drained()), (vec![55], vec![55]));
-    assert_eq!(rig.blocked(10), Some(Reason::DomainDisrupted));
+    assert_eq!(rig.blocked(10), Some(NodeWait::DomainDisrupted.into()));
 }
 
 #[test]
@@ -95,7 +96,7 @@ fn nodes_that_go_unknown_and_return_in_waves_stop_the_queues_and_stragglers_are_
     let cools_down = |one: &ScopeReport| one.scope.kind == ScopeKind::Fleet && one.cooling_until.is_some();
     assert!(report.taint.rate == 0.0 && report.scopes.iter().any(cools_down), "{report:?}");
     rig.run(minutes(15));
-    assert_eq!((rig.report().taint.rate, rig.blocked(10)), (0.2, Some(Reason::Unreachable)));
+    assert_eq!((rig.report().taint.rate, rig.blocked(10)), (0.2, Some(NodeWait::Unreachable.into())));
     // The stragglers' agents need a moment after their nodes are back.
     set_reachable(&mut rig, 10..12, true);
     rig.run(seconds(45));
@@ -144,6 +145,9 @@ fn a_bad_revision_is_named_and_its_nodes_are_tainted_but_not_drained_even_for_a_
     assert_eq!((rig.tainted(), rig.drained()), (vec![0, 1, 2, 3, 4], vec![]));
     for agent in rig.explain(0).agents {
         let refusal = agent.next.unwrap().blocked.unwrap();
-        assert!(refusal.reason == Reason::RevisionDisrupted && refusal.to_string().contains("cni/b4d"), "{refusal}");
+        assert!(
+            refusal.reason == NodeWait::RevisionDisrupted.into() && refusal.to_string().contains("cni/b4d"),
+            "{refusal}"
+        );
     }
 }

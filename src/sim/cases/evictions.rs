@@ -5,12 +5,15 @@ use super::{
     *,
 };
 use crate::{
-    decide::io::Request,
-    model::{PodSpec, Refusal, Toleration},
+    model::{Ineligible, NodeWait, PodProgress, PodSpec, PodWait, Refusal, RequestError, Toleration},
+    pass::Request,
 };
 
 fn kills(rig: &Rig, pod: &str) -> usize {
-    rig.requests.iter().filter(|(_, request)| matches!(request, Request::Kill(kill) if &*kill.pod.name == pod)).count()
+    rig.requests
+        .iter()
+        .filter(|(_, request)| matches!(request, Request::RemovePod(kill) if &*kill.pod.name == pod))
+        .count()
 }
 
 /// What the only pod that is left on a node waits for.
@@ -44,7 +47,7 @@ fn a_node_exempted_just_before_its_turn_loses_no_pod() {
 fn a_queued_pod_that_is_recreated_on_a_healthy_node_is_spared() {
     let mut rig = usual_with(|nodes| workload("StatefulSet", "db", &pod_of("db"), &[&nodes[3]]));
     rig.intercept = Some(Box::new(|cluster, request| {
-        if let Request::Kill(kill) = request
+        if let Request::RemovePod(kill) = request
             && let Some(pod) = cluster.objects().pod(&kill.pod).filter(|pod| &*pod.name.name == "db-0").cloned()
         {
             cluster.remove_pod(&pod);
@@ -66,7 +69,7 @@ fn a_budget_that_blocks_one_node_is_named_and_the_next_node_drains() {
     rig.run(minutes(14));
     assert_eq!((rig.pods_on(0), rig.pods_on(1)), (vec!["web-0"], vec![]));
     let refusal = waits_for(&rig, 0);
-    assert!(refusal.reason == Reason::DisruptionBudget && refusal.to_string().contains("strict"), "{refusal}");
+    assert!(refusal.reason == PodWait::DisruptionBudget.into() && refusal.to_string().contains("strict"), "{refusal}");
 }
 
 #[test]
@@ -74,7 +77,7 @@ fn two_budgets_on_one_pod_are_reported_and_not_hammered() {
     let mut rig = web_under(&[("one", 1), ("two", 1)]);
     rig.fail([0]);
     rig.run(minutes(21));
-    assert_eq!((rig.pods_on(0), waits_for(&rig, 0).reason), (vec!["web-0"], Reason::OverlappingBudgets));
+    assert_eq!((rig.pods_on(0), waits_for(&rig, 0).reason), (vec!["web-0"], PodWait::OverlappingBudgets.into()));
     assert!(kills(&rig, "web-0") <= 10);
     rig.cluster.delete(budget(&"shop".into(), "two", "web", 2, 1));
     rig.run(minutes(6));
@@ -86,8 +89,8 @@ fn a_webhook_that_denies_three_evictions_is_quoted_and_the_drain_finishes() {
     let mut rig = web_under(&[]);
     let mut denials = 0..3;
     rig.intercept = Some(Box::new(move |_, request| match request {
-        Request::Kill(kill) if &*kill.pod.name == "web-0" => {
-            denials.next().map(|_| refused(Reason::WebhookDenied, "backup running"))
+        Request::RemovePod(kill) if &*kill.pod.name == "web-0" => {
+            denials.next().map(|_| refused(RequestError::WebhookDenied.into(), "backup running"))
         }
         _ => None,
     }));
@@ -101,7 +104,8 @@ fn a_webhook_that_denies_three_evictions_is_quoted_and_the_drain_finishes() {
 fn a_pod_whose_eviction_was_denied_is_not_deleted_by_the_next_leader() {
     let mut rig = web_under(&[]);
     rig.intercept = Some(Box::new(|_, request| {
-        matches!(request, Request::Kill(_)).then(|| refused(Reason::WebhookDenied, "backup running"))
+        matches!(request, Request::RemovePod(_))
+            .then(|| refused(Reason::RequestError(RequestError::WebhookDenied), "backup running"))
     }));
     rig.fail([0]);
     rig.run(minutes(12));
@@ -116,11 +120,11 @@ fn a_pod_whose_eviction_was_denied_is_not_deleted_by_the_next_leader() {
 fn nothing_is_evicted_while_node_patches_are_denied() {
     let mut rig = Rig::usual("");
     rig.intercept = Some(Box::new(|_, request| {
-        matches!(request, Request::SetTaints(_)).then(|| refused(Reason::Forbidden, "RBAC"))
+        matches!(request, Request::SetTaints(_)).then(|| refused(Reason::RequestError(RequestError::Forbidden), "RBAC"))
     }));
     rig.fail([3]);
     rig.run(minutes(20));
-    assert_eq!((rig.drained(), rig.blocked(3)), (vec![], Some(Reason::TaintWriteFailed)));
+    assert_eq!((rig.drained(), rig.blocked(3)), (vec![], Some(NodeWait::TaintWriteFailed.into())));
 }
 
 #[test]
@@ -134,9 +138,9 @@ fn a_deployment_that_tolerates_every_taint_is_skipped_and_explained() {
     assert_eq!((rig.pods_on(3), kills(&rig, "web-0")), (vec!["web-0"], 0));
     let (fleet, config) = (rig.leader().unwrap().fleet(), rig.config());
     let pod = fleet.pod(&ObjectName::new("shop", "web-0")).unwrap();
-    let pass = crate::decide::pass::Pass { config, fleet, now: rig.now() };
-    let verdict = crate::decide::eligibility::for_health(pod, &config.agents[0], pass);
-    assert_eq!(verdict.unwrap_err().reason, Reason::ToleratesTaint);
+    let pass = crate::pass::Pass { config, fleet, now: rig.now() };
+    let verdict = crate::eviction::eligibility::for_health(pod, &config.agents[0], pass);
+    assert_eq!(verdict.unwrap_err().reason, Ineligible::ToleratesTaint.into());
 }
 
 #[test]
@@ -147,7 +151,7 @@ fn pods_that_stay_terminating_on_fifty_nodes_are_reported_and_other_drains_go_on
     let record = played(600, &config, &format!("{{duration: 20m, steps: {steps}}}"));
     assert_eq!(record.totals.nodes_drained, 55);
     let stuck: Vec<_> = record.blocked_pods.iter().map(|blocked| (blocked.reason, blocked.pods)).collect();
-    assert_eq!(stuck, [(Reason::Stuck, record.totals.pods_evicted)]);
+    assert_eq!(stuck, [(PodProgress::Stuck.into(), record.totals.pods_evicted)]);
 }
 
 /// Node 0 fails, with six pods of a workload that may lose one every five minutes.

@@ -1,7 +1,7 @@
 use super::*;
 use crate::{
+    controller::AgentStatus,
     model::{Condition, Node, Status, Time},
-    warden::AgentStatus,
 };
 
 const DEADLOCK: &str =

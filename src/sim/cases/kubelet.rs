@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::*;
 use crate::{
-    model::{Phase, Status},
+    controller::AgentStatus,
+    model::{PodPhase, Status},
     sim::cluster::NodeFault,
-    warden::AgentStatus,
 };
 
 const NODE: &str = "node-03";
@@ -27,9 +27,9 @@ fn pod_state(rig: &Rig, name: &ObjectName) -> String {
     let words = [
         (pod.deletion.is_some(), "terminating"),
         (pod.image_mismatch.is_some(), "old-image"),
-        (pod.phase == Phase::Pending, "Pending"),
-        (pod.phase == Phase::Finished, "Succeeded"),
-        (pod.phase == Phase::Running, if pod.ready { "Ready" } else { "unready" }),
+        (pod.phase == PodPhase::Pending, "Pending"),
+        (pod.phase == PodPhase::Finished, "Succeeded"),
+        (pod.phase == PodPhase::Running, if pod.ready { "Ready" } else { "unready" }),
     ];
     words.iter().filter(|(applies, _)| *applies).map(|(_, word)| *word).collect::<Vec<_>>().join(" ")
 }

@@ -1,4 +1,5 @@
 use super::*;
+use crate::model::{Hold, NodeWait};
 
 #[test]
 fn queued_evictions_are_not_sent_after_a_pause_and_a_restart() {
@@ -9,7 +10,7 @@ fn queued_evictions_are_not_sent_after_a_pause_and_a_restart() {
     rig.run(seconds(30));
     rig.restart();
     rig.run(minutes(10));
-    assert_eq!((rig.drained(), rig.blocked(0)), (vec![], Some(Reason::Paused)));
+    assert_eq!((rig.drained(), rig.blocked(0)), (vec![], Some(Hold::Paused.into())));
     rig.set_paused(false);
     rig.run(minutes(1));
     assert_eq!(rig.drained(), [0, 1]);
@@ -35,10 +36,13 @@ fn a_restart_under_the_brake_keeps_the_hold_and_the_spent_cap() {
     rig.run(minutes(1));
     rig.restart();
     rig.run(minutes(5));
-    assert_eq!((rig.tainted(), rig.blocked(2)), (vec![0, 1], Some(Reason::FleetDisrupted)));
+    assert_eq!((rig.tainted(), rig.blocked(2)), (vec![0, 1], Some(Hold::FleetDisrupted.into())));
     rig.heal(3..12);
     rig.run(minutes(15));
-    assert_eq!((rig.tainted(), rig.drained(), rig.blocked(2)), (vec![0, 1, 2], vec![0, 1], Some(Reason::HourlyCap)));
+    assert_eq!(
+        (rig.tainted(), rig.drained(), rig.blocked(2)),
+        (vec![0, 1, 2], vec![0, 1], Some(NodeWait::HourlyCap.into()))
+    );
 }
 
 #[test]
@@ -62,7 +66,7 @@ fn a_leader_whose_renewals_hang_stops_writing_before_its_lease_expires() {
     rig.run(seconds(49));
     rig.faults.renewals_hang_until = rig.now() + minutes(5);
     rig.run(minutes(4));
-    assert_eq!((rig.ever_tainted(), rig.blocked(3)), (vec![], Some(Reason::NotLeader)));
+    assert_eq!((rig.ever_tainted(), rig.blocked(3)), (vec![], Some(Hold::NotLeader.into())));
     rig.run(minutes(4));
     assert_eq!(rig.tainted(), [3]);
 }

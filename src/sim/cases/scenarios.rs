@@ -3,9 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::sim::{
-    BUILT_IN_SCENARIOS,
-    record::{Happening, SAMPLES},
+use crate::{
+    model::NodeWait,
+    sim::{
+        BUILT_IN_SCENARIOS,
+        record::{Happening, SAMPLES},
+    },
 };
 
 const ONE_NODE: &str = "duration: 15m\nsteps:\n  - fail: {at: 2m, nodes: 1}\n";
@@ -81,9 +84,12 @@ fn a_cap_that_keeps_nodes_waiting_is_on_the_timeline() {
     let record =
         played(100, &format!("taint: {{maxNodes: 1}}\n{BUILT_IN_CONFIG}"), "{duration: 3m, steps: [fail: {nodes: 2}]}");
     assert!(
-        record.timeline.iter().any(|moment| matches!(moment.event, Happening::Capped { reason: Reason::TaintCap, .. }))
+        record.timeline.iter().any(|moment| matches!(
+            moment.event,
+            Happening::Capped { reason: Reason::NodeWait(NodeWait::TaintCap), .. }
+        ))
     );
-    assert_eq!((record.blocked_nodes[0].reason, record.blocked_nodes[0].nodes), (Reason::TaintCap, 1));
+    assert_eq!((record.blocked_nodes[0].reason, record.blocked_nodes[0].nodes), (NodeWait::TaintCap.into(), 1));
 }
 
 #[test]
@@ -144,11 +150,11 @@ fn each_generated_node_has_pods_for_each_agent_that_evicts() {
 
 /// What the controller holds after this much churn: bytes of memory, bytes of report, and scopes.
 fn retained_after(churn: &str) -> [usize; 3] {
-    let (warden, end) = after_churn(churn);
-    let report = warden.report(end);
+    let (controller, end) = after_churn(churn);
+    let report = controller.report(end);
     let sizes = (serde_json::to_string(&report).unwrap().len(), report.scopes.len());
     drop(report);
-    let freed = allocation_counter::measure(|| drop(warden)).bytes_current.unsigned_abs();
+    let freed = allocation_counter::measure(|| drop(controller)).bytes_current.unsigned_abs();
     [freed as usize, sizes.0, sizes.1]
 }
 

@@ -1,5 +1,8 @@
 use super::*;
-use crate::decide::io::{Outcome, Request};
+use crate::{
+    model::NodeWait,
+    pass::{Outcome, Request},
+};
 
 #[test]
 fn an_agent_pod_that_lacks_our_toleration_can_return_to_a_tainted_node() {
@@ -94,7 +97,7 @@ fn no_more_nodes_are_tainted_at_once_than_the_cap_allows() {
     let mut rig = Rig::usual("taint: {maxNodes: 2}");
     rig.fail(0..3);
     rig.run(minutes(3));
-    assert_eq!((rig.tainted(), rig.blocked(2)), (vec![0, 1], Some(Reason::TaintCap)));
+    assert_eq!((rig.tainted(), rig.blocked(2)), (vec![0, 1], Some(NodeWait::TaintCap.into())));
     rig.heal([0]);
     rig.run(minutes(1));
     assert_eq!(rig.tainted(), [1, 2]);

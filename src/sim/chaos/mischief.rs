@@ -4,15 +4,18 @@ use std::time::Duration;
 
 use strum::IntoEnumIterator;
 
-use super::world::{self, NAMESPACE, one_in, pick, seconds};
+use super::{
+    world,
+    world::{NAMESPACE, one_in, pick, seconds},
+};
 use crate::{
     config::{Config, Handler},
-    decide::state::{Release, Scope, ScopeKind},
     model::{
         DaemonSet, JobRequest, JobStatus, Kind, MigrationJob, Name, Node, Object, ObjectName, Pod, Status, Taint,
         TaintEffect,
     },
     sim::{checker::Violation, cluster::NodeFault, generate::workload, rig::Rig},
+    state::{Release, Scope, ScopeKind},
 };
 
 const LENGTH: Duration = Duration::from_mins(4);

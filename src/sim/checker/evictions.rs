@@ -10,15 +10,15 @@ use super::{
 };
 use crate::{
     config::{Agent, Config},
-    decide::io::{Kill, Outcome},
     model::{Action, Fleet, Method, MigrationJob, Pod, Time},
+    pass::{Outcome, RemovePod},
 };
 
 /// "Just before": one reply's way back, with room to spare.
 const READ_LIFE: Duration = Duration::from_secs(12);
 
 /// Each agent that, by this read, wants the pod gone, with the time of its taint.
-fn accusers<'a>(config: &'a Config, read: &LiveRead, kill: &Kill, now: Time) -> Vec<(&'a Agent, Time)> {
+fn accusers<'a>(config: &'a Config, read: &LiveRead, kill: &RemovePod, now: Time) -> Vec<(&'a Agent, Time)> {
     let truth = &read.truth;
     let (Some(node), Some(pod)) = (truth.node(&read.node), truth.pod(&kill.pod)) else { return Vec::new() };
     let failing = |agent: &&Agent| {
@@ -37,7 +37,7 @@ fn accusers<'a>(config: &'a Config, read: &LiveRead, kill: &Kill, now: Time) -> 
 }
 
 impl Checker {
-    pub(super) fn check_kill(&mut self, told: &mut Told, kill: &Kill, now: Time) -> Result<(), Violation> {
+    pub(super) fn check_kill(&mut self, told: &mut Told, kill: &RemovePod, now: Time) -> Result<(), Violation> {
         let (config, name) = (self.config(), &kill.pod);
         let asks = |job: &MigrationJob| {
             job.name.namespace == name.namespace
@@ -105,7 +105,7 @@ impl Checker {
         Ok(())
     }
 
-    pub fn note_refusal(&mut self, kill: &Kill, outcome: &Outcome) {
+    pub fn note_refusal(&mut self, kill: &RemovePod, outcome: &Outcome) {
         if matches!(outcome, Outcome::Refused { .. }) && kill.method == Method::Evict {
             self.refused_evictions.insert(kill.uid.clone());
         }
@@ -114,7 +114,7 @@ impl Checker {
     /// Judges an eviction by what it did to `victim`, the pod that had its name when it arrived.
     pub fn answered(
         &mut self,
-        kill: &Kill,
+        kill: &RemovePod,
         victim: &Pod,
         outcome: &Outcome,
         truth: &Fleet,

@@ -2,7 +2,7 @@
 
 use crate::{
     config::{Agent, Config, Handler},
-    model::{DaemonSet, Fleet, Name, Node, Phase, Pod, Status, Taint, TaintTarget, Time},
+    model::{DaemonSet, Fleet, Name, Node, Pod, PodPhase, Status, Taint, TaintTarget, Time},
 };
 
 /// The resourceVersion and the taints of a node or of its CustomNodeResource.
@@ -74,7 +74,7 @@ pub fn is_healthy(config: &Config, agent: &Agent, fleet: &Fleet, node: &Node) ->
     if !in_scope(config, node) || !agent.node_selector.matches(&node.labels) {
         return None;
     }
-    let serves = |pod: &Pod| pod.ready && pod.deletion.is_none() && pod.phase != Phase::Finished;
+    let serves = |pod: &Pod| pod.ready && pod.deletion.is_none() && pod.phase != PodPhase::Finished;
     match &agent.handler {
         Handler::DaemonSet(name) => {
             let set = fleet.daemon_set(name)?;
@@ -123,7 +123,7 @@ pub fn is_pinned(pod: &Pod, now: Time) -> bool {
         || pod.spec.mirror
         || now < pod.do_not_disrupt_until
         || pod.spec.placement.node_selector.to_string().contains("kubernetes.io/hostname=")
-        || pod.phase == Phase::Finished
+        || pod.phase == PodPhase::Finished
         || pod.spec.priority >= 2_000_000_000
         || vetoes.iter().any(|(key, value)| pod.annotations.has(key, value))
 }

@@ -9,9 +9,9 @@ use super::{
 };
 use crate::{
     config::{Agent, Config, Handler},
-    decide::state::{Scope, ScopeKind},
     model::{Action, Fleet, Node, Time},
     sim::cluster::REVISION_LABEL,
+    state::{Scope, ScopeKind},
 };
 
 const CORDONED: &str = "cordoned";

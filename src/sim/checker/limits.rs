@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{Checker, Told, Violation, promise};
 use crate::{
     config::{Arbiter, Limit},
-    decide::io::Kill,
     model::{Fleet, Pod, Time},
+    pass::RemovePod,
 };
 
 /// How long before it lands an eviction may have been admitted.
@@ -23,7 +23,7 @@ fn most_pods(limit: Limit, replicas: Option<usize>) -> usize {
 }
 
 impl Checker {
-    pub(super) fn check_availability(&self, told: &Told, kill: &Kill, now: Time) -> Result<(), Violation> {
+    pub(super) fn check_availability(&self, told: &Told, kill: &RemovePod, now: Time) -> Result<(), Violation> {
         let Some(pod) = told.fleet.pod(&kill.pod).filter(|pod| pod.is_available()) else { return Ok(()) };
         let Some(workload) = pod.owner_uid().and_then(|owner| told.fleet.workload(owner)) else { return Ok(()) };
         let stays = |other: &Pod| other.is_available() && other.uid != pod.uid && !told.removed.contains(&other.uid);

@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{
     config::Agent,
-    decide::io::SetTaints,
     model::{Action, Fleet, Node, Pod, Taint, TaintEffect, Time},
+    pass::SetTaints,
 };
 
 fn lacks(taints: &[Taint], taint: &Taint) -> bool {

@@ -15,12 +15,10 @@ use super::{
 };
 use crate::{
     config::Config,
-    decide::{
-        io::{Outcome, Reply},
-        state::{Release, Scope, StoredState},
-    },
+    controller::{Input, Saved},
     model::{Action, Change, Fleet, Kind, Name, Node, Object, Pod, Status, TaintTarget, Time, Touched, Uid},
-    warden::{Input, Saved},
+    pass::{Outcome, Reply},
+    state::{Release, Scope, StoredState},
 };
 
 #[derive(Default)]
@@ -123,7 +121,7 @@ impl Told {
                 self.hear_state(state.as_ref());
             }
             Input::Saved(Saved::Conflict(state)) => self.hear_state(state.as_ref()),
-            Input::Reply(Reply::Kill(kill, Outcome::Done)) => drop(self.removed.insert(kill.uid.clone())),
+            Input::Reply(Reply::RemovePod(kill, Outcome::Done)) => drop(self.removed.insert(kill.uid.clone())),
             Input::Leading(claim) => {
                 if !self.leads(now - Duration::from_millis(1)) {
                     self.last_unfit = now;

@@ -2,12 +2,10 @@
 
 use super::Cluster;
 use crate::{
-    decide::{
-        eviction_api,
-        io::{Kill, Outcome, ReadScale, Recheck, Reply, Request, SetTaints, WriteJob},
-    },
+    controller::{SaveState, Saved},
+    eviction::eviction_api,
     model::{CustomNodeResource, Fleet, Method, MigrationJob, Object, Pod, TaintTarget, Time},
-    warden::{SaveState, Saved},
+    pass::{Outcome, ReadScale, Recheck, RemovePod, Reply, Request, SetTaints, WriteJob},
 };
 
 impl Cluster {
@@ -21,9 +19,9 @@ impl Cluster {
                 let found = read_live(&self.objects, &read);
                 Reply::Recheck(read, Ok(found))
             }
-            Request::Kill(kill) => {
+            Request::RemovePod(kill) => {
                 let outcome = self.kill(&kill);
-                Reply::Kill(kill, outcome)
+                Reply::RemovePod(kill, outcome)
             }
             Request::ReadScale(read) => {
                 let replicas = self.read_scale(&read);
@@ -75,7 +73,7 @@ impl Cluster {
         Outcome::Done
     }
 
-    fn kill(&mut self, kill: &Kill) -> Outcome {
+    fn kill(&mut self, kill: &RemovePod) -> Outcome {
         let Some(pod) = self.objects.pod(&kill.pod) else { return Outcome::Gone };
         // Budgets are recounted with each change, so no eviction is ever unconfirmed.
         if kill.method == Method::Evict

@@ -7,7 +7,8 @@ use std::{
 
 use super::Cluster;
 use crate::model::{
-    CustomNodeResource, DaemonSet, DisruptionBudget, Name, Node, Object, ObjectName, Owner, Phase, Pod, PodSpec, Taint,
+    CustomNodeResource, DaemonSet, DisruptionBudget, Name, Node, Object, ObjectName, Owner, Pod, PodPhase, PodSpec,
+    Taint,
 };
 
 pub const REVISION_LABEL: &str = "controller-revision-hash";
@@ -132,7 +133,7 @@ impl Cluster {
 
     fn replace(&mut self, old: &Pod) {
         // A terminating pod is Succeeded just before it goes, though its work is not done.
-        let completed = old.phase == Phase::Finished && old.deletion.is_none();
+        let completed = old.phase == PodPhase::Finished && old.deletion.is_none();
         let Some(owner) = old.spec.owner.as_ref().filter(|_| !completed && !old.spec.mirror) else {
             return;
         };

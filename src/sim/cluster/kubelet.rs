@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     config::Handler,
-    model::{Condition, Deletion, ImageMismatch, Name, Node, Object, ObjectName, Phase, Pod, Status, Time, Uid},
+    model::{Condition, Deletion, ImageMismatch, Name, Node, Object, ObjectName, Pod, PodPhase, Status, Time, Uid},
 };
 
 const START_TIME: Duration = Duration::from_secs(5);
@@ -132,8 +132,8 @@ impl Cluster {
         for pod in pods {
             match (pod.deletion, pod.phase) {
                 (Some(_), _) => self.begin_stop(&pod, STOP_TIME),
-                (None, Phase::Running) => self.report_readiness(Pod::clone(&pod)),
-                (None, Phase::Pending | Phase::Finished) => {}
+                (None, PodPhase::Running) => self.report_readiness(Pod::clone(&pod)),
+                (None, PodPhase::Pending | PodPhase::Finished) => {}
             }
         }
     }
@@ -150,9 +150,9 @@ impl Cluster {
         let updating = trouble.and_then(|trouble| trouble.faults.runs_old_image(&pod, self.now));
         let was_updating = pod.image_mismatch.is_some();
         let (ready, updating) = (reachable && !broken, updating.unwrap_or(was_updating));
-        if (pod.phase, pod.ready, was_updating) != (Phase::Running, ready, updating) {
+        if (pod.phase, pod.ready, was_updating) != (PodPhase::Running, ready, updating) {
             let ready_changed = if pod.ready == ready { pod.ready_changed } else { Some(self.now.whole_seconds()) };
-            let mut pod = Pod { phase: Phase::Running, ready, ready_changed, ..pod };
+            let mut pod = Pod { phase: PodPhase::Running, ready, ready_changed, ..pod };
             if !updating {
                 pod.image_mismatch = None;
             } else if !was_updating {
@@ -187,7 +187,7 @@ impl Cluster {
     pub fn terminate(&mut self, name: &ObjectName, grace_seconds: Option<u32>) {
         let Some(pod) = self.objects.pod(name).map(|pod| Pod::clone(pod)) else { return };
         let grace_seconds = grace_seconds.unwrap_or(DEFAULT_GRACE_SECONDS);
-        if grace_seconds == 0 || pod.node.is_none() || pod.phase == Phase::Finished {
+        if grace_seconds == 0 || pod.node.is_none() || pod.phase == PodPhase::Finished {
             return self.remove_pod(&pod);
         }
         if pod.deletion.is_some_and(|deletion| deletion.grace_seconds <= grace_seconds) {
@@ -213,13 +213,13 @@ impl Cluster {
         let Some(pod) = self.pod(name, uid).filter(|pod| self.is_reachable(pod)) else { return };
         let frozen = self.trouble(&pod).is_some_and(|trouble| trouble.faults.freezes_pods());
         let hangs = self.trouble(&pod).is_some_and(|trouble| trouble.pods_hang || trouble.faults.blocks_pod_stop());
-        let finished = pod.phase == Phase::Finished;
+        let finished = pod.phase == PodPhase::Finished;
         match step {
             StopStep::Unready if pod.ready && !frozen => {
                 self.put(Object::Pod(Pod { ready: false, ready_changed: Some(self.now.whole_seconds()), ..pod }));
             }
             StopStep::Succeeded if !pod.ready && !finished && !hangs => {
-                self.put(Object::Pod(Pod { phase: Phase::Finished, ..pod }));
+                self.put(Object::Pod(Pod { phase: PodPhase::Finished, ..pod }));
             }
             StopStep::Gone if finished && !hangs => self.remove_pod(&pod),
             _ => {}

@@ -5,9 +5,9 @@ use std::{collections::BTreeSet, time::Duration};
 use super::Rig;
 use crate::{
     config::Config,
+    controller::{NodeReport, Report},
     model::{Name, Object, Pod, Reason, Taint, TaintEffect, Time},
     sim::{BUILT_IN_CONFIG, Cluster, EPOCH, Shape, checker::our_marks, generate},
-    warden::{NodeReport, Report},
 };
 
 pub fn seconds(count: u64) -> Duration {

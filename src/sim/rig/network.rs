@@ -9,13 +9,13 @@ use std::{
 use super::{Life, Rig};
 use crate::{
     config::{Config, Share},
-    decide::io::{Kill, Outcome, REPLY_DEADLINE, Reply, Request},
-    model::{Change, Fleet, Kind, Object, Pod, Reason, Time},
+    controller::{Input, SaveState, Saved},
+    model::{Change, Fleet, Kind, Object, Pod, Reason, RequestError, Time},
+    pass::{Outcome, REPLY_DEADLINE, RemovePod, Reply, Request},
     sim::{
         checker::{LiveRead, Violation, marks},
         cluster::Entry,
     },
-    warden::{Input, SaveState, Saved},
 };
 
 /// Chances are from 0 to 1, for each request.
@@ -73,7 +73,7 @@ pub struct Watch {
 }
 
 pub fn refused(reason: Reason, detail: &str) -> Outcome {
-    let retry_after = (reason == Reason::Throttled).then_some(Duration::from_secs(2));
+    let retry_after = (reason == RequestError::Throttled.into()).then_some(Duration::from_secs(2));
     Outcome::Refused { refusal: reason.because(detail), retry_after }
 }
 
@@ -81,7 +81,7 @@ fn answer(request: Request, outcome: Outcome) -> Reply {
     match request {
         Request::SetTaints(write) => Reply::SetTaints(write, outcome),
         Request::Recheck(read) => Reply::Recheck(read, Err(outcome)),
-        Request::Kill(kill) => Reply::Kill(kill, outcome),
+        Request::RemovePod(kill) => Reply::RemovePod(kill, outcome),
         Request::ReadScale(read) => Reply::ReadScale(read, Err(outcome)),
         Request::ReadJobPod(read) => Reply::ReadJobPod(read, Err(outcome)),
         Request::WriteJob(write) => Reply::WriteJob(write, outcome),
@@ -243,7 +243,7 @@ impl Rig {
     }
 
     fn answer_save(&mut self, life: Life, save: SaveState) {
-        let failed = Saved::Failed(Reason::ApiError.because("no reply"));
+        let failed = Saved::Failed(RequestError::ApiError.because("no reply"));
         let mut saved = failed.clone();
         let (unsent, unanswered) = self.resets();
         if !unsent && self.now() >= self.faults.state_unwritable_until && !self.chance(self.faults.lost_request) {
@@ -267,7 +267,12 @@ impl Rig {
         let silence = answer(request.clone(), Outcome::Unknown("no reply".into()));
         let mut outcome = self.intercept.as_mut().and_then(|intercept| intercept(&mut self.cluster, &request));
         if self.chance(self.faults.refusal) {
-            let reasons = [Reason::Throttled, Reason::Forbidden, Reason::WebhookDenied, Reason::ApiError];
+            let reasons = [
+                RequestError::Throttled.into(),
+                RequestError::Forbidden.into(),
+                RequestError::WebhookDenied.into(),
+                RequestError::ApiError.into(),
+            ];
             outcome = self.random.choice(reasons).map(|reason| refused(reason, "by chance"));
         }
         let (mut reply, mut witness) = (None, None);
@@ -275,7 +280,7 @@ impl Rig {
         if unsent {
             reply = Some(silence.clone());
         } else if let Some(outcome) = outcome {
-            if let Request::Kill(kill) = &request {
+            if let Request::RemovePod(kill) = &request {
                 self.checker.note_refusal(kill, &outcome);
             }
             reply = Some(answer(request, outcome));
@@ -291,7 +296,7 @@ impl Rig {
         if unanswered {
             (reply, witness) = (Some(silence.clone()), None);
         }
-        let slow = self.faults.slow_kill_replies && matches!(reply, Some(Reply::Kill(..)));
+        let slow = self.faults.slow_kill_replies && matches!(reply, Some(Reply::RemovePod(..)));
         let at =
             if reply.is_some() && !slow { self.now() + self.delay(self.faults.latency) } else { sent + REPLY_DEADLINE };
         if let Some(read) = witness.filter(|_| reply.is_some()) {
@@ -306,7 +311,7 @@ impl Rig {
         self.say(|| "another writer gets there first".into());
         match request {
             Request::SetTaints(write) => self.toggle_foreign_taint(&write.node),
-            Request::Kill(kill) => {
+            Request::RemovePod(kill) => {
                 if let Some(pod) = self.cluster.objects().pod(&kill.pod).cloned() {
                     self.cluster.remove_pod(&pod);
                 }
@@ -332,9 +337,9 @@ impl Rig {
                 self.maybe_crash(life);
                 reply
             }
-            Request::Kill(kill) => self.serve_kill(life, kill)?,
+            Request::RemovePod(kill) => self.serve_kill(life, kill)?,
             Request::Recheck(read) if self.faults.sabotage == Some(Sabotage::Recheck) => {
-                let cache = self.replicas.get(&life).map(|replica| replica.warden.fleet());
+                let cache = self.replicas.get(&life).map(|replica| replica.controller.fleet());
                 let found = cache.map(|cache| crate::sim::cluster::read_live(cache, &read));
                 Reply::Recheck(read, Ok(found.unwrap_or_default()))
             }
@@ -346,18 +351,20 @@ impl Rig {
         Ok(reply)
     }
 
-    fn serve_kill(&mut self, life: Life, kill: Kill) -> Result<Reply, Violation> {
+    fn serve_kill(&mut self, life: Life, kill: RemovePod) -> Result<Reply, Violation> {
         let victim = self.cluster.objects().pod(&kill.pod).cloned();
         let mut sent = kill.clone();
         if let (Some(victim), Some(Sabotage::UidPrecondition)) = (&victim, self.faults.sabotage) {
             sent.uid = victim.uid.clone();
         }
-        let Reply::Kill(_, outcome) = self.cluster.serve(Request::Kill(sent)) else { unreachable!("a kill's reply") };
+        let Reply::RemovePod(_, outcome) = self.cluster.serve(Request::RemovePod(sent)) else {
+            unreachable!("a kill's reply")
+        };
         if let Some(victim) = victim.filter(|victim| victim.deletion.is_none()) {
             self.checker.answered(&kill, &victim, &outcome, self.cluster.objects(), self.cluster.now())?;
             self.evictions.extend((outcome == Outcome::Done).then_some((self.cluster.now(), victim)));
         }
         self.maybe_crash(life);
-        Ok(Reply::Kill(kill, outcome))
+        Ok(Reply::RemovePod(kill, outcome))
     }
 }

@@ -1,0 +1,140 @@
+//! Whether this replica may act at all: it leads, it can see, it can record, and it is not paused.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use strum::IntoEnumIterator;
+
+use super::store::Store;
+use crate::{
+    config::Config,
+    model::{Hold, Kind, Refusal, RequestError, Time},
+    pass::{Outcome, backoff::Backoff},
+};
+
+pub struct Holds {
+    started: Time,
+    leads_until: Option<Time>,
+    /// Has the kinds that were listed in full, and whose list is still to be trusted.
+    heard: BTreeMap<Kind, Time>,
+    /// `None` while something is wrong.
+    calm_since: Option<Time>,
+    throttled_until: Time,
+    /// A watch was stale at some time since the last pass.
+    was_blind: bool,
+}
+
+impl Holds {
+    pub fn new(now: Time) -> Self {
+        Self {
+            started: now,
+            leads_until: None,
+            heard: BTreeMap::new(),
+            calm_since: None,
+            throttled_until: now,
+            was_blind: false,
+        }
+    }
+
+    /// Returns whether a new leadership begins, as it does after the shortest lapse.
+    pub fn lead(&mut self, until: Option<Time>, now: Time) -> bool {
+        let led = self.is_leader(now);
+        self.leads_until = until;
+        if !led {
+            self.calm_since = None;
+        }
+        !led && self.is_leader(now)
+    }
+
+    pub fn listed(&mut self, kind: Kind, config: &Config, now: Time) {
+        self.heard.entry(kind).or_insert(now);
+        self.hear(kind, config, now);
+    }
+
+    pub fn hear(&mut self, kind: Kind, config: &Config, now: Time) {
+        // A silence can begin and end between two passes.
+        if self.heard.get_mut(&kind).is_some_and(|at| now >= std::mem::replace(at, now) + config.stale_after) {
+            self.note_blindness(kind, config);
+        }
+    }
+
+    /// The kind counts as stale until it is listed again.
+    pub fn distrust(&mut self, kind: Kind, config: &Config) {
+        self.heard.remove(&kind);
+        self.note_blindness(kind, config);
+    }
+
+    fn note_blindness(&mut self, kind: Kind, config: &Config) {
+        if config.needs(kind) {
+            (self.calm_since, self.was_blind) = (None, true);
+        }
+    }
+
+    /// Throttling slows the whole client.
+    pub fn note(&mut self, outcome: &Outcome, now: Time) {
+        if let Outcome::Refused { refusal, retry_after } = outcome
+            && refusal.is(RequestError::Throttled)
+        {
+            self.throttled_until =
+                self.throttled_until.max(Backoff::after(None, refusal.clone(), *retry_after, now).until);
+        }
+    }
+
+    pub fn skip_cooldown(&mut self) {
+        self.calm_since = Some(Time::from_millis(i64::MIN));
+    }
+
+    pub fn is_leader(&self, now: Time) -> bool {
+        self.leads_until.is_some_and(|until| now < until)
+    }
+
+    pub fn is_listed(&self, kind: Kind) -> bool {
+        self.heard.contains_key(&kind)
+    }
+
+    pub fn has_listed_all(&self, config: &Config) -> bool {
+        Kind::iter().all(|kind| self.is_listed(kind) || !config.needs(kind))
+    }
+
+    pub fn is_throttled(&self, now: Time) -> bool {
+        now < self.throttled_until
+    }
+
+    /// Of the kinds that the configuration needs.
+    pub fn ages(&self, config: &Config, now: Time) -> impl Iterator<Item = (Kind, Duration)> {
+        let needed = Kind::iter().filter(|kind| config.needs(*kind));
+        needed.map(move |kind| (kind, now.since(self.heard.get(&kind).copied().unwrap_or(self.started))))
+    }
+
+    pub fn stale(&self, config: &Config, now: Time) -> Vec<Kind> {
+        let is_stale = |(kind, age): &(Kind, Duration)| *age >= config.stale_after || !self.heard.contains_key(kind);
+        self.ages(config, now).filter(is_stale).map(|(kind, _)| kind).collect()
+    }
+
+    /// Whether we could have missed something since the last call.
+    pub fn take_blindness(&mut self, config: &Config, now: Time) -> bool {
+        std::mem::take(&mut self.was_blind) || !self.stale(config, now).is_empty()
+    }
+
+    /// What holds everything now, the weightiest first. A cooldown follows only the holds under which
+    /// we may have missed something: a pause, or a state that could not be written, hid nothing from us.
+    pub fn update(&mut self, store: &Store, config: &Config, now: Time) -> Vec<Refusal> {
+        let stale: Vec<&str> = self.stale(config, now).into_iter().map(Into::into).collect();
+        let troubles = [
+            (!self.is_leader(now)).then(|| Hold::NotLeader.into()),
+            (!stale.is_empty()).then(|| Hold::StaleWatch.because(stale.join(", "))),
+            store.unreadable(),
+        ];
+        let mut holds: Vec<Refusal> = troubles.into_iter().flatten().collect();
+        self.calm_since = holds.is_empty().then(|| self.calm_since.unwrap_or(now));
+        let unwritable = store.unwritable();
+        holds.extend(unwritable.cloned());
+        holds.extend(store.controls().paused.as_ref().map(|why| Hold::Paused.because(why)));
+        let cooling = self.calm_since.map(|since| since + config.cooldown).filter(|until| now < *until);
+        if let Some(until) = cooling {
+            holds.push(Hold::Cooldown.because(format_args!("until {}", until.whole_seconds())));
+        } else if self.calm_since.is_some() && !store.is_owned() && unwritable.is_none() {
+            holds.push(Hold::Cooldown.because("until the state ConfigMap is written"));
+        }
+        holds
+    }
+}

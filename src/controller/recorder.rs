@@ -1,0 +1,97 @@
+//! Announces changes in the holds and in waiting pods, and bounds how much is said in all.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use super::reporter::missing_daemon_set;
+use crate::{
+    config::Agent,
+    eviction::candidate::EvictionPlan,
+    model::{Hold, JobReason, Name, NodeWait, PodProgress, Reason, Refusal, Time, Uid},
+    pass::{Notice, Outbox, Pass, Subject},
+};
+
+/// Remarks: this many at once, then one a second.
+const BURST: usize = 100;
+const SUMMARY_PERIOD: Duration = Duration::from_mins(1);
+
+#[derive(Default)]
+pub struct EventRecorder {
+    holds: Vec<Reason>,
+    missing_daemon_sets: BTreeSet<Name>,
+    /// What each waiting pod was last said to wait for.
+    pods: BTreeMap<Uid, Option<Reason>>,
+    refilled_at: Time,
+    summarised_at: Time,
+}
+
+fn about_controller(warning: bool, reason: &'static str, message: String) -> Notice {
+    Notice { subject: Subject::Controller, warning, reason, message }
+}
+
+impl EventRecorder {
+    pub fn refill(&mut self, now: Time, outbox: &mut Outbox) {
+        let seconds = now.whole_seconds().since(self.refilled_at).as_secs();
+        self.refilled_at = now.whole_seconds();
+        outbox.allowance = outbox.allowance.saturating_add(usize::try_from(seconds).unwrap_or(BURST)).min(BURST);
+        if outbox.withheld > 0 && now >= self.summarised_at + SUMMARY_PERIOD {
+            self.summarised_at = now;
+            let count = std::mem::take(&mut outbox.withheld);
+            let message = format!(
+                "{count} notices about single nodes, pods and budgets were left out; `fleetwarden status` has the totals"
+            );
+            outbox.notices.push(about_controller(false, "NoticesWithheld", message));
+        }
+    }
+
+    pub fn announce_holds(&mut self, holds: &[Refusal], outbox: &mut Outbox) {
+        let reasons: Vec<_> = holds.iter().map(|hold| hold.reason).collect();
+        for hold in holds.iter().filter(|hold| !self.holds.contains(&hold.reason)) {
+            let warning = hold.reason != Hold::Cooldown.into();
+            outbox.notices.push(about_controller(warning, hold.reason.into(), format!("everything is held: {hold}")));
+        }
+        for ended in self.holds.iter().filter(|reason| !reasons.contains(reason) && **reason != Hold::NotLeader.into())
+        {
+            outbox.notices.push(about_controller(false, "HoldEnded", format!("the hold for {ended} has ended")));
+        }
+        self.holds = reasons;
+    }
+
+    pub fn announce_missing_daemon_sets(&mut self, pass: Pass<'_>, outbox: &mut Outbox) {
+        let missing = |agent: &Agent| Some((agent.name.clone(), missing_daemon_set(agent, pass.fleet)?.clone()));
+        let missing: BTreeMap<_, _> = pass.config.agents.iter().filter_map(missing).collect();
+        for (agent, set) in missing.iter().filter(|(agent, _)| !self.missing_daemon_sets.contains(*agent)) {
+            let message =
+                format!("DaemonSet {set} does not exist, so nothing is done for agent {agent} and its taints stay");
+            outbox.notices.push(about_controller(true, NodeWait::AgentUnknown.into(), message));
+        }
+        self.missing_daemon_sets = missing.into_keys().collect();
+    }
+
+    pub fn announce_pods(&mut self, plan: &EvictionPlan, outbox: &mut Outbox) {
+        self.pods.retain(|uid, _| plan.states.contains_key(uid));
+        for (uid, (pod, state)) in plan.states.iter().filter(|(_, (_, state))| is_news(state.reason)) {
+            if self.pods.entry(uid.clone()).or_default().replace(state.reason) != Some(state.reason) {
+                let subject = Subject::Pod { name: pod.name.clone(), uid: uid.clone() };
+                let message = || format!("the pod should leave its node, but {state}");
+                outbox.notify_limited(|| Notice {
+                    subject,
+                    warning: true,
+                    reason: state.reason.into(),
+                    message: message(),
+                });
+            }
+        }
+    }
+}
+
+/// Taking turns is how a drain works; anything else that keeps a pod back is worth an Event.
+fn is_news(reason: Reason) -> bool {
+    match reason {
+        Reason::PodProgress(progress) => progress == PodProgress::Stuck,
+        Reason::Hold(_) | Reason::JobReason(JobReason::Recording | JobReason::JobPaused) => false,
+        _ => !reason.is_routine_wait(),
+    }
+}

@@ -1,0 +1,243 @@
+//! What the controller is doing and why not. It feeds the metrics, `status` and `explain`.
+//!
+//! A stored format, and the JSON output: add fields with defaults, and never rename one.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    model::{Action, Fingerprints, Kind, Name, ObjectName, Reason, Refusal, Time, Uid},
+    node::Summary,
+    state::Scope,
+};
+pub use crate::{node::AgentStatus, policy::brake::Disruption};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Report {
+    pub at: Time,
+    pub leader: Name,
+    pub dry_run: bool,
+    /// Why the latest configuration was refused; the last good one is in force.
+    pub config_error: Option<String>,
+    /// Why the API server cannot call the budget webhook, and what to do about it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub webhook_error: Option<Name>,
+    /// The pause annotation's value, once no taint or eviction is left in flight.
+    pub pause_acknowledged: Option<String>,
+    pub stale: Vec<Kind>,
+    /// Nodes in scope.
+    pub nodes: usize,
+    /// Of those, the nodes that other systems are working on.
+    pub claimed: Vec<ClaimedNodes>,
+    /// Nodes that were shut down long ago. They are in no other count.
+    pub parked_nodes: usize,
+    /// In a dry run, the nodes that still carry a real taint of ours.
+    pub really_tainted_nodes: usize,
+    pub taint: QueueReport,
+    pub evict: QueueReport,
+    /// Held scopes first, then the fleet and agents, then by failing share; at most [`Report::MAX_SCOPES`].
+    pub scopes: Vec<ScopeReport>,
+    pub agents: Vec<AgentReport>,
+    /// Nodes that are due and not acted on.
+    pub blocked: Vec<BlockedNodes>,
+    /// Nodes that keep a taint which we have tried to lift.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub blocked_untaints: Vec<BlockedUntaints>,
+    pub draining_nodes: usize,
+    pub pods_in_flight: usize,
+    pub blocked_pods: Vec<BlockedPods>,
+    /// The workloads' pods that drains have had to leave behind, and on how many nodes.
+    pub pods_left: Vec<BlockedPods>,
+    pub nodes_with_pods_left: usize,
+    /// Nodes with a failure, a start, a mark of ours or a job: draining first, then tainted, then
+    /// oldest failure. It ends at [`Report::MAX_NODES`] nodes or [`Report::MAX_DETAIL_BYTES`].
+    pub details: Vec<NodeReport>,
+    /// Nodes that did not fit in `details`.
+    pub omitted_nodes: usize,
+    /// Every agent that is not healthy on a node, in few bytes. It speaks for the omitted nodes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub outlines: Vec<Outline>,
+}
+
+impl Report {
+    pub const MAX_SCOPES: usize = 200;
+    pub const MAX_NODES: usize = Summary::MAX_LISTED;
+    /// The most nodes in all `outlines` together. Each takes eight bytes.
+    pub const MAX_OUTLINED: usize = 10_000;
+    pub const MAX_DETAIL_BYTES: usize = 256 * 1024;
+
+    pub fn queue(&self, action: Action) -> &QueueReport {
+        match action {
+            Action::Taint => &self.taint,
+            Action::Evict => &self.evict,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct QueueReport {
+    /// Everything that holds the whole queue, the weightiest first.
+    pub holds: Vec<Refusal>,
+    /// Nodes per second in force now.
+    pub rate: f64,
+    pub configured_rate: f64,
+    pub threshold: f64,
+    /// Nodes that are due.
+    pub depth: usize,
+    /// When the node that has waited longest fell due. A drain waits until no pod that may move is left.
+    pub oldest_due: Option<Time>,
+    pub cap_used: usize,
+    /// `None` is unlimited.
+    pub cap_limit: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ScopeReport {
+    pub action: Action,
+    #[serde(flatten)]
+    pub scope: Scope,
+    pub state: Disruption,
+    pub failing: usize,
+    pub total: usize,
+    /// Disrupted or cooling down, and not released.
+    pub held: bool,
+    pub cooling_until: Option<Time>,
+    pub released_until: Option<Time>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct AgentReport {
+    pub name: Name,
+    pub healthy: usize,
+    /// Nodes whose failure has not ended.
+    pub failing: usize,
+    pub starting: usize,
+    pub unknown: usize,
+    pub tainted: usize,
+    pub oldest_taint: Option<Time>,
+    pub daemon_set_missing: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BlockedNodes {
+    pub action: Action,
+    pub agent: Name,
+    pub reason: Reason,
+    pub nodes: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClaimedNodes {
+    pub system: Name,
+    pub nodes: usize,
+}
+
+/// The nodes on which one agent has the same status and waits for the same reason.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outline {
+    pub agent: Name,
+    pub status: AgentStatus,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blocked: Option<Reason>,
+    /// By UID.
+    pub nodes: Fingerprints,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BlockedUntaints {
+    /// Empty for an orphaned taint.
+    pub agent: Name,
+    pub reason: Reason,
+    pub nodes: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BlockedPods {
+    pub reason: Reason,
+    pub pods: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct NodeReport {
+    pub name: Name,
+    pub uid: Uid,
+    /// The agents that are expected on it.
+    pub agents: Vec<AgentOnNode>,
+    /// Our taints that belong to no agent, as `key=value:effect`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub orphans: Vec<String>,
+    /// Why lifting the orphans has not worked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub orphans_blocked: Option<Refusal>,
+    /// In a dry run, our taints that are really on the node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub real_taints: Vec<String>,
+    /// The system that is working on the node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claimed_by: Option<Name>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub parked: bool,
+    /// The pods that are being moved or wait to be.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pods: Vec<PodReport>,
+    /// The workloads' pods that a drain of this tainted node leaves behind.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pods_left: Vec<PodReport>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AgentOnNode {
+    pub agent: Name,
+    pub status: AgentStatus,
+    /// When the failure began; for a healthy agent, when it became so, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<Time>,
+    /// How it is failing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tainted_at: Option<Time>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next: Option<NextStep>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NextStep {
+    pub step: Step,
+    /// When it is or was due.
+    pub at: Time,
+    /// What is in the way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blocked: Option<Refusal>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Step {
+    Taint,
+    Drain,
+    /// The drain is under way.
+    Draining,
+    /// No pod that should move is left.
+    Drained,
+    /// The drain has done what it can, and has left pods behind.
+    #[serde(rename = "podsLeft")]
+    #[strum(serialize = "pods left")]
+    PodsLeft,
+    Untaint,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PodReport {
+    pub pod: ObjectName,
+    /// `InFlight`, `Terminating`, `Stuck`, or why it waits or stays.
+    #[serde(flatten)]
+    pub state: Refusal,
+}

@@ -1,0 +1,63 @@
+//! What the core asks of the watches.
+
+use std::time::Duration;
+
+use super::Controller;
+use crate::{
+    config::Config,
+    model::{Kind, TaintTarget},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct WatchPlan {
+    /// The watches renew at half of it.
+    pub stale_after: Duration,
+    /// How often the state ConfigMap has gone back in time. Each time, every kind is listed again.
+    pub restores: u64,
+    pub custom_nodes: Need,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// Nothing is done without this kind.
+    Required,
+    /// The configuration does not use this kind, but an earlier one may have left taints on it.
+    IfAllowed,
+    None,
+}
+
+impl WatchPlan {
+    /// For the time before there is a [`Controller`] to ask.
+    pub fn new(stale_after: Duration) -> Self {
+        Self { stale_after, restores: 0, custom_nodes: Need::None }
+    }
+}
+
+impl Default for WatchPlan {
+    fn default() -> Self {
+        Self::new(Config::default().stale_after)
+    }
+}
+
+impl Controller {
+    pub fn watch_plan(&self) -> WatchPlan {
+        let custom_nodes = if self.config.needs(Kind::CustomNodeResource) {
+            Need::Required
+        } else if self.may_have_custom_node_taints() {
+            Need::IfAllowed
+        } else {
+            Need::None
+        };
+        WatchPlan { stale_after: self.config.stale_after, restores: self.store.restores(), custom_nodes }
+    }
+
+    fn may_have_custom_node_taints(&self) -> bool {
+        if !self.holds.is_listed(Kind::CustomNodeResource) {
+            return !self.custom_nodes_clean;
+        }
+        let carriers = self.fleet.nodes().filter_map(|node| self.fleet.custom_node(&node.name));
+        !self.is_synced()
+            || self.tainter.writer.is_writing_to(TaintTarget::CustomNodeResource)
+            || carriers.flat_map(|carrier| &carrier.taints).any(|taint| self.config.owns_taint(taint))
+    }
+}

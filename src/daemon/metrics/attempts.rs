@@ -1,0 +1,94 @@
+//! The counters of taints and evictions.
+//!
+//! Each series starts at 0, or `increase()` would miss its first step, and goes with its agent.
+
+use std::mem;
+
+use metrics::{counter, describe_counter};
+use strum::IntoEnumIterator;
+
+use crate::{
+    config::Config,
+    model::Name,
+    pass::{Attempt, TaintOp, WriteResult},
+};
+
+#[derive(Default)]
+pub struct Attempts(Vec<(Attempt, u64)>);
+
+impl Attempts {
+    pub fn configure(&mut self, config: &Config) {
+        let before = Self(mem::take(&mut self.0));
+        let agents = config.agents.iter().map(|agent| agent.name.clone()).chain([Name::default()]);
+        for tally in agents.flat_map(series_of) {
+            let count = before.position(&tally).map_or(0, |index| before.0[index].1);
+            self.0.push((tally, count));
+        }
+    }
+
+    /// The late result of an agent that has left the configuration counts for no agent.
+    pub fn add(&mut self, mut tally: Attempt) {
+        let index = self.position(&tally).or_else(|| {
+            let (Attempt::Taint { agent, .. } | Attempt::Eviction { agent, .. }) = &mut tally;
+            *agent = Name::default();
+            self.position(&tally)
+        });
+        if let Some(index) = index {
+            self.0[index].1 += 1;
+        }
+    }
+
+    fn position(&self, wanted: &Attempt) -> Option<usize> {
+        self.0.iter().position(|(tally, _)| tally == wanted)
+    }
+
+    pub(super) fn record(&self) {
+        describe_counter!("fleetwarden_taints_total", "Attempts to add or remove a taint.");
+        describe_counter!("fleetwarden_evictions_total", "Attempts to evict or delete a pod.");
+        for (tally, count) in &self.0 {
+            let series = match tally.clone() {
+                Attempt::Taint { agent, op, result } => counter!(
+                    "fleetwarden_taints_total", "agent" => agent, "op" => op.to_string(), "result" => result.to_string()
+                ),
+                Attempt::Eviction { agent, result } => {
+                    counter!("fleetwarden_evictions_total", "agent" => agent, "result" => result.to_string())
+                }
+            };
+            series.absolute(*count);
+        }
+    }
+}
+
+fn series_of(agent: Name) -> impl Iterator<Item = Attempt> {
+    WriteResult::iter().flat_map(move |result| {
+        let taint = |op| Attempt::Taint { agent: agent.clone(), op, result };
+        [taint(TaintOp::Add), taint(TaintOp::Remove), Attempt::Eviction { agent: agent.clone(), result }]
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::daemon::metrics::rendered;
+
+    fn config(second: &str) -> Config {
+        Config::parse(&format!("agents: [{{name: cni, daemonSet: a/b}}, {{name: {second}, daemonSet: a/c}}]")).unwrap()
+    }
+
+    #[test]
+    fn counters_start_at_zero_survive_an_edit_and_leave_with_their_agent() {
+        let evicted = |agent: &str| Attempt::Eviction { agent: agent.into(), result: WriteResult::Success };
+        let mut attempts = Attempts::default();
+        attempts.configure(&config("old"));
+        attempts.add(evicted("cni"));
+        attempts.configure(&config("new"));
+        attempts.add(evicted("old"));
+
+        let text = rendered(|| attempts.record());
+        for (agent, count) in [("cni", 1), ("new", 0), ("", 1)] {
+            let line = format!("fleetwarden_evictions_total{{agent=\"{agent}\",result=\"success\"}} {count}\n");
+            assert!(text.contains(&line), "{line} in {text}");
+        }
+        assert!(!text.contains("\"old\""));
+    }
+}

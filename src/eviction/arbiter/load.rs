@@ -1,0 +1,152 @@
+//! The pods in flight during one ruling, counted in each way that a limit needs.
+
+use std::{collections::HashMap, sync::Arc};
+
+use crate::{
+    budget,
+    config::Config,
+    eviction::candidate::Candidate,
+    model::{Census, Fleet, Name, Node, ObjectName, Pod, PodSpec, Status, Uid, UnavailableBudget},
+    node::NodeIndex,
+};
+
+#[derive(Clone, Copy, Default)]
+pub struct WorkloadLoad {
+    pub active: usize,
+    /// Ready, and neither terminating nor in flight.
+    pub available: usize,
+    pub in_flight: usize,
+    /// In flight, and not yet accepted by the server as far as we have seen.
+    pub admitted: usize,
+}
+
+pub struct Load<'a> {
+    fleet: &'a Fleet,
+    pods: Vec<Arc<Pod>>,
+    by_node: HashMap<Name, usize>,
+    by_namespace: HashMap<Name, usize>,
+    /// Only the candidates' workloads.
+    by_workload: HashMap<Uid, WorkloadLoad>,
+    pod_counts: HashMap<Option<Name>, usize>,
+    losses: HashMap<ObjectName, i32>,
+    fits: HashMap<(Arc<PodSpec>, Option<Name>), bool>,
+}
+
+impl<'a> Load<'a> {
+    pub fn new(candidates: &[Candidate], committed: &[Arc<Pod>], fleet: &'a Fleet) -> Self {
+        let mut by_workload: HashMap<Uid, WorkloadLoad> = HashMap::new();
+        for workload in candidates.iter().filter_map(|candidate| fleet.workload_of(&candidate.pod)) {
+            by_workload.entry(workload.uid.clone()).or_insert_with(|| {
+                let mut load = WorkloadLoad::default();
+                for owner in fleet.replica_sets_of(&workload.uid).chain([&workload.uid]) {
+                    let Census { active, available } = fleet.census(owner);
+                    load.active += active;
+                    load.available += available;
+                }
+                load
+            });
+        }
+        let (by_node, by_namespace, pod_counts, losses, fits) = Default::default();
+        let mut load = Self { fleet, pods: Vec::new(), by_node, by_namespace, by_workload, pod_counts, losses, fits };
+        committed.iter().for_each(|pod| load.admit(pod));
+        load
+    }
+
+    pub fn admit(&mut self, pod: &Arc<Pod>) {
+        if let Some(node) = &pod.node {
+            *self.by_node.entry(node.clone()).or_default() += 1;
+        }
+        *self.by_namespace.entry(pod.name.namespace.clone()).or_default() += 1;
+        if let Some(load) = self.fleet.workload_of(pod).and_then(|workload| self.by_workload.get_mut(&workload.uid)) {
+            load.in_flight += 1;
+            load.admitted += usize::from(pod.is_active());
+            load.available = load.available.saturating_sub(usize::from(pod.is_available()));
+        }
+        self.pods.push(pod.clone());
+    }
+
+    /// The workload's interval starts with the reply, so until then its pod counts as just admitted.
+    pub fn await_reply(&mut self, pod: &Pod) {
+        if let Some(load) = self.fleet.workload_of(pod).and_then(|workload| self.by_workload.get_mut(&workload.uid)) {
+            load.admitted += usize::from(!pod.is_active());
+        }
+    }
+
+    pub fn total(&self) -> usize {
+        self.pods.len()
+    }
+
+    pub fn on_node(&self, node: &str) -> usize {
+        self.by_node.get(node).copied().unwrap_or(0)
+    }
+
+    pub fn in_namespace(&self, namespace: &str) -> usize {
+        self.by_namespace.get(namespace).copied().unwrap_or(0)
+    }
+
+    pub fn of_workload(&self, workload: &str) -> WorkloadLoad {
+        self.by_workload.get(workload).copied().unwrap_or_default()
+    }
+
+    /// The pods in flight that still look available, among those that `covered` picks.
+    pub fn unconfirmed(&self, covered: impl Fn(&Pod) -> bool) -> i32 {
+        let count = self.pods.iter().filter(|pod| pod.is_available() && covered(pod)).count();
+        i32::try_from(count).unwrap_or(i32::MAX)
+    }
+
+    /// Scans the namespace, so it is worked out once for each budget.
+    pub fn uncounted_losses(&mut self, budget: &UnavailableBudget) -> i32 {
+        *self.losses.entry(budget.name.clone()).or_insert_with(|| budget::uncounted_losses(budget, self.fleet))
+    }
+
+    /// All the pods of a namespace, or of the fleet.
+    pub fn pods_in(&mut self, namespace: Option<&Name>) -> usize {
+        let count = || namespace.map_or_else(|| self.fleet.pods().count(), |name| self.fleet.pods_in(name).count());
+        *self.pod_counts.entry(namespace.cloned()).or_insert_with(count)
+    }
+
+    /// Whether another node is healthy, and suits the pod's selectors and tolerations.
+    pub fn fits_somewhere(&mut self, pod: &Pod, nodes: &NodeIndex, config: &Config) -> bool {
+        let is_healthy = |node: &Node| {
+            let agents_are_well = || {
+                nodes.get(&node.name).is_some_and(|member| {
+                    member.agents.iter().all(|standing| standing.cause().is_none() && !standing.record.is_failure())
+                })
+            };
+            !node.unschedulable
+                && !node.deleting
+                && node.condition("Ready").is_some_and(|ready| ready.status == Status::True)
+                && !node.taints.iter().any(|taint| config.owns_taint(taint))
+                && agents_are_well()
+        };
+        let suits = |node: &Node| Some(&node.name) != pod.node.as_ref() && pod.spec.placement.suits(node, |_| false);
+        let search = || self.fleet.nodes().any(|node| suits(node) && is_healthy(node));
+        *self.fits.entry((pod.spec.clone(), pod.node.clone())).or_insert_with(search)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{BudgetCondition, BudgetStatus};
+
+    fn counting(name: &str, current_available: i32) -> UnavailableBudget {
+        let conditions = vec![BudgetCondition { reason: "WebhookOff".into(), ..BudgetCondition::default() }];
+        UnavailableBudget {
+            name: ObjectName::new("shop", name),
+            uid: name.into(),
+            version: "1".into(),
+            generation: 1,
+            rule: Err(String::new()),
+            status: BudgetStatus { current_available, unavailable_allowed: 1, conditions, ..BudgetStatus::default() },
+        }
+    }
+
+    #[test]
+    fn each_budgets_losses_are_worked_out_once_in_a_ruling() {
+        let fleet = Fleet::default();
+        let mut load = Load::new(&[], &[], &fleet);
+        let asked = [counting("web", 3), counting("db", 5), counting("web", 9)];
+        assert_eq!(asked.map(|budget| load.uncounted_losses(&budget)), [3, 5, 3]);
+    }
+}

@@ -1,0 +1,123 @@
+//! Which pods may move at all. These filters forbid; the arbiter's only make a pod wait.
+
+use crate::{
+    config::{Agent, PodFilter},
+    health::probe,
+    model::{Fleet, Ineligible, JobRequest, Node, NodeWait, Owner, Pod, PodPhase, Reason, Refusal, Time},
+    pass::Pass,
+};
+
+/// The priority of `system-cluster-critical`; `system-node-critical` is above it.
+const SYSTEM_CRITICAL: i32 = 2_000_000_000;
+
+const OPT_OUTS: [(&str, &str); 4] = [
+    ("fleetwarden.io/do-not-evict", "true"),
+    ("karpenter.sh/do-not-disrupt", "true"),
+    ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
+    ("cluster-autoscaler.kubernetes.io/safe-to-evict", "on-completion"),
+];
+
+/// Whether a failure may drain this node. Other tools' marks that forbid a drain are honoured.
+pub fn of_node(node: &Node) -> Result<(), Refusal> {
+    const NO_REMEDIATION: &str = "remediation.medik8s.io/exclude-from-remediation";
+    let marks = [
+        (Node::DO_NOT_DISRUPT, node.annotation(Node::DO_NOT_DISRUPT)),
+        (NO_REMEDIATION, node.labels.get(NO_REMEDIATION)),
+    ];
+    match marks.iter().find(|(_, value)| *value == Some("true")) {
+        Some((key, _)) => Err(NodeWait::NodeOptedOut.because(format_args!("{key}=true"))),
+        None => Ok(()),
+    }
+}
+
+/// Whether a node can be called drained with such a pod on it: the pod belongs to its node, is
+/// finished, or is one that the configuration never meant to move.
+pub fn is_expected_to_stay(reason: Reason) -> bool {
+    use Ineligible::{DaemonSetPod, Finished, MirrorPod, NotSelected, WatchedAgent};
+    matches!(reason, Reason::Ineligible(DaemonSetPod | MirrorPod | Finished | WatchedAgent | NotSelected))
+}
+
+/// Whether a failure of `agent` on the pod's node may move it.
+pub fn for_health(pod: &Pod, agent: &Agent, pass: Pass<'_>) -> Result<(), Refusal> {
+    belongs_to_node(pod, pass)?;
+    let (Some(taint), Some(evict)) = (&agent.taint, &agent.evict) else {
+        return Err(Ineligible::NotSelected.because("the agent has no evict section"));
+    };
+    if let Some(level) = taint.qos_level.filter(|level| pod.spec.qos_level != Some(*level)) {
+        return Err(Ineligible::NotSelected.because(format_args!("its QoS level is not {level}")));
+    }
+    if let Some(key) = excluding_key(pod, &evict.pods) {
+        return Err(Ineligible::NotSelected.because(key));
+    }
+    must_stay(pod, pass)?;
+    require(!pod.spec.placement.tolerates(&taint.taint()), Ineligible::ToleratesTaint)?;
+    would_lose_nothing(pod, evict.pods.include_local_storage, evict.pods.include_bare_pods)
+}
+
+/// Whether a PodMigrationJob may move the pod.
+pub fn for_request(pod: &Pod, request: &JobRequest, pass: Pass<'_>) -> Result<(), Refusal> {
+    belongs_to_node(pod, pass)?;
+    must_stay(pod, pass)?;
+    would_lose_nothing(pod, request.include_local_storage, request.include_bare_pods)
+}
+
+fn require(holds: bool, otherwise: Ineligible) -> Result<(), Refusal> {
+    if holds { Ok(()) } else { Err(otherwise.into()) }
+}
+
+fn belongs_to_node(pod: &Pod, pass: Pass<'_>) -> Result<(), Refusal> {
+    let is_per_node = pod.spec.owner.as_ref().is_some_and(Owner::is_per_node)
+        || pod.annotations.has("cluster-autoscaler.kubernetes.io/daemonset-pod", "true");
+    // A mirror pod's owner is its Node, so the more exact reason comes first.
+    require(!pod.spec.mirror, Ineligible::MirrorPod)?;
+    require(!is_per_node, Ineligible::DaemonSetPod)?;
+    require(pod.phase != PodPhase::Finished, Ineligible::Finished)?;
+    match pass.config.agents.iter().find(|agent| probe(&agent.handler).is_agent(pod, pass.fleet)) {
+        Some(agent) => Err(Ineligible::WatchedAgent.because(&agent.name)),
+        None => Ok(()),
+    }
+}
+
+fn must_stay(pod: &Pod, pass: Pass<'_>) -> Result<(), Refusal> {
+    require(pod.spec.priority < SYSTEM_CRITICAL, Ineligible::SystemCritical)?;
+    if let Some((key, value)) = OPT_OUTS.iter().find(|(key, value)| pod.annotations.has(key, value)) {
+        return Err(Ineligible::DoNotEvict.because(format_args!("{key}={value}")));
+    }
+    match pod.do_not_disrupt_until {
+        Time::NEVER => Err(Ineligible::DoNotEvict.because("karpenter.sh/do-not-disrupt, whose time has not begun")),
+        until if pass.now < until => {
+            Err(Ineligible::DoNotEvict.because(format_args!("karpenter.sh/do-not-disrupt, until {until}")))
+        }
+        _ => can_run_elsewhere(pod, pass.fleet),
+    }
+}
+
+fn can_run_elsewhere(pod: &Pod, fleet: &Fleet) -> Result<(), Refusal> {
+    if pod.spec.placement.only_node().is_some() {
+        return Err(Ineligible::PinnedToNode.because("its node selector or affinity names this node"));
+    }
+    // Every scheduled pod has a `nodeName`. Only its owner's template shows who chose it.
+    match pod.owner_uid().and_then(|uid| fleet.workload(uid)).filter(|owner| owner.sets_node_name) {
+        Some(owner) => Err(Ineligible::PinnedToNode.because(format_args!("{} sets nodeName", owner.identity))),
+        None => Ok(()),
+    }
+}
+
+fn would_lose_nothing(pod: &Pod, include_local_storage: bool, include_bare_pods: bool) -> Result<(), Refusal> {
+    require(include_local_storage || !pod.spec.local_storage, Ineligible::LocalStorage)?;
+    require(include_bare_pods || pod.spec.owner.is_some(), Ineligible::BarePod)
+}
+
+/// The first key of `evict.pods` that leaves the pod out.
+fn excluding_key(pod: &Pod, filter: &PodFilter) -> Option<&'static str> {
+    let namespace = &pod.name.namespace;
+    let passes = [
+        ("selector", filter.selector.matches(&pod.labels)),
+        ("annotations", filter.annotations.iter().all(|(key, value)| pod.annotations.has(key, value))),
+        ("namespaces", filter.namespaces.is_empty() || filter.namespaces.contains(namespace)),
+        ("excludeNamespaces", !filter.exclude_namespaces.contains(namespace)),
+        ("usingResource", filter.using_resource.as_ref().is_none_or(|name| pod.spec.resources.contains(name))),
+        ("onlyUnready", !(filter.only_unready && pod.ready)),
+    ];
+    passes.into_iter().find_map(|(key, passed)| (!passed).then_some(key))
+}

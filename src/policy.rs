@@ -1,0 +1,4 @@
+pub mod brake;
+pub mod bucket;
+pub mod cap;
+pub mod gate;

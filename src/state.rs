@@ -1,0 +1,218 @@
+//! What the cluster cannot tell us, as ConfigMap `fleetwarden-state` stores it.
+//!
+//! These are stored formats: add fields with defaults, and never rename one.
+
+use std::{fmt, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr};
+
+use crate::model::{Action, Fingerprints, Name, ObjectName, Time, Uid, claim::Maintenance};
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display, EnumString, IntoStaticStr,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum ScopeKind {
+    Fleet,
+    Agent,
+    Domain,
+    Revision,
+}
+
+/// A set of nodes with a brake of its own. The name is empty for the fleet; the label's value
+/// for a domain (`KEY=VALUE` if several `failureDomains` are set); `AGENT/HASH` for a revision.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Scope {
+    #[serde(rename = "scope")]
+    pub kind: ScopeKind,
+    #[serde(default)]
+    pub name: Name,
+}
+
+impl Scope {
+    /// The domain of the nodes that were cordoned before they failed, over all agents or for one.
+    pub fn cordoned(agent: Option<&str>) -> Self {
+        let name = agent.map_or("cordoned".into(), |agent| format!("cordoned/{agent}").into());
+        Self { kind: ScopeKind::Domain, name }
+    }
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.name.is_empty() { self.kind.fmt(f) } else { write!(f, "{}/{}", self.kind, self.name) }
+    }
+}
+
+/// What operators write. The controller only reads it, and restores it after a deletion.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Controls {
+    /// The value of annotation `fleetwarden.io/paused`. Any value pauses.
+    pub paused: Option<String>,
+    pub releases: Vec<Release>,
+}
+
+/// Overrides a brake, for both actions. With no name, it covers every scope of its kind.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Release {
+    #[serde(flatten)]
+    pub scope: Scope,
+    pub until: Time,
+    pub reason: String,
+}
+
+impl Release {
+    pub fn covers(&self, scope: &Scope) -> bool {
+        self.scope.kind == scope.kind && (self.scope.name.is_empty() || self.scope.name == scope.name)
+    }
+}
+
+/// What the next leader must know. Each list is bounded, and with names of usual length the whole
+/// stays under 600 KiB.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Ledger {
+    pub drains: Vec<SpentDrain>,
+    pub flights: Vec<SavedFlight>,
+    pub paced: Vec<PacedWorkload>,
+    pub brakes: Vec<SavedBrake>,
+    pub relapses: Vec<SavedRelapses>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub resources: Vec<SavedResource>,
+    /// Pods whose eviction was refused, and which must never be deleted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refused: Vec<Uid>,
+    /// Set once `refused` has overflowed: every pod created until then counts as refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refused_created_until: Option<Time>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub excuses: Vec<SavedExcuse>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub doubts: Vec<SavedDoubt>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub evicted_workloads: Vec<EvictedWorkload>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub boots: Option<SavedBoots>,
+}
+
+impl Ledger {
+    /// The format of the state ConfigMap.
+    pub const VERSION: u32 = 1;
+}
+
+/// A node that started draining within the last hour.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SpentDrain {
+    pub node: Uid,
+    pub agents: Vec<Name>,
+    pub at: Time,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
+}
+
+/// A pod that was admitted, and whose removal may have been sent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedFlight {
+    pub pod: ObjectName,
+    pub uid: Uid,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workload: Option<Uid>,
+    /// No eviction can have been sent for it, so none can have been refused.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub deletes: bool,
+}
+
+/// A workload's last eviction, kept for `workloadInterval`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PacedWorkload {
+    pub workload: Uid,
+    pub at: Time,
+}
+
+/// A disrupted scope, and how long its failures would still have counted had all healed at once.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SavedBrake {
+    pub action: Action,
+    #[serde(flatten)]
+    pub scope: Scope,
+    #[serde(with = "humantime_serde")]
+    pub linger: Duration,
+    /// A new leader takes young nodes' failures for slow starts until then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub starting_until: Option<Time>,
+}
+
+/// How often a failing agent has relapsed, which sets its wait for recovery.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedRelapses {
+    pub node: Uid,
+    pub agent: Name,
+    pub count: u8,
+}
+
+/// A resource that a failing node is expected to have, even if its capacity has fallen since.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedResource {
+    pub node: Uid,
+    pub resource: Name,
+    /// The most that the node had. Without it, all that is known is that it had some.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub capacity: Option<u64>,
+}
+
+/// A failure that began after its node was cordoned or claimed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedExcuse {
+    pub node: Uid,
+    pub agent: Name,
+    pub by: Maintenance,
+}
+
+/// A tainted node whose countdown to a drain does not run from its taint, as the evidence was doubtful.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SavedDoubt {
+    pub node: Uid,
+    pub agent: Name,
+    /// `None` while the evidence is still doubtful.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub firm_since: Option<Time>,
+}
+
+/// A workload that a node's drain has begun to evict, with the pods of it that the drain may still take.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EvictedWorkload {
+    pub node: Uid,
+    pub workload: Name,
+    pub pods: Vec<Uid>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SavedBoots {
+    /// Each node's UID together with its boot ID.
+    pub ids: Fingerprints,
+    /// A node that was created later is not among the `ids`.
+    pub created_until: Time,
+    /// The reboots whose startup grace may not have ended.
+    pub reboots: Vec<SavedReboot>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedReboot {
+    pub node: Uid,
+    pub at: Time,
+}
+
+/// The state ConfigMap as it was read.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoredState {
+    /// Its resourceVersion.
+    pub version: u64,
+    pub controls: Controls,
+    /// An error, such as a later format, holds everything, and the ConfigMap is left untouched.
+    pub ledger: Result<Ledger, String>,
+}
