@@ -1,11 +1,13 @@
 //! The configuration. Whatever [`Config::parse`] returns is valid, and small enough that no
 //! arithmetic on it overflows.
 
+mod action;
 mod agent;
 mod changes;
 mod error;
 mod limit;
 mod root;
+mod scope;
 mod source;
 mod taint;
 pub mod values;
@@ -15,6 +17,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 pub use error::ConfigError;
 pub use limit::{Limit, Share};
+pub use scope::OutOfScope;
 pub use source::{CONFIG_MAP_KEY, Loaded, MAX_BYTES, read, read_text};
 pub use values::parse_duration;
 

@@ -1,39 +1,42 @@
-//! Owns the state, and hands each stage's result to the next.
+//! The core's one entry point. It owns all state, runs the [`Pipeline`] in each pass, and draws up the [`Report`].
 //!
 //! The caller feeds it with [`Controller::handle`], calls [`Controller::sync`] at [`Controller::next_sync`],
 //! and carries out the [`Effects`]. Time must not go backwards.
 
 mod holds;
+mod node_report;
+mod pipeline;
 mod recorder;
 mod report;
 mod reporter;
 mod store;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod watch_plan;
 
-use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
 use strum::IntoEnumIterator;
 
-use self::{holds::Holds, recorder::EventRecorder, store::Store};
+use self::{
+    holds::HoldTracker,
+    pipeline::{Conditions, Pipeline},
+    recorder::EventRecorder,
+    store::Store,
+};
 pub use self::{
     report::*,
     store::{SaveState, Saved},
     watch_plan::{Need, WatchPlan},
 };
 use crate::{
-    action::{drain, drain::Drainer, taint::Tainter},
-    budget,
-    budget::{Budgets, Enforcement},
+    budget::{self, Enforcement},
     config::Config,
-    eviction::{arbiter::Arbiter, candidate::EvictionPlan, evictor, evictor::Evictor, jobs, jobs::Jobs},
-    model::{Action, Change, Fleet, Kind, Name, Object, Refusal, Time, Touched},
-    node,
-    node::NodeIndex,
+    eviction::jobs,
+    model::{Action, Change, Fleet, Kind, Name, Time, Touched},
     pass::{Attempt, Notice, Outbox, Pass, Reply, Request},
-    policy::{brake::Brake, gate::Gate},
-    state::{Ledger, StoredState},
+    state::StoredState,
 };
 
 #[derive(Clone, Debug)]
@@ -41,13 +44,14 @@ pub enum Input {
     Watched(Change),
     /// That watch is current as of now.
     Heard(Kind),
-    /// The store of that kind has gone back in time, and the kind is being listed again.
+    /// The objects of that kind have gone back to older versions, as after a restore of etcd, and
+    /// the kind is being listed again.
     Rewound(Kind),
     /// That watch has stopped, as [`Controller::watch_plan`] asked.
     Unwatched(Kind),
     Configured(Arc<Config>),
     ConfigRejected(String),
-    /// We lead until then; `None` if we do not.
+    /// This replica leads until then. `None` means that it does not lead.
     Leading(Option<Time>),
     /// The state ConfigMap, as its watch shows it.
     State(Option<StoredState>),
@@ -70,171 +74,106 @@ pub struct Controller {
     config: Arc<Config>,
     config_error: Option<String>,
     fleet: Fleet,
-    holds: Holds,
+    tracker: HoldTracker,
     store: Store,
-    nodes: NodeIndex,
-    /// In the order of [`Action::ALL`].
-    brakes: [Brake; 2],
-    tainter: Tainter,
-    drainer: Drainer,
-    jobs: Jobs,
-    arbiter: Arbiter,
-    evictor: Evictor,
-    budgets: Budgets,
+    pipeline: Pipeline,
     recorder: EventRecorder,
     outbox: Outbox,
     next_sync: Time,
-    /// The first pass with every needed kind listed.
+    /// The time of the first pass with every needed kind listed.
     watching_since: Option<Time>,
     /// Since this replica last became the leader, it has seen that no CustomNodeResource has a taint of ours.
     custom_nodes_clean: bool,
-    // What the last pass found, for the report.
-    general_holds: Vec<Refusal>,
-    queue_holds: BTreeMap<Action, Vec<Refusal>>,
-    plan: EvictionPlan,
 }
 
 impl Controller {
     pub fn new(config: Arc<Config>, identity: Name, now: Time) -> Self {
         Self {
             identity,
+            pipeline: Pipeline::new(&config, now),
             config,
             config_error: None,
             fleet: Fleet::default(),
-            holds: Holds::new(now),
+            tracker: HoldTracker::new(now),
             store: Store::default(),
-            nodes: NodeIndex::default(),
-            brakes: Action::ALL.map(Brake::new),
-            tainter: Tainter::default(),
-            drainer: Drainer::default(),
-            jobs: Jobs::default(),
-            arbiter: Arbiter::default(),
-            evictor: Evictor::default(),
-            budgets: Budgets::default(),
             recorder: EventRecorder::default(),
             outbox: Outbox::default(),
             next_sync: now,
             watching_since: None,
             custom_nodes_clean: false,
-            general_holds: Vec::new(),
-            queue_holds: BTreeMap::new(),
-            plan: EvictionPlan::default(),
         }
     }
 
-    /// A leader past its cooldown that has seen exactly these objects, and has acted on nothing.
-    pub fn survey(config: Arc<Config>, objects: impl IntoIterator<Item = Object>, now: Time) -> Self {
-        let mut controller = Self::new(config, Name::default(), now);
-        controller.fleet = objects.into_iter().collect();
-        Kind::iter().for_each(|kind| controller.holds.listed(kind, &controller.config, now));
-        controller.holds.lead(Some(now + Duration::MAX), now);
-        controller.holds.skip_cooldown();
-        controller.store.assume_owned();
-        controller.sync(now);
-        controller
-    }
-
-    /// One pass. A standby makes it too, held, so that it knows each failure's history when it leads.
+    /// Makes one pass. A standby makes passes too, with every action held, so that it knows each failure's history
+    /// when it becomes the leader.
     pub fn sync(&mut self, now: Time) -> Effects {
         self.recorder.refill(now, &mut self.outbox);
-        let of_our_writes = self.outbox.notices.len();
-        self.general_holds = self.holds.update(&self.store, &self.config, now);
+        let notices_of_replies = self.outbox.notices.len();
+        let (holds, is_leader) = (self.tracker.update(&self.store, &self.config, now), self.is_leader(now));
         if self.is_synced() {
             self.inherit(now);
-            self.decide(now);
+            let pass = Pass { config: &self.config, fleet: &self.fleet, now };
+            let (was_stale, releases) =
+                (self.tracker.take_was_stale(pass.config, now), &self.store.controls().releases);
+            self.pipeline.run(Conditions { holds: &holds, releases, was_stale }, pass, &mut self.outbox);
+            if is_leader {
+                self.recorder.announce(&holds.all, &self.pipeline.pod_statuses, pass, &mut self.outbox);
+            }
         } else {
-            self.queue_holds = Action::ALL.map(|action| (action, self.general_holds.clone())).into();
+            Action::ALL.into_iter().for_each(|action| self.pipeline.policy.of_mut(action).holds.clone_from(&holds.all));
         }
-        // Budgets are their owners' to set, so no pause, brake or dry run stops the count.
-        let counts = self.is_leader(now) && self.sees_budgets(now);
-        self.budgets.throttled = self.holds.is_throttled(now);
-        self.budgets.sync(counts, &self.fleet, &mut self.arbiter.scales, now, &mut self.outbox);
-        let tokens = self.tainter.queue.wake().into_iter().chain(self.drainer.queue.wake());
-        self.next_sync =
-            tokens.chain(self.store.retry_at().filter(|at| *at > now)).fold(now + self.config.sync_period, Time::min);
+        // A budget belongs to its workload's owner, so no pause, brake or dry run stops its count.
+        let counts = is_leader && self.sees_budgets(now);
+        let Pipeline { budgets, scales, .. } = &mut self.pipeline;
+        budgets.throttled = holds.throttled;
+        budgets.sync(counts, &self.fleet, scales, now, &mut self.outbox);
+        let sooner = self.pipeline.next_token().into_iter().chain(self.store.retry_at().filter(|at| *at > now));
+        self.next_sync = sooner.fold(now + self.config.sync_period, Time::min);
 
         let save = self.save(now);
         let Outbox { requests, notices, attempts, withheld, .. } = &mut self.outbox;
-        if !self.holds.is_leader(now) {
-            // The leader says the same. What came of our own last writes is still ours to tell.
-            notices.truncate(of_our_writes);
+        if !is_leader {
+            // A standby publishes no Events, except the results of writes that it sent while it was the leader.
+            notices.truncate(notices_of_replies);
             *withheld = 0;
         }
         Effects { requests: mem::take(requests), notices: mem::take(notices), attempts: mem::take(attempts), save }
     }
 
-    fn decide(&mut self, now: Time) {
-        let pass = Pass { config: &self.config, fleet: &self.fleet, now };
-        let (nodes, outbox) = (&mut self.nodes, &mut self.outbox);
-        let scopes = nodes.advance(self.holds.take_blindness(pass.config, now), pass, outbox);
-        for brake in &mut self.brakes {
-            brake.update(scopes, &self.store.controls().releases, pass, outbox);
-        }
-        let gate = Gate::new(&self.general_holds, &self.brakes, self.holds.is_throttled(now), pass.config);
-        let may_send = gate.in_charge && !gate.throttled;
-
-        self.tainter.sync(nodes, &gate, pass, outbox);
-        let mut plan = self.drainer.sync(nodes, &gate, &self.tainter.writer, pass, outbox);
-        self.jobs.demand(&mut plan, &self.evictor, &gate, pass);
-        let traffic = self.evictor.screen(&mut plan, may_send, pass, outbox);
-        let admitted = self.arbiter.rule(&mut plan, &traffic, nodes, &self.budgets, pass, outbox);
-        drain::note_evictions(&admitted, nodes, pass);
-        let pretended = self.evictor.advance(&admitted, &mut plan, may_send, pass, outbox);
-        evictor::pretend_removed(&pretended, nodes, &mut self.arbiter, pass);
-        self.jobs.publish(&mut plan, &self.evictor, may_send, pass, outbox);
-        nodes.rest(pass.config, outbox);
-
-        if self.holds.is_leader(now) {
-            self.recorder.announce_holds(&self.general_holds, outbox);
-            self.recorder.announce_missing_daemon_sets(pass, outbox);
-            self.recorder.announce_pods(&plan, outbox);
-        }
-        self.queue_holds = Action::ALL.map(|action| (action, gate.holds(action).to_vec())).into();
-        self.plan = plan;
-    }
-
     /// Takes over what the last leader recorded.
     fn inherit(&mut self, now: Time) {
         let pass = Pass { config: &self.config, fleet: &self.fleet, now };
-        // A standby judges health too, and must not end a failure that the leader would not.
+        // A standby tracks health too, and must not end a failure that the leader would keep open.
         if let Some(ledger) = self.store.ledger().filter(|_| self.watching_since.is_none()) {
-            self.nodes.restore_history(ledger, pass);
+            self.pipeline.nodes.restore_history(ledger, pass);
         }
         let watching_since = *self.watching_since.get_or_insert(now);
-        let Some(ledger) = self.holds.is_leader(now).then(|| self.store.take_inheritance()).flatten() else { return };
-        self.nodes.restore(ledger, pass);
-        self.brakes.iter_mut().for_each(|brake| brake.restore(ledger, watching_since));
-        self.drainer.restore(ledger, now);
-        self.arbiter.restore(ledger, now);
-        self.evictor.restore(ledger, &mut self.arbiter, pass);
+        if let Some(ledger) = self.tracker.is_leader(now).then(|| self.store.take_inheritance()).flatten() {
+            self.pipeline.restore(ledger, watching_since, pass);
+        }
     }
 
     fn save(&mut self, now: Time) -> Option<SaveState> {
-        let urgent = self.evictor.has_unrecorded() || self.pause_acknowledged() != self.store.acknowledged_pause();
-        // Until the last leader's ledger is taken over, ours would erase it.
+        let urgent =
+            self.pipeline.evictor.has_unrecorded() || self.pause_acknowledged() != self.store.acknowledged_pause();
+        // Before this replica is synced it has not taken over the last leader's ledger, and would erase it.
         if !(self.is_leader(now) && self.is_synced() && self.store.is_due(urgent, now)) {
             return None;
         }
-        let mut ledger = Ledger::default();
-        let summary = self.nodes.summary(&self.config);
-        summary.save(&mut ledger);
-        self.nodes.save(Pass { config: &self.config, fleet: &self.fleet, now }, &mut ledger);
-        self.brakes.iter().for_each(|brake| brake.save(now, &mut ledger));
-        self.drainer.save(&mut ledger);
-        self.arbiter.save(&mut ledger);
-        self.evictor.save(&self.fleet, &mut ledger);
-        self.store.offer(ledger, self.report_of(&summary, now), self.evictor.admissions(), urgent)
+        let summary = self.pipeline.nodes.summary();
+        let ledger = self.pipeline.save(&summary, Pass { config: &self.config, fleet: &self.fleet, now });
+        self.store.offer(ledger, self.report_of(&summary, now), self.pipeline.evictor.admissions(), urgent)
     }
 
     pub fn handle(&mut self, input: Input, now: Time) {
-        let pressing = match input {
+        let needs_pass = match input {
             Input::Watched(change) => self.watch(change, now),
             Input::Heard(kind) => {
-                self.holds.hear(kind, &self.config, now);
+                self.tracker.hear(kind, &self.config, now);
                 false
             }
             Input::Rewound(kind) => {
-                self.holds.distrust(kind, &self.config);
+                self.tracker.distrust(kind, &self.config);
                 if kind == Kind::State {
                     self.store.expect_older_state();
                 }
@@ -243,12 +182,14 @@ impl Controller {
             Input::Unwatched(kind) => {
                 self.watch(Change::Listing(kind), now);
                 self.watch(Change::Listed(kind), now);
-                self.holds.distrust(kind, &self.config);
+                self.tracker.distrust(kind, &self.config);
                 self.custom_nodes_clean = true;
                 false
             }
             Input::Configured(config) => {
-                self.reconfigure(config);
+                self.pipeline.reconfigure(&self.config, &config, now);
+                (self.config, self.config_error) = (config, None);
+                self.store.touch();
                 true
             }
             Input::ConfigRejected(mut error) => {
@@ -258,26 +199,26 @@ impl Controller {
                 true
             }
             Input::Leading(until) => {
-                let begins = self.holds.lead(until, now);
+                let begins = self.tracker.lead(until, now);
                 if begins {
                     self.store.begin_leadership();
                     self.custom_nodes_clean = false;
-                    self.evictor.withdraw_unsent();
+                    self.pipeline.evictor.withdraw_unsent();
                 }
                 begins
             }
             Input::State(state) => {
-                self.holds.listed(Kind::State, &self.config, now);
+                self.tracker.listed(Kind::State, &self.config, now);
                 self.store.observe(state)
             }
             Input::Saved(saved) => {
-                let awaited = self.evictor.has_unrecorded() || !self.store.is_owned();
+                let awaited = self.pipeline.evictor.has_unrecorded() || !self.store.is_owned();
                 let restores = self.store.restores();
                 let recorded = self.store.answer(saved, now);
                 if self.store.restores() != restores {
-                    Kind::iter().for_each(|kind| self.holds.distrust(kind, &self.config));
+                    Kind::iter().for_each(|kind| self.tracker.distrust(kind, &self.config));
                 }
-                recorded.inspect(|admissions| self.evictor.recorded(*admissions));
+                recorded.inspect(|admissions| self.pipeline.evictor.recorded(*admissions));
                 awaited || recorded.is_none() || self.pause_acknowledged() != self.store.acknowledged_pause()
             }
             Input::Reply(reply @ (Reply::WriteJob(..) | Reply::ReadJobPod(..))) => {
@@ -291,81 +232,46 @@ impl Controller {
                 !is_for_budgets
             }
             Input::Enforcement(enforcement) => {
-                self.budgets.set_enforcement(enforcement, &self.fleet, now);
+                self.pipeline.budgets.set_enforcement(enforcement, &self.fleet, now);
                 false
             }
         };
-        if pressing {
+        if needs_pass {
             self.next_sync = self.next_sync.min(now);
         }
     }
 
-    /// Health is judged at once, so that no failure is too short to be seen.
+    /// Health is assessed at once, so that no failure is too short to be seen. Returns whether a pass is needed.
     fn watch(&mut self, change: Change, now: Time) -> bool {
         let was_synced = self.is_synced();
         if let Change::Listed(kind) = change {
-            self.holds.listed(kind, &self.config, now);
+            self.tracker.listed(kind, &self.config, now);
         }
-        self.budgets.observe(&change, &self.fleet, now);
+        self.pipeline.budgets.observe(&change, &self.fleet, now);
         match self.fleet.apply(change) {
             Touched::Node(name) if self.watching_since.is_some() => {
-                self.nodes.assess(&name, Pass { config: &self.config, fleet: &self.fleet, now });
+                self.pipeline.nodes.assess(&name, Pass { config: &self.config, fleet: &self.fleet, now });
             }
-            Touched::Everything => self.nodes.invalidate(),
+            Touched::Everything => self.pipeline.nodes.invalidate(),
             Touched::Node(_) | Touched::Nothing => {}
         }
         self.is_synced() && !was_synced
     }
 
-    fn reconfigure(&mut self, config: Arc<Config>) {
-        let old = mem::replace(&mut self.config, config);
-        self.config_error = None;
-        self.store.touch();
-        self.nodes.reconfigure(&old, &self.config);
-        self.evictor.withdraw_unsent();
-        for (index, agent) in self.config.agents.iter().enumerate() {
-            let earlier = node::predecessor(&old, &self.config, index).and_then(|index| old.agents.get(index));
-            if let Some(earlier) = earlier.filter(|earlier| earlier.name != agent.name) {
-                self.brakes.iter_mut().for_each(|brake| brake.rename(&earlier.name, &agent.name));
-                self.drainer.rename(&earlier.name, &agent.name);
-            }
-        }
-        if old.dry_run != self.config.dry_run {
-            self.tainter.queue.empty();
-            self.drainer.queue.empty();
-        }
-    }
-
     fn answer(&mut self, reply: Reply, now: Time) {
-        if let Some(outcome) = reply.outcome() {
-            self.holds.note(outcome, now);
-        }
-        let (pass, outbox) = (Pass { config: &self.config, fleet: &self.fleet, now }, &mut self.outbox);
-        match reply {
-            Reply::SetTaints(request, outcome) => self.tainter.answer(&request, &outcome, pass, outbox),
-            Reply::Recheck(request, result) => self.evictor.answer_recheck(&request, result, now),
-            Reply::RemovePod(request, outcome) => {
-                self.evictor.answer_removal(&request, &outcome, &mut self.arbiter, pass, outbox)
-            }
-            Reply::ReadScale(request, result) => {
-                self.arbiter.scales.answer(&request, result, now);
-                self.budgets.scale_read(&request, pass.fleet, now);
-            }
-            Reply::ReadJobPod(request, result) => self.jobs.found(&request, result, now),
-            Reply::WriteJob(request, outcome) => self.jobs.answer(&request, &outcome, now, outbox),
-            Reply::WriteBudget(request, outcome) => self.budgets.written(request, &outcome, now, outbox),
-            Reply::ReadReserved(request, result) => self.budgets.found(&request, result, now),
-        }
+        reply.outcome().inspect(|outcome| self.tracker.note_throttling(outcome, now));
+        self.pipeline.answer(reply, Pass { config: &self.config, fleet: &self.fleet, now }, &mut self.outbox);
     }
 
+    /// The pause, once no taint or removal is unanswered any more.
     fn pause_acknowledged(&self) -> Option<&String> {
-        let is_still = !self.tainter.writer.is_adding() && self.evictor.unanswered() == 0;
+        let is_still = !self.pipeline.tainter.writer.is_adding() && self.pipeline.evictor.unanswered() == 0;
         self.store.controls().paused.as_ref().filter(|_| is_still)
     }
 
-    /// May be in the past.
+    /// When [`Self::sync`] should next be called. The time may be in the past.
     pub fn next_sync(&self) -> Time {
-        self.budgets.next_sync().map_or(self.next_sync, |recount| recount.min(self.next_sync))
+        self.pipeline.budgets.next_sync().map_or(self.next_sync, |recount| recount.min(self.next_sync))
     }
 
     pub fn fleet(&self) -> &Fleet {
@@ -376,21 +282,21 @@ impl Controller {
         &self.config
     }
 
-    /// Whether every needed kind has been listed. It stays true: a kind that is missing later is a hold.
+    /// Whether every needed kind has been listed. It stays true, because a later loss of a watch is a hold.
     pub fn is_synced(&self) -> bool {
-        self.watching_since.is_some() || self.holds.has_listed_all(&self.config)
+        self.watching_since.is_some() || self.tracker.has_listed_all(&self.config)
     }
 
     /// Whether everything that budgets are counted from is listed and current.
     pub fn sees_budgets(&self, now: Time) -> bool {
-        !self.holds.stale(&self.config, now).iter().any(|kind| budget::INPUTS.contains(kind))
+        !self.tracker.stale(&self.config, now).iter().any(|kind| budget::INPUTS.contains(kind))
     }
 
     pub fn is_leader(&self, now: Time) -> bool {
-        self.holds.is_leader(now)
+        self.tracker.is_leader(now)
     }
 
     pub fn watch_ages(&self, now: Time) -> Vec<(Kind, Duration)> {
-        self.holds.ages(&self.config, now).collect()
+        self.tracker.ages(&self.config, now).collect()
     }
 }

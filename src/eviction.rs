@@ -9,3 +9,14 @@ pub mod eligibility;
 pub mod eviction_api;
 pub mod evictor;
 pub mod jobs;
+
+use crate::{
+    budget,
+    model::{Fleet, Method, Pod, Refusal},
+};
+
+/// The budget that would refuse the pod's removal, if it were the only one asked for now.
+pub fn would_wait(pod: &Pod, method: Method, fleet: &Fleet) -> Option<Refusal> {
+    let by_api = if method == Method::Evict { eviction_api::verdict(pod, fleet, |_| 0) } else { Ok(()) };
+    by_api.and_then(|()| budget::verdict(pod, method, fleet, |_| 0)).err()
+}

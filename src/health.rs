@@ -1,6 +1,6 @@
-//! One agent on one node: not expected here, healthy, or failing and why.
+//! The handlers. Each looks at one agent on one node, and finds it not expected there, healthy, or failing and why.
 //!
-//! A new kind of handler is one file that implements [`HealthCheck`], and one line in [`probe`].
+//! A handler keeps no state. What must be remembered between two looks is kept in the `node` module.
 
 mod condition;
 mod daemon_set;
@@ -9,22 +9,22 @@ mod resource;
 
 use std::borrow::Cow;
 
-pub use self::daemon_set::{belongs_to, is_passing, would_run_on};
+pub use self::daemon_set::{belongs_to, is_transient, would_run_on};
 use crate::{
-    config::Handler,
-    model::{DaemonSet, Fleet, Name, Node, Pod, Time},
+    config::{Agent, Handler},
+    model::{DaemonSet, Fleet, Name, Node, ObjectName, Pod, Time},
     pass::Recheck,
 };
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Verdict {
+pub enum Assessment {
     NotExpected,
-    /// The handler has nothing to judge by.
+    /// The handler has nothing to go by, as when its DaemonSet does not exist.
     Unknown,
     Healthy,
-    /// `since` is by the node's clock, so only a hint.
     Failing {
         cause: Name,
+        /// By the node's clock, which may be wrong.
         since: Option<Time>,
         /// The evidence may have a harmless cause. It is enough for a taint, but never for an eviction.
         doubtful: bool,
@@ -33,13 +33,13 @@ pub enum Verdict {
 
 /// What earlier looks at the node have shown.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Memory {
+pub struct Remembered {
     pub was_expected: bool,
     /// The highest [`HealthCheck::capacity`] so far.
     pub capacity: u64,
 }
 
-impl Verdict {
+impl Assessment {
     fn failing(cause: impl Into<Name>, since: Option<Time>) -> Self {
         Self::Failing { cause: cause.into(), since, doubtful: false }
     }
@@ -50,7 +50,10 @@ impl Verdict {
 }
 
 pub trait HealthCheck {
-    fn assess(&self, node: &Node, fleet: &Fleet, memory: Memory) -> Verdict;
+    fn assess(&self, node: &Node, fleet: &Fleet, remembered: Remembered) -> Assessment;
+
+    /// Why [`HealthCheck::assess`] does not expect the agent on this node, for `explain`.
+    fn why_not_expected(&self, node: &Node) -> String;
 
     /// How many devices the agent provides on the node, for a handler that counts them.
     fn capacity(&self, _node: &Node) -> u64 {
@@ -58,7 +61,7 @@ pub trait HealthCheck {
     }
 
     /// Adds what a live read needs, besides the node, to repeat [`HealthCheck::assess`].
-    fn gather(&self, _node: &Node, _fleet: &Fleet, _recheck: &mut Recheck) {}
+    fn add_live_reads(&self, _node: &Node, _fleet: &Fleet, _recheck: &mut Recheck) {}
 
     /// Whether this pod is the agent itself.
     fn is_agent(&self, _pod: &Pod, _fleet: &Fleet) -> bool {
@@ -76,11 +79,19 @@ pub trait HealthCheck {
     }
 }
 
-pub fn probe(handler: &Handler) -> Box<dyn HealthCheck + '_> {
+pub fn check_for(handler: &Handler) -> Box<dyn HealthCheck + '_> {
     match handler {
         Handler::DaemonSet(name) => Box::new(daemon_set::DaemonSetCheck { name }),
         Handler::Pods { namespace, selector } => Box::new(pods::PodsCheck { namespace, selector }),
         Handler::Condition { kind, healthy } => Box::new(condition::ConditionCheck { kind, healthy: *healthy }),
         Handler::Resource(name) => Box::new(resource::ResourceCheck { name }),
+    }
+}
+
+/// The DaemonSet that the agent's handler names, if it does not exist.
+pub fn missing_daemon_set<'a>(agent: &'a Agent, fleet: &Fleet) -> Option<&'a ObjectName> {
+    match &agent.handler {
+        Handler::DaemonSet(name) if check_for(&agent.handler).daemon_sets(fleet).is_empty() => Some(name),
+        _ => None,
     }
 }

@@ -16,3 +16,10 @@ pub struct Pass<'a> {
     pub fleet: &'a Fleet,
     pub now: Time,
 }
+
+impl Pass<'_> {
+    /// By this time the watch has either shown the result of a write that was answered now, or been declared stale.
+    pub fn seen_by(self) -> Time {
+        self.now + self.config.stale_after + REPLY_DEADLINE
+    }
+}

@@ -1,4 +1,16 @@
+//! Whether an action may happen now. [`Policy::verdict`] gives the answer, from the holds, the [`Brake`]s and the
+//! [`Cap`]s. Each action's [`Queue`] asks it, and lets the nodes that pass through at the configured rate.
+
 pub mod brake;
-pub mod bucket;
-pub mod cap;
-pub mod gate;
+mod bucket;
+mod cap;
+mod queue;
+mod verdict;
+
+pub use self::{
+    brake::Brake,
+    bucket::TokenBucket,
+    cap::{Cap, Usage},
+    queue::{Queue, Turn},
+    verdict::{Holds, Policy, Restrictions},
+};

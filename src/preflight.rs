@@ -60,7 +60,7 @@ impl Preflight {
         let pods = pods::Census::take(&coverage, Pass { config: &config, fleet, now });
         let mut findings = coverage::findings(&coverage, &report, &config, fleet);
         findings.extend(autoscaler::findings(&config, fleet));
-        findings.extend(pods.findings(&config, fleet));
+        findings.extend(pods.findings(&config, fleet, controller.node_fit(now)));
         findings.sort_by_key(|finding| finding.severity);
 
         let windows = [Duration::from_mins(10), Duration::from_hours(1)];

@@ -32,6 +32,14 @@ pub struct Scope {
 }
 
 impl Scope {
+    pub fn new(kind: ScopeKind, name: impl Into<Name>) -> Self {
+        Self { kind, name: name.into() }
+    }
+
+    pub fn fleet() -> Self {
+        Self::new(ScopeKind::Fleet, Name::default())
+    }
+
     /// The domain of the nodes that were cordoned before they failed, over all agents or for one.
     pub fn cordoned(agent: Option<&str>) -> Self {
         let name = agent.map_or("cordoned".into(), |agent| format!("cordoned/{agent}").into());
@@ -99,6 +107,7 @@ pub struct Ledger {
 impl Ledger {
     /// The format of the state ConfigMap.
     pub const VERSION: u32 = 1;
+    pub const MAX_DRAINS: usize = 1500;
 }
 
 /// A node that started draining within the last hour.

@@ -17,7 +17,7 @@ use super::{
     Globals, Outcome,
     advice::Advice,
     describe,
-    explain::{find_node, would_wait},
+    explain::find_node,
     output::{Output, Page, count, span, warn},
 };
 use crate::{
@@ -28,7 +28,7 @@ use crate::{
         snapshot,
     },
     config::{Config, parse_duration},
-    eviction::{candidate::leaving, eligibility},
+    eviction::{candidate::leaving, eligibility, would_wait},
     model::{Fleet, JobRequest, Method, Pod, Time},
     pass::Pass,
 };

@@ -5,32 +5,21 @@ mod render;
 #[cfg(test)]
 mod tests;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use serde::Serialize;
 
 use self::pods::PodVerdict;
-pub use self::pods::would_wait;
-use super::{
-    Globals, Outcome,
-    advice::Advice,
-    describe::{ControllerStatus, is_capped},
-    output::Output,
-};
+use super::{Globals, Outcome, advice::Advice, describe::ControllerStatus, output::Output};
 use crate::{
     cluster::{overview::Overview, snapshot},
-    config::{Agent, Config, Handler},
-    controller::{
-        AgentOnNode, AgentStatus, Controller, NextStep, NodeReport, Outline, QueueReport, Report, ScopeReport, Step,
-    },
-    health::probe,
-    model::{
-        Action, Fingerprint, Fleet, Hold, Name, Node, NodeWait, Object, Reason, Refusal, Status, TaintTarget, Time,
-        claim::Claim,
-    },
+    config::{Agent, Config, OutOfScope},
+    controller::{AgentOnNode, AgentStatus, Controller, NextStep, NodeReport, Outline, QueueReport, ScopeReport, Step},
+    health,
+    model::{Fingerprint, Fleet, Name, Node, Object, Refusal, Status, TaintTarget, Time, claim::Claim},
     pass::Pass,
-    state::{Scope, ScopeKind},
+    state::Scope,
 };
 
 #[derive(clap::Args)]
@@ -82,7 +71,7 @@ enum Source {
     Report,
     /// Worked out here, from the node as it is now and the stored configuration.
     Survey,
-    /// No configuration is stored, so there is nothing to judge by.
+    /// No configuration is stored, so nothing can be assessed.
     None,
 }
 
@@ -117,10 +106,11 @@ fn explain(name: &str, objects: Vec<Object>, overview: &Overview) -> anyhow::Res
         }
     }
     let config = Arc::new(config);
-    let survey = Controller::survey(config.clone(), objects, overview.now);
+    let report = overview.live_report();
+    let mut survey = Controller::survey(config.clone(), objects, overview.now);
+    survey.adopt_policy(report, overview.now);
     let fleet = survey.fleet();
     let node = find_node(fleet, name)?;
-    let report = overview.live_report();
     let reported = report.and_then(|report| report.details.iter().find(|detail| detail.uid == node.uid));
     let (source, mut detail) = match reported {
         Some(detail) => (Source::Report, detail.clone()),
@@ -132,13 +122,13 @@ fn explain(name: &str, objects: Vec<Object>, overview: &Overview) -> anyhow::Res
     }
     let out_of_scope = out_of_scope(node, &config);
     let all_scopes = report.iter().flat_map(|report| &report.scopes).filter(|_| out_of_scope.is_none());
-    let scopes: Vec<_> = all_scopes.filter(|it| counts(&it.scope, node, &detail, &config, fleet)).cloned().collect();
+    let own_scopes = scopes_of(&survey, &detail, name);
+    let scopes: Vec<_> = all_scopes.filter(|it| own_scopes.contains(&it.scope)).cloned().collect();
     if source == Source::Survey {
         detail.pods.clear();
         for agent in &mut detail.agents {
             // With no timestamp to go by, a survey dates a failure from its own start.
             agent.since.take_if(|since| *since == overview.now);
-            use_real_holds(agent, &scopes, overview);
             let outline = outlines.iter().find(|outline| outline.agent == agent.agent);
             if let Some((next, reason)) = agent.next.as_mut().zip(outline.and_then(|outline| outline.blocked)) {
                 next.blocked = next.blocked.take().filter(|ours| ours.reason == reason).or(Some(reason.into()));
@@ -204,86 +194,31 @@ fn adopt_status(outline: &Outline, detail: &mut NodeReport, config: &Config, now
 }
 
 fn out_of_scope(node: &Node, config: &Config) -> Option<String> {
-    if node.is_exempt() {
-        Some("it has the label fleetwarden.io/exempt=true".into())
-    } else if !config.node_selector.matches(&node.labels) {
-        Some(format!("it does not match the configuration's nodeSelector, {}", config.node_selector))
-    } else {
-        node.deleting.then(|| "it is being deleted".into())
+    match config.check_scope(node) {
+        Err(OutOfScope::Exempt) => Some("it has the label fleetwarden.io/exempt=true".into()),
+        Err(OutOfScope::NotSelected) => {
+            Some(format!("it does not match the configuration's nodeSelector, {}", config.node_selector))
+        }
+        Ok(()) => node.deleting.then(|| "it is being deleted".into()),
     }
 }
 
 fn not_expected(node: &Node, detail: &NodeReport, config: &Config) -> Vec<NotExpected> {
     let absent = config.agents.iter().filter(|agent| detail.agents.iter().all(|here| here.agent != agent.name));
-    let why = |agent: &Agent| match &agent.handler {
-        _ if !agent.node_selector.matches(&node.labels) => {
-            format!("the node does not match its nodeSelector, {}", agent.node_selector)
-        }
-        Handler::DaemonSet(_) | Handler::Pods { .. } if node.is_virtual() => "the node is a virtual one".into(),
-        Handler::DaemonSet(set) => format!("DaemonSet {set} does not run on this node"),
-        Handler::Condition { kind, .. } => format!("the node does not report condition {kind}"),
-        Handler::Resource(resource) => format!("the node's capacity does not list {resource} above zero"),
-        Handler::Pods { .. } => "the leader's report does not list it yet".into(),
+    let why = |agent: &Agent| match config.selects(agent, node) {
+        true => health::check_for(&agent.handler).why_not_expected(node),
+        false => format!("the node does not match its nodeSelector, {}", agent.node_selector),
     };
     absent.map(|agent| NotExpected { agent: agent.name.clone(), why: why(agent) }).collect()
 }
 
-/// Whether the node is one of the scope's.
-fn counts(scope: &Scope, node: &Node, detail: &NodeReport, config: &Config, fleet: &Fleet) -> bool {
-    let agents = || config.agents.iter().filter(|agent| detail.agents.iter().any(|here| here.agent == agent.name));
-    match scope.kind {
-        ScopeKind::Fleet => true,
-        ScopeKind::Agent => agents().any(|agent| agent.name == scope.name),
-        ScopeKind::Domain if *scope == Scope::cordoned(None) => node.unschedulable,
-        ScopeKind::Domain if agents().any(|agent| *scope == Scope::cordoned(Some(&agent.name))) => node.unschedulable,
-        ScopeKind::Domain => config.failure_domains.iter().any(|key| {
-            node.labels.get(key).is_some_and(|value| *scope.name == *value || *scope.name == format!("{key}={value}"))
-        }),
-        ScopeKind::Revision => agents().any(|agent| {
-            let hash = probe(&agent.handler).revision(node, fleet);
-            hash.is_some_and(|hash| *scope.name == format!("{}/{hash}", agent.name))
-        }),
-    }
-}
-
-/// A survey sees a fleet of one, so what it says of brakes, caps and turns is replaced by the leader's word.
-fn use_real_holds(agent: &mut AgentOnNode, scopes: &[ScopeReport], overview: &Overview) {
-    use NodeWait::{AgentDisrupted, DomainDisrupted, HourlyCap, RateLimited, RevisionDisrupted, TaintCap};
-    let Some(next) = &mut agent.next else { return };
-    let of_fleet =
-        [AgentDisrupted, DomainDisrupted, RevisionDisrupted, RateLimited, TaintCap, HourlyCap].map(Reason::from);
-    next.blocked.take_if(|refusal| matches!(refusal.reason, Reason::Hold(_)) || of_fleet.contains(&refusal.reason));
-    let action = match next.step {
-        Step::Taint => Action::Taint,
-        Step::Drain | Step::Draining => Action::Evict,
-        Step::Drained | Step::PodsLeft | Step::Untaint => return,
-    };
-    if next.blocked.is_none() {
-        next.blocked = overview.live_report().and_then(|report| real_hold(action, &agent.agent, scopes, report));
-    }
-}
-
-fn real_hold(action: Action, agent: &str, scopes: &[ScopeReport], report: &Report) -> Option<Refusal> {
-    let queue = report.queue(action);
-    // A node held for any failing agent is not drained, but each agent's taint has its own brake.
-    let applies = |it: &&ScopeReport| match it.scope.kind {
-        ScopeKind::Agent => it.action == action && (*it.scope.name == *agent || action == Action::Evict),
-        _ => it.action == action,
-    };
-    let brake = || {
-        let ScopeReport { scope, failing, total, .. } = scopes.iter().filter(applies).find(|it| it.held)?;
-        let reason: Reason = match scope.kind {
-            ScopeKind::Fleet => Hold::FleetDisrupted.into(),
-            ScopeKind::Agent => NodeWait::AgentDisrupted.into(),
-            ScopeKind::Domain => NodeWait::DomainDisrupted.into(),
-            ScopeKind::Revision => NodeWait::RevisionDisrupted.into(),
-        };
-        Some(reason.because(format_args!("{scope}: {failing} of {total} nodes failing")))
-    };
-    let cap = || {
-        let reason = if action == Action::Taint { NodeWait::TaintCap } else { NodeWait::HourlyCap };
-        let limit = queue.cap_limit.filter(|_| is_capped(queue))?;
-        Some(reason.because(format_args!("{} of {limit} used in the fleet", queue.cap_used)))
-    };
-    queue.holds.first().cloned().or_else(brake).or_else(cap)
+/// The scopes that count the node, for the agents that are expected on it.
+fn scopes_of(survey: &Controller, detail: &NodeReport, name: &str) -> BTreeSet<Scope> {
+    let Some(node) = survey.node(name) else { return BTreeSet::new() };
+    let agents = detail.agents.iter().filter_map(|here| node.agent(&here.agent));
+    agents
+        .flat_map(|agent| node.scopes(agent, node.cordoned))
+        .chain(node.domains.clone())
+        .chain([Scope::fleet()])
+        .collect()
 }

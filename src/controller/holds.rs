@@ -1,4 +1,4 @@
-//! Whether this replica may act at all: it leads, it can see, it can record, and it is not paused.
+//! Whether this replica may act at all: it leads, its watches are current, it can write its state, and it is not paused.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -9,21 +9,22 @@ use crate::{
     config::Config,
     model::{Hold, Kind, Refusal, RequestError, Time},
     pass::{Outcome, backoff::Backoff},
+    policy::Holds,
 };
 
-pub struct Holds {
+pub struct HoldTracker {
     started: Time,
     leads_until: Option<Time>,
-    /// Has the kinds that were listed in full, and whose list is still to be trusted.
+    /// When each watch was last known to be current. A kind is missing until it has been listed in full.
     heard: BTreeMap<Kind, Time>,
-    /// `None` while something is wrong.
+    /// Since when nothing has been wrong that calls for a cooldown.
     calm_since: Option<Time>,
     throttled_until: Time,
     /// A watch was stale at some time since the last pass.
-    was_blind: bool,
+    was_stale: bool,
 }
 
-impl Holds {
+impl HoldTracker {
     pub fn new(now: Time) -> Self {
         Self {
             started: now,
@@ -31,11 +32,11 @@ impl Holds {
             heard: BTreeMap::new(),
             calm_since: None,
             throttled_until: now,
-            was_blind: false,
+            was_stale: false,
         }
     }
 
-    /// Returns whether a new leadership begins, as it does after the shortest lapse.
+    /// Returns whether a new leadership begins, which it does after even the shortest gap.
     pub fn lead(&mut self, until: Option<Time>, now: Time) -> bool {
         let led = self.is_leader(now);
         self.leads_until = until;
@@ -53,24 +54,24 @@ impl Holds {
     pub fn hear(&mut self, kind: Kind, config: &Config, now: Time) {
         // A silence can begin and end between two passes.
         if self.heard.get_mut(&kind).is_some_and(|at| now >= std::mem::replace(at, now) + config.stale_after) {
-            self.note_blindness(kind, config);
+            self.note_stale(kind, config);
         }
     }
 
     /// The kind counts as stale until it is listed again.
     pub fn distrust(&mut self, kind: Kind, config: &Config) {
         self.heard.remove(&kind);
-        self.note_blindness(kind, config);
+        self.note_stale(kind, config);
     }
 
-    fn note_blindness(&mut self, kind: Kind, config: &Config) {
+    fn note_stale(&mut self, kind: Kind, config: &Config) {
         if config.needs(kind) {
-            (self.calm_since, self.was_blind) = (None, true);
+            (self.calm_since, self.was_stale) = (None, true);
         }
     }
 
-    /// Throttling slows the whole client.
-    pub fn note(&mut self, outcome: &Outcome, now: Time) {
+    /// When the API server throttles one request, all requests wait.
+    pub fn note_throttling(&mut self, outcome: &Outcome, now: Time) {
         if let Outcome::Refused { refusal, retry_after } = outcome
             && refusal.is(RequestError::Throttled)
         {
@@ -80,7 +81,7 @@ impl Holds {
     }
 
     pub fn skip_cooldown(&mut self) {
-        self.calm_since = Some(Time::from_millis(i64::MIN));
+        self.calm_since = Some(Time::ALWAYS);
     }
 
     pub fn is_leader(&self, now: Time) -> bool {
@@ -95,11 +96,7 @@ impl Holds {
         Kind::iter().all(|kind| self.is_listed(kind) || !config.needs(kind))
     }
 
-    pub fn is_throttled(&self, now: Time) -> bool {
-        now < self.throttled_until
-    }
-
-    /// Of the kinds that the configuration needs.
+    /// How long ago each watch that the configuration needs was last known to be current.
     pub fn ages(&self, config: &Config, now: Time) -> impl Iterator<Item = (Kind, Duration)> {
         let needed = Kind::iter().filter(|kind| config.needs(*kind));
         needed.map(move |kind| (kind, now.since(self.heard.get(&kind).copied().unwrap_or(self.started))))
@@ -111,13 +108,13 @@ impl Holds {
     }
 
     /// Whether we could have missed something since the last call.
-    pub fn take_blindness(&mut self, config: &Config, now: Time) -> bool {
-        std::mem::take(&mut self.was_blind) || !self.stale(config, now).is_empty()
+    pub fn take_was_stale(&mut self, config: &Config, now: Time) -> bool {
+        std::mem::take(&mut self.was_stale) || !self.stale(config, now).is_empty()
     }
 
-    /// What holds everything now, the weightiest first. A cooldown follows only the holds under which
-    /// we may have missed something: a pause, or a state that could not be written, hid nothing from us.
-    pub fn update(&mut self, store: &Store, config: &Config, now: Time) -> Vec<Refusal> {
+    /// A cooldown follows only the holds under which we may have missed something. A pause does not hide anything from
+    /// us, and neither does a state that could not be written.
+    pub fn update(&mut self, store: &Store, config: &Config, now: Time) -> Holds {
         let stale: Vec<&str> = self.stale(config, now).into_iter().map(Into::into).collect();
         let troubles = [
             (!self.is_leader(now)).then(|| Hold::NotLeader.into()),
@@ -135,6 +132,6 @@ impl Holds {
         } else if self.calm_since.is_some() && !store.is_owned() && unwritable.is_none() {
             holds.push(Hold::Cooldown.because("until the state ConfigMap is written"));
         }
-        holds
+        Holds { all: holds, throttled: now < self.throttled_until }
     }
 }

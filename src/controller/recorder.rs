@@ -1,19 +1,19 @@
-//! Announces changes in the holds and in waiting pods, and bounds how much is said in all.
+//! Publishes changes in the holds and in the waiting pods, and limits the rate of notices about single objects.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
-use super::reporter::missing_daemon_set;
 use crate::{
     config::Agent,
-    eviction::candidate::EvictionPlan,
+    eviction::candidate::PodStatuses,
+    health::missing_daemon_set,
     model::{Hold, JobReason, Name, NodeWait, PodProgress, Reason, Refusal, Time, Uid},
     pass::{Notice, Outbox, Pass, Subject},
 };
 
-/// Remarks: this many at once, then one a second.
+/// [`Outbox::notify_limited`] accepts this many notices at once, and then one a second.
 const BURST: usize = 100;
 const SUMMARY_PERIOD: Duration = Duration::from_mins(1);
 
@@ -22,7 +22,7 @@ pub struct EventRecorder {
     holds: Vec<Reason>,
     missing_daemon_sets: BTreeSet<Name>,
     /// What each waiting pod was last said to wait for.
-    pods: BTreeMap<Uid, Option<Reason>>,
+    pods: BTreeMap<Uid, Reason>,
     refilled_at: Time,
     summarised_at: Time,
 }
@@ -46,10 +46,16 @@ impl EventRecorder {
         }
     }
 
-    pub fn announce_holds(&mut self, holds: &[Refusal], outbox: &mut Outbox) {
+    pub fn announce(&mut self, holds: &[Refusal], pods: &PodStatuses, pass: Pass<'_>, outbox: &mut Outbox) {
+        self.announce_holds(holds, outbox);
+        self.announce_missing_daemon_sets(pass, outbox);
+        self.announce_pods(pods, outbox);
+    }
+
+    fn announce_holds(&mut self, holds: &[Refusal], outbox: &mut Outbox) {
         let reasons: Vec<_> = holds.iter().map(|hold| hold.reason).collect();
         for hold in holds.iter().filter(|hold| !self.holds.contains(&hold.reason)) {
-            let warning = hold.reason != Hold::Cooldown.into();
+            let warning = !hold.is(Hold::Cooldown);
             outbox.notices.push(about_controller(warning, hold.reason.into(), format!("everything is held: {hold}")));
         }
         for ended in self.holds.iter().filter(|reason| !reasons.contains(reason) && **reason != Hold::NotLeader.into())
@@ -59,7 +65,7 @@ impl EventRecorder {
         self.holds = reasons;
     }
 
-    pub fn announce_missing_daemon_sets(&mut self, pass: Pass<'_>, outbox: &mut Outbox) {
+    fn announce_missing_daemon_sets(&mut self, pass: Pass<'_>, outbox: &mut Outbox) {
         let missing = |agent: &Agent| Some((agent.name.clone(), missing_daemon_set(agent, pass.fleet)?.clone()));
         let missing: BTreeMap<_, _> = pass.config.agents.iter().filter_map(missing).collect();
         for (agent, set) in missing.iter().filter(|(agent, _)| !self.missing_daemon_sets.contains(*agent)) {
@@ -70,11 +76,11 @@ impl EventRecorder {
         self.missing_daemon_sets = missing.into_keys().collect();
     }
 
-    pub fn announce_pods(&mut self, plan: &EvictionPlan, outbox: &mut Outbox) {
-        self.pods.retain(|uid, _| plan.states.contains_key(uid));
-        for (uid, (pod, state)) in plan.states.iter().filter(|(_, (_, state))| is_news(state.reason)) {
-            if self.pods.entry(uid.clone()).or_default().replace(state.reason) != Some(state.reason) {
-                let subject = Subject::Pod { name: pod.name.clone(), uid: uid.clone() };
+    fn announce_pods(&mut self, pods: &PodStatuses, outbox: &mut Outbox) {
+        self.pods.retain(|uid, _| pods.get(uid).is_some());
+        for (pod, state) in pods.iter().filter(|(_, state)| is_news(state.reason)) {
+            if self.pods.insert(pod.uid.clone(), state.reason) != Some(state.reason) {
+                let subject = Subject::Pod { name: pod.name.clone(), uid: pod.uid.clone() };
                 let message = || format!("the pod should leave its node, but {state}");
                 outbox.notify_limited(|| Notice {
                     subject,

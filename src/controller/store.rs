@@ -12,9 +12,9 @@ use crate::{
 /// A changed report is written no more often than this, and an unchanged one this often.
 const REPORT_PERIOD: Duration = Duration::from_secs(2);
 const HEARTBEAT: Duration = Duration::from_secs(20);
-/// More conflicts in a row than this are no accident.
+/// More conflicts in a row than this mean that another writer keeps changing the ConfigMap.
 const MAX_CONFLICTS: u32 = 10;
-/// Writes that fail for less long delay only the evictions that wait for them.
+/// Writes that fail for less than this are no hold. They delay only the evictions that wait for them.
 const BRIEF_FAILURE: Duration = Duration::from_secs(30);
 
 /// Writes the ledger and the report. One is in flight at a time.
@@ -51,13 +51,16 @@ struct Failure {
     is_lasting: bool,
 }
 
+#[derive(Default)]
 pub struct Store {
     /// `None` while the ConfigMap does not exist.
     version: Option<u64>,
-    /// These outlive a deletion, which must not end a pause.
+    /// These are kept when the ConfigMap is deleted, because a deletion must not end a pause.
     controls: Controls,
-    ledger: Result<Ledger, String>,
-    /// Another leader's ledger, not yet taken over.
+    ledger: Ledger,
+    /// Why the stored ledger cannot be read, as when a later release wrote it.
+    read_error: Option<String>,
+    /// `ledger` is another leader's, and has not been taken over yet.
     inheritance: bool,
     /// A write of this leadership has succeeded, so the stored ledger is ours.
     owned: bool,
@@ -70,30 +73,9 @@ pub struct Store {
     conflicts: u32,
     /// The watch is listing again after a restore, so the next state counts whatever its version.
     expects_older: bool,
+    /// A restore has dropped the pause from the ConfigMap, so the next write must set it again.
     pause_lost: bool,
     restores: u64,
-}
-
-impl Default for Store {
-    fn default() -> Self {
-        let (version, controls, unanswered, stored, compared_at, failure) = Default::default();
-        let ledger = Ok(Ledger::default());
-        Self {
-            version,
-            controls,
-            ledger,
-            inheritance: false,
-            owned: false,
-            unanswered,
-            stored,
-            compared_at,
-            failure,
-            conflicts: 0,
-            expects_older: false,
-            pause_lost: false,
-            restores: 0,
-        }
-    }
 }
 
 impl Store {
@@ -101,8 +83,7 @@ impl Store {
         &self.controls
     }
 
-    /// What the watch shows, which may be older than our own last write. Returns whether the
-    /// next pass has something new to heed.
+    /// Takes what the watch shows, which may be older than our own last write. Returns whether a pass is needed.
     pub fn observe(&mut self, state: Option<StoredState>) -> bool {
         let restored = std::mem::take(&mut self.expects_older) && is_older(state.as_ref(), self.version);
         if !restored && state.as_ref().zip(self.version).is_some_and(|(state, known)| state.version <= known) {
@@ -138,13 +119,11 @@ impl Store {
                 if self.pause_lost {
                     state.controls.paused = self.controls.paused.take();
                 }
-                (self.controls, self.ledger) = (state.controls, state.ledger);
+                (self.controls, self.read_error) = (state.controls, state.ledger.as_ref().err().cloned());
+                self.ledger = state.ledger.unwrap_or_default();
                 self.inheritance |= !self.owned;
             }
-            None => {
-                self.ledger = Ok(self.ledger.clone().unwrap_or_default());
-                self.stored = None;
-            }
+            None => (self.read_error, self.stored) = (None, None),
         }
     }
 
@@ -167,7 +146,7 @@ impl Store {
     }
 
     pub fn ledger(&self) -> Option<&Ledger> {
-        self.ledger.as_ref().ok()
+        self.read_error.is_none().then_some(&self.ledger)
     }
 
     pub fn take_inheritance(&mut self) -> Option<&Ledger> {
@@ -175,11 +154,11 @@ impl Store {
     }
 
     pub fn unreadable(&self) -> Option<Refusal> {
-        self.ledger.as_ref().err().map(|error| Hold::StateUnwritable.because(error))
+        self.read_error.as_ref().map(|error| Hold::StateUnwritable.because(error))
     }
 
     pub fn unwritable(&self) -> Option<&Refusal> {
-        let failure = self.failure.as_ref().filter(|failure| failure.is_lasting && self.ledger.is_ok())?;
+        let failure = self.failure.as_ref().filter(|failure| failure.is_lasting && self.read_error.is_none())?;
         Some(&failure.backoff.refusal)
     }
 
@@ -190,7 +169,7 @@ impl Store {
     /// Whether it is time to draw up the state and `offer` it.
     pub fn is_due(&self, urgent: bool, now: Time) -> bool {
         self.unanswered.is_none()
-            && self.ledger.is_ok()
+            && self.read_error.is_none()
             && self.retry_at().is_none_or(|at| now >= at)
             && (urgent || self.stored.is_none() || now >= self.compared_at + REPORT_PERIOD)
     }
@@ -236,7 +215,7 @@ impl Store {
                 if self.version == save.version && is_older(state.as_ref(), save.version) {
                     self.restores += 1;
                 }
-                // A live read is the truth, unless the watch has overtaken it since.
+                // The live read is the newest state, unless the watch has shown a later one since.
                 if self.version == save.version || state.as_ref().map(|state| state.version) > self.version {
                     self.adopt(state);
                 }

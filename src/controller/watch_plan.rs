@@ -52,12 +52,12 @@ impl Controller {
     }
 
     fn may_have_custom_node_taints(&self) -> bool {
-        if !self.holds.is_listed(Kind::CustomNodeResource) {
+        if !self.tracker.is_listed(Kind::CustomNodeResource) {
             return !self.custom_nodes_clean;
         }
         let carriers = self.fleet.nodes().filter_map(|node| self.fleet.custom_node(&node.name));
         !self.is_synced()
-            || self.tainter.writer.is_writing_to(TaintTarget::CustomNodeResource)
+            || self.pipeline.tainter.writer.is_writing_to(TaintTarget::CustomNodeResource)
             || carriers.flat_map(|carrier| &carrier.taints).any(|taint| self.config.owns_taint(taint))
     }
 }

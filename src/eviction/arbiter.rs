@@ -1,184 +1,177 @@
 //! Decides which pods go now. Candidates are sorted, then filtered one by one, and each admission
 //! counts against the later ones. These filters only make a pod wait.
 
-mod load;
 mod order;
+mod usage;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
-use self::load::Load;
+use self::usage::Usage;
 use super::{
-    candidate::{Candidate, EvictionPlan},
+    candidate::{Candidate, InFlight, PodStatuses},
     eviction_api,
 };
 use crate::{
-    budget,
-    budget::{Budgets, scale::Scales},
+    budget::{self, Budgets, scale::Scales},
     config::Limit,
-    model::{Method, Pod, PodWait, Reason, Refusal, Time, Uid},
-    node::NodeIndex,
+    model::{Method, Pod, PodWait, Refusal, Time, Uid},
     pass::{Outbox, Pass},
     state::{Ledger, PacedWorkload},
 };
 
-/// Our model of the Eviction API could be wrong, so the server is asked about a pod that the model
-/// has kept waiting for this long: about one pod at a time, the longest waiting.
+/// Our model of the Eviction API could be wrong. So once the model has kept a pod waiting for this long, the server is
+/// asked anyway, about one pod at a time and the longest waiting first.
 const SECOND_OPINION: Duration = Duration::from_mins(1);
 const BETWEEN_OPINIONS: Duration = Duration::from_secs(10);
 /// Every pod in flight is in the ledger, so even `unlimited` ends here.
 const MAX_IN_FLIGHT: usize = 500;
-/// How long a workload that cannot tell its size is taken to owe the pods we took from it.
-const OWED_FOR: Duration = Duration::from_mins(10);
+/// A workload without `/scale` is expected to return to its former size for this long after an eviction.
+const EXPECT_SIZE_FOR: Duration = Duration::from_mins(10);
 /// Bounds the ledger's list.
 const MAX_SAVED: usize = 500;
 
-/// The pods that are already on their way, as the evictor knows them.
-#[derive(Default)]
-pub struct Traffic {
-    /// Their removal was sent, or may have been.
-    pub committed: Vec<Arc<Pod>>,
-    /// Those of them that have no reply yet, which may come after the watch has shown the result.
-    pub unanswered: Vec<Arc<Pod>>,
-    /// Admitted earlier and not yet sent. They go first, but must pass the filters again.
-    pub reserved: Vec<Uid>,
+/// What the arbiter reads besides the candidates.
+pub struct Context<'a> {
+    pub in_flight: &'a InFlight,
+    pub budgets: &'a Budgets,
+    pub scales: &'a mut Scales,
+    pub fits_elsewhere: &'a mut dyn FnMut(&Pod) -> bool,
+    /// Whether an admitted pod's eviction is really sent, so that the server can give its second opinion.
+    pub may_ask_server: bool,
 }
 
 #[derive(Default)]
 pub struct Arbiter {
-    pub scales: Scales,
     /// By workload.
     last_eviction: BTreeMap<Uid, Time>,
-    /// By workload without `/scale`: the size that it had, and until when we expect that back.
-    owed: BTreeMap<Uid, (usize, Time)>,
-    /// By pod: since when the model alone has kept it waiting.
-    doubted: BTreeMap<Uid, Time>,
-    /// The pod that may pass the model, and since when.
-    appeal: Option<(Uid, Time)>,
+    /// For each workload without `/scale`, the size that it had, and until when we expect that size back.
+    expected_sizes: BTreeMap<Uid, (usize, Time)>,
+    /// For each pod, since when our model of the Eviction API has kept it waiting.
+    blocked_by_model: BTreeMap<Uid, Time>,
+    /// The pod about which the server may be asked despite the model, and since when.
+    second_opinion: Option<(Uid, Time)>,
 }
 
 impl Arbiter {
-    /// Takes the plan's candidates, returns those that may go, and notes why the others wait.
-    pub fn rule(
+    /// Returns the candidates that may go now, and why each of the others waits.
+    pub fn admit(
         &mut self,
-        plan: &mut EvictionPlan,
-        traffic: &Traffic,
-        nodes: &NodeIndex,
-        budgets: &Budgets,
+        candidates: BTreeMap<Uid, Candidate>,
+        mut context: Context<'_>,
         pass: Pass<'_>,
         outbox: &mut Outbox,
-    ) -> Vec<Candidate> {
-        let Pass { config, fleet, now } = pass;
-        self.scales.expire(now);
+    ) -> (Vec<Candidate>, PodStatuses) {
+        let (Pass { config, fleet, now }, in_flight) = (pass, context.in_flight);
         self.last_eviction.retain(|_, at| now < *at + config.arbiter.workload_interval);
-        self.owed.retain(|_, (_, until)| now < *until);
-        self.doubted.retain(|pod, _| plan.candidates.contains_key(pod));
-        if plan.candidates.is_empty() {
-            return Vec::new();
+        self.expected_sizes.retain(|_, (_, until)| now < *until);
+        self.blocked_by_model.retain(|pod, _| candidates.contains_key(pod));
+        let (mut admitted, mut waiting) = (Vec::new(), PodStatuses::default());
+        if candidates.is_empty() {
+            return (admitted, waiting);
         }
-        // A dry run cannot ask the server.
-        if self.appeal.as_ref().is_none_or(|(_, at)| now >= *at + BETWEEN_OPINIONS) {
-            if let Some((pod, _)) = &self.appeal {
-                self.doubted.remove(pod);
+        if self.second_opinion.as_ref().is_none_or(|(_, at)| now >= *at + BETWEEN_OPINIONS) {
+            if let Some((pod, _)) = &self.second_opinion {
+                self.blocked_by_model.remove(pod);
             }
-            let overdue = self.doubted.iter().filter(|(_, since)| !config.dry_run && now >= **since + SECOND_OPINION);
-            self.appeal = overdue.min_by_key(|(_, since)| **since).map(|(pod, _)| (pod.clone(), now));
+            let overdue = self.blocked_by_model.iter().filter(|(_, since)| now >= **since + SECOND_OPINION);
+            let longest = overdue.min_by_key(|(_, since)| **since).filter(|_| context.may_ask_server);
+            self.second_opinion = longest.map(|(pod, _)| (pod.clone(), now));
         }
 
-        let mut waiting = order::sort(std::mem::take(&mut plan.candidates).into_values().collect(), &traffic.committed);
-        waiting.sort_by_key(|candidate| !traffic.reserved.contains(&candidate.pod.uid));
-        let mut load = Load::new(&waiting, &traffic.committed, fleet);
-        traffic.unanswered.iter().for_each(|pod| load.await_reply(pod));
-        let mut admitted = Vec::new();
-        for candidate in waiting {
-            match self.filter(&candidate, &mut load, nodes, budgets, pass, outbox) {
+        let mut candidates = order::sort(candidates.into_values().collect(), &in_flight.sent);
+        candidates.sort_by_key(|candidate| !in_flight.unsent.contains(&candidate.pod.uid));
+        let mut usage = Usage::new(&candidates, in_flight, fleet);
+        for candidate in candidates {
+            match self.check_limits(&candidate, &mut usage, &mut context, pass, outbox) {
                 Ok(()) => {
-                    load.admit(&candidate.pod);
+                    usage.admit(&candidate.pod);
                     admitted.push(candidate);
                 }
-                Err(refusal) => plan.set_state(&candidate.pod, refusal),
+                Err(refusal) => waiting.set(&candidate.pod, refusal),
             }
         }
-        admitted
+        (admitted, waiting)
     }
 
-    /// What lasts longest is checked first, so that it is what a waiting pod reports.
-    fn filter(
+    /// The limits that tend to last longest are checked first, so that they are what a waiting pod reports.
+    fn check_limits(
         &mut self,
         candidate: &Candidate,
-        load: &mut Load<'_>,
-        nodes: &NodeIndex,
-        budgets: &Budgets,
+        usage: &mut Usage<'_>,
+        context: &mut Context<'_>,
         pass: Pass<'_>,
         outbox: &mut Outbox,
     ) -> Result<(), Refusal> {
         let (pod, limits) = (&candidate.pod, &pass.config.arbiter);
-        self.check_budgets(candidate, load, pass)?;
-        budget::ask_each(pod, candidate.method(), pass.fleet, |budget| budgets.check_current(budget))?;
-        if limits.node_fit && !load.fits_somewhere(pod, nodes, pass.config) {
+        self.check_budgets(candidate, usage, pass)?;
+        budget::ask_each(pod, candidate.method(), pass.fleet, |budget| context.budgets.check_current(budget))?;
+        if limits.node_fit && !(context.fits_elsewhere)(pod) {
             return Err(PodWait::NoNodeFits.into());
         }
-        self.check_workload(pod, load, pass, outbox)?;
+        self.check_workload(pod, usage, context.scales, pass, outbox)?;
         if let Some(node) = &pod.node {
             let limit = limits.max_migrating_per_node.of_pods(pass.fleet.pods_on(node).len());
-            below(load.on_node(node), limit, PodWait::NodeLimit.into())?;
+            below(usage.on_node(node), limit, PodWait::NodeLimit)?;
         }
         let namespace = &pod.name.namespace;
-        let limit = share_of(limits.max_migrating_per_namespace, || load.pods_in(Some(namespace)));
-        below(load.in_namespace(namespace), limit, PodWait::NamespaceLimit.into())?;
-        let limit = share_of(limits.max_migrating, || load.pods_in(None));
-        below(load.total(), Some(limit.unwrap_or(usize::MAX).min(MAX_IN_FLIGHT)), PodWait::MigratingLimit.into())
+        let limit = share_of(limits.max_migrating_per_namespace, || usage.pods_in(Some(namespace)));
+        below(usage.in_namespace(namespace), limit, PodWait::NamespaceLimit)?;
+        let limit = share_of(limits.max_migrating, || usage.pods_in(None));
+        below(usage.total(), Some(limit.unwrap_or(usize::MAX).min(MAX_IN_FLIGHT)), PodWait::MigratingLimit)
     }
 
-    fn check_budgets(&mut self, candidate: &Candidate, load: &mut Load<'_>, pass: Pass<'_>) -> Result<(), Refusal> {
+    fn check_budgets(&mut self, candidate: &Candidate, usage: &mut Usage<'_>, pass: Pass<'_>) -> Result<(), Refusal> {
         let (pod, method) = (&candidate.pod, candidate.method());
         budget::verdict(pod, method, pass.fleet, |budget| {
-            load.unconfirmed(|other| budget.covers(other, pass.fleet) && !budget.status.reserves(other))
-                .saturating_add(load.uncounted_losses(budget))
+            usage
+                .unconfirmed(|other| budget.covers(other, pass.fleet) && !budget.status.reserves(other))
+                .saturating_add(usage.uncounted_losses(budget))
         })?;
         if method == Method::Delete {
             return Ok(());
         }
         let verdict = eviction_api::verdict(pod, pass.fleet, |budget| {
-            load.unconfirmed(|other| budget.covers(other) && !budget.disrupted.contains(&other.name.name))
+            usage.unconfirmed(|other| budget.covers(other) && !budget.disrupted.contains(&other.name.name))
         });
         let Err(refusal) = verdict else {
-            self.doubted.remove(&pod.uid);
+            self.blocked_by_model.remove(&pod.uid);
             return Ok(());
         };
-        let since = *self.doubted.entry(pod.uid.clone()).or_insert(pass.now);
-        let appeals =
-            pass.now >= since + SECOND_OPINION && self.appeal.as_ref().is_some_and(|(uid, _)| *uid == pod.uid);
-        if appeals { Ok(()) } else { Err(refusal) }
+        let since = *self.blocked_by_model.entry(pod.uid.clone()).or_insert(pass.now);
+        let is_asked =
+            pass.now >= since + SECOND_OPINION && self.second_opinion.as_ref().is_some_and(|(uid, _)| *uid == pod.uid);
+        if is_asked { Ok(()) } else { Err(refusal) }
     }
 
     fn check_workload(
         &mut self,
         pod: &Pod,
-        load: &Load<'_>,
+        usage: &Usage<'_>,
+        scales: &mut Scales,
         pass: Pass<'_>,
         outbox: &mut Outbox,
     ) -> Result<(), Refusal> {
         let Some(workload) = pass.fleet.workload_of(pod) else { return Ok(()) };
         let limits = &pass.config.arbiter;
-        let usage = load.of_workload(&workload.uid);
-        let desired = self.scales.size(&pod.name.namespace, workload, pass.fleet, pass.now, outbox)?;
-        let replicas =
-            desired.unwrap_or_else(|| self.owed.get(&workload.uid).map_or(0, |owed| owed.0).max(usage.active));
-        let refuse = |reason: Reason, count: usize, what: &str, limit: usize| {
+        let usage = usage.of_workload(&workload.uid);
+        let desired = scales.size(&pod.name.namespace, workload, pass.fleet, pass.now, outbox)?;
+        let replicas = desired
+            .unwrap_or_else(|| self.expected_sizes.get(&workload.uid).map_or(0, |(size, _)| *size).max(usage.active));
+        let refuse = |reason: PodWait, count: usize, what: &str, limit: usize| {
             Err(reason.because(format_args!("{workload} has {count} of {replicas} {what}, limit {limit}")))
         };
 
-        // Missing replicas are unavailable too. An unready pod adds nothing by going.
+        // Missing replicas are unavailable too. An unready pod is already counted, so its removal costs nothing.
         let unavailable = replicas.saturating_sub(usage.available);
         match limits.max_unavailable_per_workload.of_replicas(replicas) {
             Some(limit) if pod.ready && unavailable >= limit => {
-                return refuse(PodWait::WorkloadUnavailable.into(), unavailable, "unavailable", limit);
+                return refuse(PodWait::WorkloadUnavailable, unavailable, "unavailable", limit);
             }
             _ => {}
         }
         match limits.max_migrating_per_workload.of_replicas(replicas) {
             Some(limit) if usage.in_flight >= limit => {
-                return refuse(PodWait::WorkloadLimit.into(), usage.in_flight, "in flight", limit);
+                return refuse(PodWait::WorkloadLimit, usage.in_flight, "in flight", limit);
             }
             _ => {}
         }
@@ -189,21 +182,24 @@ impl Arbiter {
         Ok(())
     }
 
-    /// The server was asked about this pod, and has had its say.
-    pub fn asked(&mut self, pod: &Pod) {
-        self.doubted.remove(&pod.uid);
+    /// The server has answered a request to remove this pod.
+    pub fn note_answer(&mut self, pod: &Pod, may_be_removed: bool, pass: Pass<'_>) {
+        self.blocked_by_model.remove(&pod.uid);
+        if may_be_removed {
+            self.note_removal(pod, pass);
+        }
     }
 
     /// The pod's removal was accepted, or may have been.
-    pub fn evicted(&mut self, pod: &Pod, pass: Pass<'_>) {
+    pub fn note_removal(&mut self, pod: &Pod, pass: Pass<'_>) {
         let Some(workload) = pass.fleet.workload_of(pod) else { return };
         self.last_eviction.insert(workload.uid.clone(), pass.now);
         if !workload.is_watched() {
             // The watch may or may not show this pod as terminating yet.
-            let gone = pass.fleet.pod(&pod.name).is_none_or(|seen| seen.uid != pod.uid || !seen.is_active());
+            let gone = pass.fleet.pod_with_uid(&pod.name, &pod.uid).is_none_or(|seen| !seen.is_active());
             let size = pass.fleet.census(&workload.uid).active + usize::from(gone);
-            let earlier = self.owed.get(&workload.uid).map_or(0, |owed| owed.0);
-            self.owed.insert(workload.uid.clone(), (size.max(earlier), pass.now + OWED_FOR));
+            let earlier = self.expected_sizes.get(&workload.uid).map_or(0, |(size, _)| *size);
+            self.expected_sizes.insert(workload.uid.clone(), (size.max(earlier), pass.now + EXPECT_SIZE_FOR));
         }
     }
 
@@ -213,13 +209,15 @@ impl Arbiter {
         ledger.paced = paced.take(MAX_SAVED).collect();
     }
 
-    pub fn restore(&mut self, ledger: &Ledger, now: Time) {
-        // Any of these may have been evicted just before the last leader stopped, and be gone by now.
-        let flying = ledger.flights.iter().filter_map(|flight| flight.workload.clone());
-        self.last_eviction.extend(flying.map(|workload| (workload, now)));
+    pub fn restore(&mut self, ledger: &Ledger, pass: Pass<'_>) {
+        // Any admitted pod may have been evicted just before the last leader stopped, and may be gone by now.
+        for saved in &ledger.flights {
+            self.last_eviction.extend(saved.workload.clone().map(|workload| (workload, pass.now)));
+            pass.fleet.pod_with_uid(&saved.pod, &saved.uid).inspect(|pod| self.note_removal(pod, pass));
+        }
         for paced in &ledger.paced {
             let at = self.last_eviction.entry(paced.workload.clone()).or_default();
-            *at = paced.at.min(now).max(*at);
+            *at = paced.at.min(pass.now).max(*at);
         }
     }
 }
@@ -229,7 +227,7 @@ fn share_of(limit: Limit, total: impl FnOnce() -> usize) -> Option<usize> {
     limit.of_pods(if matches!(limit, Limit::Share(_)) { total() } else { 0 })
 }
 
-fn below(in_flight: usize, limit: Option<usize>, reason: Reason) -> Result<(), Refusal> {
+fn below(in_flight: usize, limit: Option<usize>, reason: PodWait) -> Result<(), Refusal> {
     match limit {
         Some(limit) if in_flight >= limit => Err(reason.because(format_args!("limit {limit}"))),
         _ => Ok(()),

@@ -1,8 +1,8 @@
-//! Which pods may move at all. These filters forbid; the arbiter's only make a pod wait.
+//! Which pods may move at all. These filters forbid a move, whereas the arbiter's only make a pod wait.
 
 use crate::{
     config::{Agent, PodFilter},
-    health::probe,
+    health::check_for,
     model::{Fleet, Ineligible, JobRequest, Node, NodeWait, Owner, Pod, PodPhase, Reason, Refusal, Time},
     pass::Pass,
 };
@@ -72,7 +72,7 @@ fn belongs_to_node(pod: &Pod, pass: Pass<'_>) -> Result<(), Refusal> {
     require(!pod.spec.mirror, Ineligible::MirrorPod)?;
     require(!is_per_node, Ineligible::DaemonSetPod)?;
     require(pod.phase != PodPhase::Finished, Ineligible::Finished)?;
-    match pass.config.agents.iter().find(|agent| probe(&agent.handler).is_agent(pod, pass.fleet)) {
+    match pass.config.agents.iter().find(|agent| check_for(&agent.handler).is_agent(pod, pass.fleet)) {
         Some(agent) => Err(Ineligible::WatchedAgent.because(&agent.name)),
         None => Ok(()),
     }

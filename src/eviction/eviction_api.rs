@@ -1,5 +1,5 @@
-//! A model of the Eviction API's verdict: it skips futile calls, names the blocking budget and
-//! keeps dry runs honest. The server keeps the last word.
+//! A model of the Eviction API's verdict. It avoids calls that would be refused, names the budget that is in the way,
+//! and lets a dry run predict a refusal. The server still decides each real eviction.
 
 use crate::model::{DisruptionBudget, Fleet, Pod, PodPhase, PodWait, Refusal, RequestError};
 

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use super::{
-    HealthCheck, Memory, Verdict,
-    pods::{agent_pods, gather, judge},
+    Assessment, HealthCheck, Remembered,
+    pods::{VIRTUAL_NODE, add_live_reads, agent_pods, assess_pods},
 };
 use crate::{
     model::{DaemonSet, Fleet, Node, ObjectName, Pod, Taint, claim::Claim},
@@ -18,7 +18,7 @@ const KUBERNETES_TAINTS: [&str; 8] = [
     "node.kubernetes.io/not-ready",
     "node.kubernetes.io/unreachable",
     "node.kubernetes.io/unschedulable",
-    "node.kubernetes.io/memory-pressure",
+    "node.kubernetes.io/remembered-pressure",
     "node.kubernetes.io/disk-pressure",
     "node.kubernetes.io/pid-pressure",
     "node.kubernetes.io/network-unavailable",
@@ -30,7 +30,7 @@ pub struct DaemonSetCheck<'a> {
 }
 
 /// Whether the taint comes and goes with a node's troubles, so that it must not excuse a missing agent.
-pub fn is_passing(taint: &Taint) -> bool {
+pub fn is_transient(taint: &Taint) -> bool {
     taint.is_ours() || KUBERNETES_TAINTS.contains(&&*taint.key) || Claim::by_taint(taint).is_some()
 }
 
@@ -42,7 +42,7 @@ pub fn would_run_on(set: &DaemonSet, node: &Node, fleet: &Fleet) -> bool {
         let mut pods = waiting.filter(|pod| belongs_to(pod, set)).chain(current_pod(set, fleet));
         pods.all(|pod| pod.spec.placement.node_selector.matches(&node.labels))
     };
-    set.placement.suits(node, is_passing) && pods_suit()
+    set.placement.suits(node, is_transient) && pods_suit()
 }
 
 /// A template that names no operating system is nearly always one for Linux.
@@ -50,7 +50,7 @@ fn may_be_for_another_os(set: &DaemonSet, node: &Node) -> bool {
     node.labels.get(OS_LABEL) == Some("windows") && !set.placement.mentions(OS_LABEL)
 }
 
-/// By name and not by UID: a DaemonSet that was replaced still has its predecessor's pods.
+/// Compares names and not UIDs, because a DaemonSet that was recreated adopts its predecessor's pods.
 pub fn belongs_to(pod: &Pod, set: &DaemonSet) -> bool {
     pod.name.namespace == set.name.namespace
         && match &pod.spec.owner {
@@ -66,24 +66,32 @@ impl DaemonSetCheck<'_> {
 }
 
 impl HealthCheck for DaemonSetCheck<'_> {
-    fn assess(&self, node: &Node, fleet: &Fleet, memory: Memory) -> Verdict {
-        let Some(set) = self.set(fleet) else { return Verdict::Unknown };
+    fn assess(&self, node: &Node, fleet: &Fleet, remembered: Remembered) -> Assessment {
+        let Some(set) = self.set(fleet) else { return Assessment::Unknown };
         let pods = agent_pods(self, node, fleet);
         // A pod that is leaving a node which no longer suits it is no failure.
         let expected = pods.iter().any(|pod| pod.is_active()) || would_run_on(set, node, fleet);
-        match judge(&pods, node) {
-            _ if !expected => Verdict::NotExpected,
-            Verdict::Failing { cause, since, .. } if may_be_for_another_os(set, node) => {
+        match assess_pods(&pods, node) {
+            _ if !expected => Assessment::NotExpected,
+            Assessment::Failing { cause, since, .. } if may_be_for_another_os(set, node) => {
                 let cause = format!("{cause}, and its DaemonSet may not be meant for Windows");
-                if memory.was_expected { Verdict::doubtful(cause, since) } else { Verdict::NotExpected }
+                if remembered.was_expected { Assessment::doubtful(cause, since) } else { Assessment::NotExpected }
             }
-            verdict => verdict,
+            assessment => assessment,
         }
     }
 
-    fn gather(&self, node: &Node, fleet: &Fleet, recheck: &mut Recheck) {
+    fn why_not_expected(&self, node: &Node) -> String {
+        if node.is_virtual() {
+            VIRTUAL_NODE.into()
+        } else {
+            format!("DaemonSet {} does not run on this node", self.name)
+        }
+    }
+
+    fn add_live_reads(&self, node: &Node, fleet: &Fleet, recheck: &mut Recheck) {
         recheck.daemon_sets.push(self.name.clone());
-        gather(&agent_pods(self, node, fleet), &self.name.namespace, recheck);
+        add_live_reads(&agent_pods(self, node, fleet), &self.name.namespace, recheck);
     }
 
     fn is_agent(&self, pod: &Pod, fleet: &Fleet) -> bool {
@@ -105,8 +113,8 @@ impl HealthCheck for DaemonSetCheck<'_> {
     }
 }
 
-/// The revision that a missing pod would have: a bad template may make pods that are never
-/// scheduled, or none at all. Until one exists to tell its hash, its generation names it.
+/// The revision that a missing pod would have. A bad template may make pods that are never scheduled, or none at all.
+/// Only a pod shows a revision's hash, so until one exists the template's generation names the revision.
 fn next_revision<'f>(set: &DaemonSet, fleet: &'f Fleet) -> Option<Cow<'f, str>> {
     Some(match current_pod(set, fleet) {
         Some(pod) => pod.labels.get(REVISION)?.into(),

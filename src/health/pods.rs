@@ -1,10 +1,12 @@
 //! The `pods` handler: some pod that matches a selector should be Ready on each node.
 
-use super::{HealthCheck, Memory, Verdict};
+use super::{Assessment, HealthCheck, Remembered};
 use crate::{
     model::{DaemonSet, Fleet, Name, Node, Pod, Selector},
     pass::{PodSearch, Recheck},
 };
+
+pub const VIRTUAL_NODE: &str = "the node is a virtual one";
 
 pub struct PodsCheck<'a> {
     pub namespace: &'a Name,
@@ -12,12 +14,16 @@ pub struct PodsCheck<'a> {
 }
 
 impl HealthCheck for PodsCheck<'_> {
-    fn assess(&self, node: &Node, fleet: &Fleet, _: Memory) -> Verdict {
-        judge(&agent_pods(self, node, fleet), node)
+    fn assess(&self, node: &Node, fleet: &Fleet, _: Remembered) -> Assessment {
+        assess_pods(&agent_pods(self, node, fleet), node)
     }
 
-    fn gather(&self, node: &Node, fleet: &Fleet, recheck: &mut Recheck) {
-        gather(&agent_pods(self, node, fleet), self.namespace, recheck);
+    fn why_not_expected(&self, node: &Node) -> String {
+        if node.is_virtual() { VIRTUAL_NODE } else { "the leader's report does not list it yet" }.into()
+    }
+
+    fn add_live_reads(&self, node: &Node, fleet: &Fleet, recheck: &mut Recheck) {
+        add_live_reads(&agent_pods(self, node, fleet), self.namespace, recheck);
     }
 
     fn is_agent(&self, pod: &Pod, _: &Fleet) -> bool {
@@ -31,32 +37,36 @@ impl HealthCheck for PodsCheck<'_> {
     }
 }
 
-pub fn agent_pods<'f>(probe: &impl HealthCheck, node: &Node, fleet: &'f Fleet) -> Vec<&'f Pod> {
-    fleet.pods_on(&node.name).iter().map(AsRef::as_ref).filter(|pod| probe.is_agent(pod, fleet)).collect()
+pub fn agent_pods<'f>(check: &impl HealthCheck, node: &Node, fleet: &'f Fleet) -> Vec<&'f Pod> {
+    fleet.pods_on(&node.name).iter().map(AsRef::as_ref).filter(|pod| check.is_agent(pod, fleet)).collect()
 }
 
-/// The verdict on an agent that is wanted on the node, from its pods there.
-pub fn judge(pods: &[&Pod], node: &Node) -> Verdict {
+/// Assesses an agent that is expected on the node, from its pods there.
+pub fn assess_pods(pods: &[&Pod], node: &Node) -> Assessment {
     if pods.iter().any(|pod| pod.is_available()) {
-        return Verdict::Healthy;
+        return Assessment::Healthy;
     }
     match pods.iter().max_by_key(|pod| (pod.is_active(), pod.created, &pod.name)) {
-        _ if node.is_virtual() => Verdict::NotExpected,
-        None => Verdict::failing("its pod is missing", None),
-        Some(pod) if pod.deletion.is_some() => Verdict::failing(format!("pod {} is terminating", pod.name), None),
+        _ if node.is_virtual() => Assessment::NotExpected,
+        None => Assessment::failing("its pod is missing", None),
+        Some(pod) if pod.deletion.is_some() => Assessment::failing(format!("pod {} is terminating", pod.name), None),
         Some(pod) => {
             let since = pod.ready_changed.map_or(pod.created, |changed| changed.max(pod.created));
             if pod.unready_without_cause {
                 // Kubernetes marks an unreachable node's pods unready, and a kubelet may fail to undo that.
-                Verdict::doubtful(format!("pod {} is not Ready, though all its containers are", pod.name), Some(since))
+                Assessment::doubtful(
+                    format!("pod {} is not Ready, though all its containers are", pod.name),
+                    Some(since),
+                )
             } else {
-                Verdict::failing(format!("pod {} is not Ready", pod.name), Some(since))
+                Assessment::failing(format!("pod {} is not Ready", pod.name), Some(since))
             }
         }
     }
 }
 
-pub fn gather(pods: &[&Pod], namespace: &Name, recheck: &mut Recheck) {
+/// Reads the known pods by name, and searches the namespace for a replacement that the watch has not shown yet.
+pub fn add_live_reads(pods: &[&Pod], namespace: &Name, recheck: &mut Recheck) {
     let active: Vec<_> = pods.iter().filter(|pod| pod.is_active()).map(|pod| pod.name.clone()).collect();
     recheck.searches.push(PodSearch { namespace: namespace.clone(), consistent: active.is_empty() });
     recheck.pods.extend(active);

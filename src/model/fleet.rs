@@ -182,6 +182,11 @@ impl Fleet {
         }
     }
 
+    /// The pod of this name, unless it is another pod that has since taken the name.
+    pub fn pod_with_uid(&self, name: &ObjectName, uid: &Uid) -> Option<&Arc<Pod>> {
+        self.pod(name).filter(|pod| pod.uid == *uid)
+    }
+
     pub fn pod(&self, name: &ObjectName) -> Option<&Arc<Pod>> {
         self.pods.get(name)
     }

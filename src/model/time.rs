@@ -14,6 +14,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 pub struct Time(i64);
 
 impl Time {
+    /// Earlier than any other time, so a deadline at it has always come.
+    pub const ALWAYS: Self = Self(i64::MIN);
     pub const NEVER: Self = Self(i64::MAX);
 
     pub const fn from_millis(millis: i64) -> Self {

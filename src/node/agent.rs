@@ -1,119 +1,101 @@
-//! One agent on one node, as the stages after health need it.
+//! One agent on one node.
 
-use super::{Health, HealthRecord, lockout};
+use std::sync::Arc;
+
+use super::{
+    lockout::Obstacle,
+    phase::{Phase, Trigger},
+    record::HealthRecord,
+};
 use crate::{
     config::Agent,
-    model::{Action, Hold, Name, Node, NodeWait, Reason, Refusal, Taint, TaintTarget},
-    pass::{Notice, Outbox, Pass, Subject},
+    model::{Action, Name, NodeWait, Reason, Refusal, Time},
+    state::Scope,
 };
 
-#[derive(Clone, Debug, Default)]
+/// An agent's configured name, which is unique. The ledger, the report and the metrics use the same id.
+pub type AgentId = Name;
+
+#[derive(Clone, Debug)]
 pub struct AgentState {
+    pub config: Arc<Agent>,
     pub record: HealthRecord,
-    /// The name of its revision scope, which stays as it was while the handler cannot tell.
-    pub revision: Option<Name>,
-    /// Its taint is on the node, whether we put it there or the node registered with it.
-    pub marked: bool,
-    /// Why its taint cannot be on this node.
-    pub obstacle: Option<Refusal>,
-    /// Its taint wedges the node.
-    pub wedging: bool,
-    /// It is tainted, and selects a pod that is still active.
-    pub has_movable: bool,
-    /// The same, for a pod that is already terminating.
-    pub has_leaving: bool,
-    /// Its drain was due in the last pass.
-    pub drain_is_due: bool,
-    /// It has had its turn in the evict queue.
-    pub draining: bool,
-    /// The action that is due, and what was in its way when a pass last visited the node.
+    phase: Phase,
+    /// The scope of the agent's revision. It keeps its last value while the handler cannot tell the revision.
+    pub revision: Option<Scope>,
+    /// Why the agent's taint cannot be on this node.
+    pub obstacle: Option<Obstacle>,
+    pub pods: SelectedPods,
+    /// The action that is due, and why the last pass to visit the node did not start it.
     pub blocked: Option<(Action, Refusal)>,
-    announced_failure: bool,
-    announced_block: Option<Reason>,
+    pub(super) announced: Announced,
+}
+
+/// The pods that this agent's drain selects. They are counted only while the node has the agent's taint.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct SelectedPods {
+    pub active: usize,
+    pub terminating: usize,
+}
+
+/// What the Events have already said of the present failure.
+#[derive(Clone, Debug, Default)]
+pub struct Announced {
+    pub failure: bool,
+    pub blocked: Option<Reason>,
 }
 
 impl AgentState {
-    /// `ours` are all our taints on the node's objects.
-    pub(super) fn find_obstacle(&mut self, agent: &Agent, ours: &[(TaintTarget, Taint)], node: &Node, pass: Pass<'_>) {
-        (self.obstacle, self.wedging) = (None, false);
-        let Some(rule) = agent.taint.as_ref().filter(|_| !self.record.is_well()) else { return };
-        let mark = (rule.target == TaintTarget::Node).then(|| rule.taint());
-        let on_node: Vec<_> =
-            ours.iter().filter(|(target, _)| *target == TaintTarget::Node).map(|(_, taint)| taint).collect();
-        if let Some(lockout) = lockout::check(agent, mark.as_ref(), &on_node, node, pass) {
-            (self.obstacle, self.wedging) = (Some(lockout.refusal), lockout.lift);
-        } else if let Some((_, present)) = pass.fleet.taints_of(&node.name, rule.target) {
-            let foreign = present.iter().find(|taint| rule.collides_with(taint) && !taint.has_our_value());
-            self.obstacle = foreign.map(|taint| NodeWait::ForeignTaint.because(taint));
-        } else {
-            self.obstacle = Some(NodeWait::NoCustomNodeResource.into());
+    pub(super) fn new(config: &Arc<Agent>) -> Self {
+        let (record, phase, revision, obstacle, pods, blocked, announced) = Default::default();
+        Self { config: config.clone(), record, phase, revision, obstacle, pods, blocked, announced }
+    }
+
+    pub fn id(&self) -> &AgentId {
+        &self.config.name
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    pub fn step(&mut self, trigger: Trigger, now: Time) {
+        self.phase = self.phase.next(trigger, &self.record, &self.config, now);
+    }
+
+    /// Since when the agent has needed a token of this action's queue, if it needs one now.
+    pub fn queued_since(&self, action: Action, now: Time) -> Option<Time> {
+        match (action, self.phase) {
+            (Action::Taint, Phase::Failing { taint_at }) => taint_at.filter(|at| *at <= now),
+            (Action::Evict, Phase::DrainDue { since }) if self.pods.active > 0 => Some(since),
+            _ => None,
         }
     }
 
-    /// Says what changed: the failure, and what the last pass found in the way.
-    pub(super) fn announce(&mut self, subject: impl Fn() -> Subject, agent: &Agent, outbox: &mut Outbox) {
-        let mut remark = |warning, reason, message: &dyn Fn() -> String| {
-            outbox.notify_limited(|| Notice { subject: subject(), warning, reason, message: message() });
-        };
-        let name = &agent.name;
-        match &self.record.health {
-            Health::Failing(cause) if !self.announced_failure => {
-                remark(true, "AgentFailing", &|| format!("agent {name} is failing: {cause}"));
-                self.announced_failure = true;
-            }
-            health if self.announced_failure && !self.record.is_failure() => {
-                if *health == Health::Healthy {
-                    remark(false, "AgentRecovered", &|| format!("agent {name} has recovered"));
-                }
-                (self.announced_failure, self.announced_block, self.blocked) = (false, None, None);
-            }
-            _ => {}
-        }
-        // Waiting in line, and a flapping agent's good moments, are not news.
-        let routine = |reason| {
-            matches!(
-                reason,
-                Reason::NodeWait(NodeWait::RateLimited | NodeWait::Recovering) | Reason::Hold(Hold::NotLeader)
-            )
-        };
-        if let Some((action, refusal)) = self.blocked.as_ref().filter(|(_, refusal)| !routine(refusal.reason))
-            && self.announced_block.replace(refusal.reason) != Some(refusal.reason)
-        {
-            remark(true, refusal.reason.into(), &|| format!("will not {action} for agent {name} now: {refusal}"));
-        }
-    }
-
-    /// Whether every pass would find the same, until the node or the holds change.
-    pub(super) fn can_rest(&self, agent: &Agent) -> bool {
-        use NodeWait::*;
-        let lasts = |(_, refusal): &(Action, Refusal)| {
-            matches!(refusal.reason, Reason::Hold(_))
-                || matches!(
-                    refusal.reason,
-                    Reason::NodeWait(AgentDisrupted | DomainDisrupted | Unreachable | NodeDeleting | Claimed)
-                )
-        };
-        match self.record.health {
-            _ if self.marked || self.drain_is_due => false,
-            Health::Starting(_) => false,
-            Health::Failing(_) => agent.taint.is_none() || self.blocked.as_ref().is_some_and(lasts),
-            Health::Healthy | Health::NotExpected | Health::Unknown => !self.record.is_failure(),
+    /// When a pass must next visit this agent, if neither the node nor the holds change.
+    pub(super) fn deadline(&self) -> Option<Time> {
+        use NodeWait::{AgentDisrupted, Claimed, DomainDisrupted, NodeDeleting, Unreachable};
+        match self.blocked.as_ref().map(|(_, refusal)| refusal.reason) {
+            // The taint cap counts our taints in every pass, and any pass with a stale watch restarts a recovery.
+            _ if self.record.has_taint || self.record.is_recovering() => Some(Time::ALWAYS),
+            // Time alone ends none of these.
+            Some(
+                Reason::Hold(_)
+                | Reason::NodeWait(AgentDisrupted | DomainDisrupted | Unreachable | NodeDeleting | Claimed),
+            ) => None,
+            _ => self.phase.deadline(),
         }
     }
 
     pub fn is_moving_pods(&self) -> bool {
-        // Pods that are still terminating need no token, so their drain goes on after a restart or a hold.
-        if self.has_movable { self.draining } else { self.has_leaving && self.drain_is_due }
+        // Pods that are already terminating need no token, so their drain goes on after a restart or a hold.
+        match self.pods {
+            SelectedPods { active: 0, terminating } => terminating > 0 && self.phase.is_drain_due(),
+            _ => self.phase.is_draining(),
+        }
     }
 
     pub fn has_nothing_to_drain(&self) -> bool {
-        !self.has_movable && !self.has_leaving
-    }
-
-    pub fn cause(&self) -> Option<&Name> {
-        match &self.record.health {
-            Health::Failing(cause) | Health::Starting(cause) => Some(cause),
-            _ => None,
-        }
+        self.pods == SelectedPods::default()
     }
 }

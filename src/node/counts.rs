@@ -1,12 +1,16 @@
-//! How many nodes of each scope are failing. A node that changes takes back its old ballot and adds
-//! its new one, so an outage of the whole fleet costs no more to count than one node.
+//! How many nodes of each scope are failing, which is what the brake needs to know.
+//!
+//! When a node changes, its old contribution is subtracted and its new one added, so no pass counts the whole fleet.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{AgentState, NodeState, Presence};
+use super::{
+    agent::{AgentId, AgentState},
+    state::{NodeState, Presence},
+};
 use crate::{
-    config::{Agent, Config},
-    model::{Action, Name, Time, claim::Maintenance},
+    config::Config,
+    model::{Action, Time, claim::Maintenance},
     state::{Scope, ScopeKind},
 };
 
@@ -17,38 +21,38 @@ pub struct Count {
     pub failing: usize,
     pub total: usize,
     /// Nodes that are left out of the total because somebody else is working on them.
-    excused: usize,
-    /// The longest that one of its failures would outlast its agent's return to health.
+    in_maintenance: usize,
+    /// The longest recovery that one of these failures needs.
     pub linger: Duration,
-    /// The last startup grace among its failing nodes.
+    /// When the last startup grace among the failing nodes ends.
     pub starting_until: Option<Time>,
 }
 
 impl Count {
     /// What one agent adds to its node's usual scopes, and what it adds to those of the cordoned nodes.
-    fn of(member: &NodeState, standing: &AgentState, agent: &Agent) -> [Self; 2] {
-        let (record, nothing) = (&standing.record, Self::default());
-        let excused = Self { excused: 1, ..nothing };
+    fn of(node: &NodeState, agent: &AgentState) -> [Self; 2] {
+        let (record, nothing) = (&agent.record, Self::default());
+        let in_maintenance = Self { in_maintenance: 1, ..nothing };
         if record.is_failure() {
-            let (linger, starting_until) = (record.recovery_wait(agent), record.grace_ends(agent));
-            let failing = Self { failing: 1, total: 1, excused: 0, linger, starting_until };
-            return match record.excuse {
+            let (linger, starting_until) = (record.recovery_wait(&agent.config), record.grace_ends(&agent.config));
+            let failing = Self { failing: 1, total: 1, in_maintenance: 0, linger, starting_until };
+            return match record.maintenance_before {
                 Maintenance::None => [failing, nothing],
-                Maintenance::Cordoned => [excused, failing],
-                Maintenance::Claimed => [excused, nothing],
+                Maintenance::Cordoned => [in_maintenance, failing],
+                Maintenance::Claimed => [in_maintenance, nothing],
             };
         }
-        let healthy = match member.claim {
+        let healthy = match node.claim {
             _ if !record.is_counted() => nothing,
-            Some(_) => excused,
+            Some(_) => in_maintenance,
             None => Self { total: 1, ..nothing },
         };
-        [healthy, if member.cordoned { healthy } else { nothing }]
+        [healthy, if node.cordoned { healthy } else { nothing }]
     }
 
-    /// Whether a domain with this count has a brake. Marking its healthy nodes must not end a hold.
+    /// Whether a domain with this count has a brake. Maintenance on the domain's healthy nodes must not end a hold.
     fn is_large_enough(&self) -> bool {
-        self.total >= SMALLEST_DOMAIN || (self.failing >= 2 && self.total + self.excused >= SMALLEST_DOMAIN)
+        self.total >= SMALLEST_DOMAIN || (self.failing >= 2 && self.total + self.in_maintenance >= SMALLEST_DOMAIN)
     }
 
     /// A node counts once, however many of its agents do.
@@ -56,54 +60,63 @@ impl Count {
         Self {
             failing: self.failing.max(other.failing),
             total: self.total.max(other.total),
-            excused: self.excused.max(other.excused),
+            in_maintenance: self.in_maintenance.max(other.in_maintenance),
             linger: self.linger.max(other.linger),
             starting_until: self.starting_until.max(other.starting_until),
         }
     }
 }
 
-/// What one node adds to the scopes, and, while it is well, to the summary.
+/// What one node adds to the scopes. For a node that is not troubled, it also has all that the summary reads.
 #[derive(PartialEq)]
 pub struct Contribution {
     in_scope: bool,
     presence: Presence,
     claimed_by: Option<&'static str>,
-    domains: Vec<Name>,
-    /// In the configuration's order. It is empty for a node that counts nowhere.
+    domains: Vec<Scope>,
+    /// Empty for a node that is not `Present`.
     agents: Vec<AgentContribution>,
 }
 
 #[derive(PartialEq)]
 struct AgentContribution {
+    id: AgentId,
+    /// The agent's actions. The fleet's and the domains' brakes for an action count only the agents that have it.
+    actions: [Option<Action>; Action::ALL.len()],
     usual: Count,
     among_cordoned: Count,
-    revision: Option<Name>,
+    revision: Option<Scope>,
 }
 
 impl Contribution {
-    pub fn of(member: &NodeState, config: &Config) -> Self {
-        let of_agent = |(standing, agent): (&AgentState, &Agent)| {
-            let [usual, among_cordoned] = Count::of(member, standing, agent);
-            AgentContribution { usual, among_cordoned, revision: standing.revision.clone() }
+    pub fn of(node: &NodeState) -> Self {
+        let of_agent = |agent: &AgentState| {
+            let [usual, among_cordoned] = Count::of(node, agent);
+            let actions = Action::ALL.map(|action| agent.config.has(action).then_some(action));
+            AgentContribution {
+                id: agent.id().clone(),
+                actions,
+                usual,
+                among_cordoned,
+                revision: agent.revision.clone(),
+            }
         };
-        let agents = member.agents.iter().zip(&config.agents).filter(|_| member.presence == Presence::Present);
         Self {
-            in_scope: member.in_scope,
-            presence: member.presence,
-            claimed_by: member.claim.map(|claim| claim.system),
-            domains: member.domains.clone(),
-            agents: agents.map(of_agent).collect(),
+            in_scope: node.in_scope,
+            presence: node.presence,
+            claimed_by: node.claim.map(|claim| claim.system),
+            domains: node.domains.clone(),
+            agents: node.agents.iter().filter(|_| node.presence == Presence::Present).map(of_agent).collect(),
         }
     }
 }
 
-/// A [`Count`] that a node can be taken out of.
+/// A sum of [`Count`]s, from which a node can be subtracted again.
 #[derive(Debug, Default, PartialEq)]
 struct Sum {
     failing: usize,
     total: usize,
-    excused: usize,
+    in_maintenance: usize,
     /// How many failing nodes have each value.
     lingers: BTreeMap<Duration, usize>,
     graces: BTreeMap<Option<Time>, usize>,
@@ -112,7 +125,7 @@ struct Sum {
 /// 1 adds a node, and -1 takes it out.
 type Sign = isize;
 
-/// Changes an entry, which is kept only while it holds something.
+/// Changes an entry of the map, and removes the entry if that leaves it empty.
 fn edit<K: Ord + Clone, V: Default + PartialEq>(map: &mut BTreeMap<K, V>, key: &K, change: impl FnOnce(&mut V)) {
     let value = map.entry(key.clone()).or_default();
     change(value);
@@ -126,8 +139,8 @@ impl Sum {
         let step = |count: &mut usize| *count = count.saturating_add_signed(sign);
         if node.total > 0 {
             step(&mut self.total);
-        } else if node.excused > 0 {
-            step(&mut self.excused);
+        } else if node.in_maintenance > 0 {
+            step(&mut self.in_maintenance);
         }
         if node.failing > 0 {
             step(&mut self.failing);
@@ -139,63 +152,54 @@ impl Sum {
     fn count(&self) -> Count {
         let linger = self.lingers.keys().next_back().copied().unwrap_or_default();
         let starting_until = self.graces.keys().next_back().copied().flatten();
-        Count { failing: self.failing, total: self.total, excused: self.excused, linger, starting_until }
+        Count { failing: self.failing, total: self.total, in_maintenance: self.in_maintenance, linger, starting_until }
     }
 }
 
-/// For one configuration.
+/// Valid for one configuration only.
 #[derive(Debug, Default, PartialEq)]
-pub struct Scopes {
+pub struct ScopeCounts {
     /// The fleet and the domains, over the agents that have the action.
     nodes: BTreeMap<(Action, Scope), Sum>,
-    /// By place in the configuration.
-    agents: BTreeMap<usize, Sum>,
-    cordoned_agents: BTreeMap<usize, Sum>,
-    revisions: BTreeMap<usize, BTreeMap<Name, Sum>>,
+    agents: BTreeMap<AgentId, AgentSums>,
 }
 
-fn has_action(agent: &Agent, action: Action) -> bool {
-    match action {
-        Action::Taint => agent.taint.is_some(),
-        Action::Evict => agent.evict.is_some(),
-    }
+#[derive(Debug, Default, PartialEq)]
+struct AgentSums {
+    usual: Sum,
+    among_cordoned: Sum,
+    revisions: BTreeMap<Scope, Sum>,
 }
 
-fn scope(kind: ScopeKind, name: &Name) -> Scope {
-    Scope { kind, name: name.clone() }
-}
-
-impl Scopes {
-    pub(super) fn of<'m>(members: impl Iterator<Item = &'m NodeState>, config: &Config) -> Self {
-        let mut scopes = Self::default();
-        members.for_each(|member| scopes.apply(&Contribution::of(member, config), 1, config));
-        scopes
+impl ScopeCounts {
+    pub(super) fn of<'n>(nodes: impl Iterator<Item = &'n NodeState>) -> Self {
+        let mut counts = Self::default();
+        nodes.for_each(|node| counts.apply(&Contribution::of(node), 1));
+        counts
     }
 
-    pub(super) fn replace(&mut self, old: Option<Contribution>, new: Option<Contribution>, config: &Config) {
+    pub(super) fn replace(&mut self, old: Option<&Contribution>, new: Option<&Contribution>) {
         if old != new {
-            old.inspect(|old| self.apply(old, -1, config));
-            new.inspect(|new| self.apply(new, 1, config));
+            old.inspect(|old| self.apply(old, -1));
+            new.inspect(|new| self.apply(new, 1));
         }
     }
 
-    fn apply(&mut self, ballot: &Contribution, sign: Sign, config: &Config) {
-        for (index, AgentContribution { usual, among_cordoned, revision }) in ballot.agents.iter().enumerate() {
-            let apply = |sum: &mut Sum| sum.apply(*usual, sign);
-            edit(&mut self.agents, &index, apply);
-            edit(&mut self.cordoned_agents, &index, |sum| sum.apply(*among_cordoned, sign));
-            if let Some(revision) = revision {
-                edit(&mut self.revisions, &index, |revisions| edit(revisions, revision, apply));
-            }
+    fn apply(&mut self, node: &Contribution, sign: Sign) {
+        for agent in &node.agents {
+            edit(&mut self.agents, &agent.id, |sums| {
+                sums.usual.apply(agent.usual, sign);
+                sums.among_cordoned.apply(agent.among_cordoned, sign);
+                if let Some(revision) = &agent.revision {
+                    edit(&mut sums.revisions, revision, |sum| sum.apply(agent.usual, sign));
+                }
+            });
         }
         for action in Action::ALL {
-            let of_node = |count: fn(&AgentContribution) -> Count| {
-                let acting = ballot.agents.iter().zip(&config.agents).filter(|(_, agent)| has_action(agent, action));
-                acting.map(|(ballot, _)| count(ballot)).fold(Count::default(), Count::or)
-            };
-            let (usual, among_cordoned) = (of_node(|it| it.usual), of_node(|it| it.among_cordoned));
-            let domains = ballot.domains.iter().map(|name| scope(ScopeKind::Domain, name));
-            for scope in domains.chain([scope(ScopeKind::Fleet, &Name::default())]) {
+            let acting = node.agents.iter().filter(|agent| agent.actions.contains(&Some(action)));
+            let usual = acting.clone().map(|agent| agent.usual).fold(Count::default(), Count::or);
+            let among_cordoned = acting.map(|agent| agent.among_cordoned).fold(Count::default(), Count::or);
+            for scope in node.domains.iter().cloned().chain([Scope::fleet()]) {
                 edit(&mut self.nodes, &(action, scope), |sum| sum.apply(usual, sign));
             }
             if among_cordoned != Count::default() {
@@ -205,24 +209,26 @@ impl Scopes {
     }
 
     /// The scopes that the action's brake watches.
-    pub fn counts(&self, action: Action, config: &Config) -> BTreeMap<Scope, Count> {
-        let mut counts = BTreeMap::from([(scope(ScopeKind::Fleet, &Name::default()), Count::default())]);
+    pub fn for_action(&self, action: Action, config: &Config) -> BTreeMap<Scope, Count> {
+        let mut counts = BTreeMap::from([(Scope::fleet(), Count::default())]);
         for ((_, scope), sum) in self.nodes.iter().filter(|((of, _), _)| *of == action) {
             if scope.kind == ScopeKind::Fleet || sum.count().is_large_enough() {
                 counts.insert(scope.clone(), sum.count());
             }
         }
-        for (index, agent) in config.agents.iter().enumerate().filter(|(_, agent)| has_action(agent, action)) {
-            let whole = self.agents.get(&index).map(Sum::count).unwrap_or_default();
-            counts.insert(scope(ScopeKind::Agent, &agent.name), whole);
+        let none = AgentSums::default();
+        for agent in config.agents_with(action) {
+            let sums = self.agents.get(&agent.name).unwrap_or(&none);
+            counts.insert(Scope::new(ScopeKind::Agent, agent.name.clone()), sums.usual.count());
             // An agent that runs on every cordoned node needs no second brake with the same figures.
             let all_cordoned = counts.get(&Scope::cordoned(None)).map(|count| count.total);
-            let cordoned = self.cordoned_agents.get(&index).map(Sum::count);
-            let cordoned = cordoned.filter(|count| count.is_large_enough() && Some(count.total) != all_cordoned);
-            counts.extend(cordoned.map(|count| (Scope::cordoned(Some(&agent.name)), count)));
-            let several = self.revisions.get(&index).filter(|all| action == Action::Evict && all.len() > 1);
-            let revisions = several.into_iter().flatten();
-            counts.extend(revisions.map(|(name, sum)| (scope(ScopeKind::Revision, name), sum.count())));
+            let cordoned = sums.among_cordoned.count();
+            if cordoned.is_large_enough() && Some(cordoned.total) != all_cordoned {
+                counts.insert(Scope::cordoned(Some(&agent.name)), cordoned);
+            }
+            if action == Action::Evict && sums.revisions.len() > 1 {
+                counts.extend(sums.revisions.iter().map(|(scope, sum)| (scope.clone(), sum.count())));
+            }
         }
         counts
     }

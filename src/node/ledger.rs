@@ -1,8 +1,8 @@
-//! What the nodes hands on to the next leader, and takes over from the last.
+//! What the next leader must know of the nodes, and cannot read from the cluster.
 
 use std::collections::BTreeMap;
 
-use super::{NodeIndex, NodeState, boots};
+use super::{agent::AgentState, boots, index::NodeIndex};
 use crate::{
     config::Handler,
     model::claim::Maintenance,
@@ -17,17 +17,15 @@ const MAX_EVICTED_NAMES: usize = 600;
 impl NodeIndex {
     pub fn save(&mut self, pass: Pass<'_>, ledger: &mut Ledger) {
         let longest_grace = pass.config.agents.iter().map(|agent| agent.startup_grace).max().unwrap_or_default();
-        let members = self.awake.values().chain(self.resting.values());
-        ledger.boots =
-            Some(self.saved_boots.get_or_insert_with(|| boots::save(members, pass.now - longest_grace)).clone());
+        let boots = self.saved_boots.take().unwrap_or_else(|| boots::save(self.all(), pass.now - longest_grace));
+        ledger.boots = Some(self.saved_boots.insert(boots).clone());
 
         let mut evicted = Vec::new();
-        for member in self.awake() {
-            for (workload, pods) in &member.replacements.originals {
-                let has_returned = member.pods_left.iter().any(|(_, why)| why.detail.as_ref() == Some(workload));
-                let saved =
-                    EvictedWorkload { node: member.uid.clone(), workload: workload.clone(), pods: pods.clone() };
-                // A workload that has left the node for good matters least.
+        for node in self.active() {
+            for (workload, pods) in &node.replacements.originals {
+                let has_returned = node.pods_left.iter().any(|(_, why)| why.detail.as_ref() == Some(workload));
+                let saved = EvictedWorkload { node: node.uid.clone(), workload: workload.clone(), pods: pods.clone() };
+                // If the list overflows, the workloads that have left the node for good are dropped first.
                 evicted.push(((!has_returned, pods.is_empty()), saved));
             }
         }
@@ -45,15 +43,15 @@ impl NodeIndex {
         let excuses: BTreeMap<_, _> =
             ledger.excuses.iter().map(|saved| ((&saved.node, &saved.agent), saved.by)).collect();
         let doubts: BTreeMap<_, _> = ledger.doubts.iter().map(|it| ((&it.node, &it.agent), it.firm_since)).collect();
-        // While a brake is on, no guess from timestamps may take a node out of it.
+        // While a brake is on, a guess from timestamps must not put a failure down to maintenance and end the brake.
         let unlisted = (!ledger.brakes.is_empty()).then_some(Maintenance::None);
-        for member in self.wake_all(pass) {
-            member.inherited_reboot = ledger.boots.as_ref().and_then(|saved| boots::restore(saved, member, pass.now));
-            for (standing, agent) in member.agents.iter_mut().zip(&pass.config.agents) {
-                standing.record.inherited_excuse = excuses.get(&(&member.uid, &agent.name)).copied().or(unlisted);
-                // Evidence that was still doubtful can have turned firm only since then.
-                let doubt = doubts.get(&(&member.uid, &agent.name));
-                standing.record.firm_since = doubt.map(|firm| firm.map_or(pass.now, |since| since.min(pass.now)));
+        for node in self.activate_all(pass) {
+            node.inherited_reboot = ledger.boots.as_ref().and_then(|saved| boots::restore(saved, node, pass.now));
+            for AgentState { config: agent, record, .. } in &mut node.agents {
+                record.inherited_maintenance = excuses.get(&(&node.uid, &agent.name)).copied().or(unlisted);
+                // If the evidence was still doubtful at the last save, it may have turned firm only just now.
+                let doubt = doubts.get(&(&node.uid, &agent.name));
+                record.firm_since = doubt.map(|firm| firm.map_or(pass.now, |since| since.min(pass.now)));
             }
         }
         self.restore(ledger, pass);
@@ -71,28 +69,17 @@ impl NodeIndex {
             .iter()
             .map(|saved| ((&saved.node, &saved.resource), saved.capacity.unwrap_or(1)))
             .collect();
-        for member in self.wake_all(pass) {
-            for (standing, agent) in member.agents.iter_mut().zip(&pass.config.agents) {
-                let record = &mut standing.record;
-                record.relapses = record.relapses.max(relapses.get(&(&member.uid, &agent.name)).copied().unwrap_or(0));
+        for node in self.activate_all(pass) {
+            for AgentState { config: agent, record, .. } in &mut node.agents {
+                record.relapses = record.relapses.max(relapses.get(&(&node.uid, &agent.name)).copied().unwrap_or(0));
                 if let Handler::Resource(resource) = &agent.handler {
-                    let saved = capacities.get(&(&member.uid, resource)).copied();
-                    record.memory.capacity = record.memory.capacity.max(saved.unwrap_or(0));
+                    let saved = capacities.get(&(&node.uid, resource)).copied();
+                    record.remembered.capacity = record.remembered.capacity.max(saved.unwrap_or(0));
                 }
             }
-            for saved in ledger.evicted_workloads.iter().filter(|saved| saved.node == member.uid) {
-                member.replacements.originals.insert(saved.workload.clone(), saved.pods.clone());
+            for saved in ledger.evicted_workloads.iter().filter(|saved| saved.node == node.uid) {
+                node.replacements.originals.insert(saved.workload.clone(), saved.pods.clone());
             }
         }
-    }
-
-    /// Gives a member for every node, each of which the next pass assesses anew.
-    fn wake_all(&mut self, pass: Pass<'_>) -> impl Iterator<Item = &mut NodeState> {
-        self.invalidate();
-        self.awake.append(&mut self.resting);
-        for node in pass.fleet.nodes() {
-            self.awake.entry(node.name.clone()).or_insert_with(|| NodeState::new(node, pass));
-        }
-        self.awake.values_mut()
     }
 }

@@ -1,15 +1,53 @@
-//! Never wedge a node: our taint must not keep off the pod that would heal it.
+//! What keeps an agent's taint from a node. Above all, our taint must not keep off the pod that would heal the node.
 
 use crate::{
     config::Agent,
-    health::{belongs_to, is_passing, probe},
-    model::{DaemonSet, Fleet, Node, NodeWait, PodPhase, Refusal, Taint},
+    health::{self, belongs_to, is_transient},
+    model::{DaemonSet, Fleet, Node, NodeWait, PodPhase, Refusal, Taint, TaintTarget},
     pass::Pass,
 };
 
-/// The agent's own DaemonSets, and those that repair it.
+#[derive(Clone, Debug)]
+pub struct Obstacle {
+    pub refusal: Refusal,
+    /// The agent's own taint keeps an agent's replacement pod off the node, so it must be removed if it is there.
+    pub blocks_agent_pod: bool,
+}
+
+/// Why the agent's taint cannot be on the node. `ours` are all our taints on the node's objects.
+pub(super) fn obstacle(agent: &Agent, ours: &[(TaintTarget, Taint)], node: &Node, pass: Pass<'_>) -> Option<Obstacle> {
+    let rule = agent.taint.as_ref()?;
+    let own = (rule.target == TaintTarget::Node).then(|| rule.taint());
+    let locks_out = |taint: &Taint| {
+        let set = kept_off(agent, taint, node, pass.fleet)?;
+        Some(NodeWait::WouldLockOut.because(format_args!("DaemonSet {} does not tolerate {taint}", set.name)))
+    };
+    if let Some(refusal) = own.as_ref().and_then(locks_out) {
+        return Some(Obstacle { refusal, blocks_agent_pod: true });
+    }
+    // A failure that another of our taints causes is no ground for action. If this agent's taint also keeps the
+    // other agent's pod off, one of the taints has to go, or each agent would wait for the other for ever.
+    let mut on_node = ours.iter().filter(|(target, _)| *target == TaintTarget::Node);
+    if let Some(refusal) = on_node.find_map(|(_, taint)| locks_out(taint)) {
+        let blocks_agent_pod = own.is_some_and(|own| locks_out_any_agent(&own, node, pass));
+        return Some(Obstacle { refusal, blocks_agent_pod });
+    }
+    let refusal = match pass.fleet.taints_of(&node.name, rule.target) {
+        Some((_, all)) => {
+            NodeWait::ForeignTaint.because(all.iter().find(|it| rule.collides_with(it) && !it.has_our_value())?)
+        }
+        None => NodeWait::NoCustomNodeResource.into(),
+    };
+    Some(Obstacle { refusal, blocks_agent_pod: false })
+}
+
+pub(super) fn locks_out_any_agent(taint: &Taint, node: &Node, pass: Pass<'_>) -> bool {
+    pass.config.agents.iter().any(|agent| kept_off(agent, taint, node, pass.fleet).is_some())
+}
+
+/// The DaemonSets that our taint must never keep off a node: the agent's own, and those that repair the agent.
 pub fn guarded<'a>(agent: &'a Agent, fleet: &'a Fleet) -> Vec<&'a DaemonSet> {
-    let mut sets = probe(&agent.handler).daemon_sets(fleet);
+    let mut sets = health::check_for(&agent.handler).daemon_sets(fleet);
     sets.extend(agent.repaired_by.iter().filter_map(|name| fleet.daemon_set(name)));
     sets
 }
@@ -19,35 +57,10 @@ fn kept_off<'a>(agent: &'a Agent, taint: &Taint, node: &Node, fleet: &'a Fleet) 
     guarded(agent, fleet).into_iter().find(|set| {
         let is_there =
             || fleet.pods_on(&node.name).iter().any(|pod| pod.phase != PodPhase::Finished && belongs_to(pod, set));
-        // A taint that the node registered with may be known as ours by its key alone.
+        // A taint that the node registered with has no `timeAdded`, so only its key shows that it is ours.
         let suits = || {
-            set.placement.suits(node, |other| is_passing(other) || (other.has_our_value() && other.key == taint.key))
+            set.placement.suits(node, |other| is_transient(other) || (other.has_our_value() && other.key == taint.key))
         };
         !set.deleting && set.placement.is_kept_off_by(taint) && suits() && !is_there()
     })
-}
-
-pub fn locks_out_any_agent(taint: &Taint, node: &Node, pass: Pass<'_>) -> bool {
-    pass.config.agents.iter().any(|agent| kept_off(agent, taint, node, pass.fleet).is_some())
-}
-
-pub struct Lockout {
-    pub refusal: Refusal,
-    /// The agent's own taint is part of the trouble, and must go if it is there.
-    pub lift: bool,
-}
-
-/// `mark` is the agent's taint if it goes on the Node, and `ours` are our taints that are there now.
-pub fn check(agent: &Agent, mark: Option<&Taint>, ours: &[&Taint], node: &Node, pass: Pass<'_>) -> Option<Lockout> {
-    let explain = |taint: &Taint| {
-        let set = kept_off(agent, taint, node, pass.fleet)?;
-        Some(NodeWait::WouldLockOut.because(format_args!("DaemonSet {} does not tolerate {taint}", set.name)))
-    };
-    if let Some(refusal) = mark.and_then(explain) {
-        return Some(Lockout { refusal, lift: true });
-    }
-    // A failure that another of our taints causes is no ground for action. And if this agent's
-    // taint does the same in return, each would wait for the other for ever.
-    let refusal = ours.iter().find_map(|taint| explain(taint))?;
-    Some(Lockout { refusal, lift: mark.is_some_and(|mark| locks_out_any_agent(mark, node, pass)) })
 }

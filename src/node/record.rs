@@ -1,4 +1,4 @@
-//! The history of one agent on one node: verdicts in, periods of failure out.
+//! The health of one agent on one node over time. It turns single assessments into failures with a start and an end.
 
 use std::time::Duration;
 
@@ -6,16 +6,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     config::Agent,
-    health::{Memory, Verdict},
+    health::{Assessment, Remembered},
     model::{Name, Time, claim::Maintenance},
 };
 
 const RELAPSE_WINDOW: Duration = Duration::from_hours(1);
-/// Doubt that lasts this long restarts the countdown to a drain. A kubelet's restart causes less.
+/// Doubt that lasts this long restarts the countdown to a drain. A kubelet's restart causes a shorter doubt.
 const LASTING_DOUBT: Duration = Duration::from_mins(1);
 const LONGEST_RECOVERY: Duration = Duration::from_mins(10);
 
-/// The agent at this moment. A failure outlasts `Failing`, until health has been unbroken for a while.
+/// The agent at this moment. A failure goes on after `Failing`, until the agent has been healthy for long enough.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Health {
     #[default]
@@ -33,7 +33,7 @@ pub enum Health {
 pub enum AgentStatus {
     Healthy,
     Failing,
-    /// Healthy now, but its failure has not ended.
+    /// The agent is healthy now, but its failure has not ended.
     Recovering,
     Starting,
     Unknown,
@@ -41,7 +41,7 @@ pub enum AgentStatus {
 
 /// One look at the node.
 pub struct Observation {
-    pub verdict: Verdict,
+    pub assessment: Assessment,
     pub capacity: u64,
     pub unreachable: bool,
     /// When the node became unreachable, if it says so.
@@ -52,9 +52,9 @@ pub struct Observation {
     /// The node's creation or last reboot.
     pub started: Time,
     /// The agent's taint is on the node, and the configuration selects the node for it.
-    pub marked: bool,
+    pub has_taint: bool,
     /// The `timeAdded` of the agent's taint.
-    pub stamp: Option<Time>,
+    pub time_added: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -62,30 +62,32 @@ pub struct HealthRecord {
     pub health: Health,
     /// The start of a failure that has not ended.
     pub failing_since: Option<Time>,
-    /// Known only if we saw it become healthy, or it is recovering.
+    /// Known only if we saw the agent become healthy, or if it is recovering.
     pub healthy_since: Option<Time>,
-    /// When the agent's taint was put on; never earlier than the truth.
+    /// The agent's taint is on the node, whether we added it or the node registered with it.
+    pub has_taint: bool,
+    /// When we added the agent's taint. It is never earlier than the true time.
     pub tainted_at: Option<Time>,
     /// The present evidence of failure is doubtful.
     pub doubtful: bool,
-    pub memory: Memory,
+    pub remembered: Remembered,
     pub relapses: u8,
     /// The maintenance that began before the present failure, and so may explain it.
-    pub excuse: Maintenance,
-    /// What the last leader knew of `excuse`. It is needed for the first observation only.
-    pub inherited_excuse: Option<Maintenance>,
-    /// As last seen.
+    pub maintenance_before: Maintenance,
+    /// What the last leader knew of `maintenance_before`. Only the first observation needs it.
+    pub inherited_maintenance: Option<Maintenance>,
+    /// The maintenance that the last observation showed.
     maintenance: Maintenance,
-    /// Since when the evidence of this failure has been firm, brief doubts aside.
+    /// Since when the evidence of this failure has been firm. A brief doubt does not restart it.
     pub firm_since: Option<Time>,
     /// Since when the evidence has been doubtful without a break.
     doubtful_since: Option<Time>,
     recovered_at: Option<Time>,
-    stamp: Option<Time>,
-    /// `None` until the first observation.
+    time_added: Option<Time>,
+    /// The node's creation or last reboot. It is `None` until the first observation.
     started: Option<Time>,
-    /// It has been healthy since the node started, which ends its startup grace.
-    proven: bool,
+    /// The agent has been healthy at some time since the node started, which ends its startup grace.
+    has_been_healthy: bool,
 }
 
 impl HealthRecord {
@@ -93,99 +95,107 @@ impl HealthRecord {
         let first = self.started.is_none();
         let grace_ends = observation.started + agent.startup_grace;
         if self.started.replace(observation.started) != Some(observation.started) {
-            // Our taint, put on since the start, shows that the grace was already over.
-            self.proven = first && observation.stamp.is_some_and(|stamp| stamp > observation.started);
+            // A taint that we added after the node's start shows that the grace was already over.
+            self.has_been_healthy =
+                first && observation.time_added.is_some_and(|time_added| time_added > observation.started);
         }
-        let in_grace = !self.proven && now < grace_ends;
-        self.observe_stamp(observation.stamp, first, now);
-        if let Some(stamp) = observation.stamp.filter(|stamp| first && (*stamp > observation.created || !in_grace)) {
-            // An earlier leader's failure: it ends like any other, however the agent looks now.
-            self.failing_since = Some(stamp.min(now));
-            if !matches!(observation.verdict, Verdict::Failing { doubtful: true, .. }) {
+        let in_grace = !self.has_been_healthy && now < grace_ends;
+        self.has_taint = observation.has_taint;
+        self.observe_taint(observation.time_added, first, now);
+        if let Some(time_added) =
+            observation.time_added.filter(|time_added| first && (*time_added > observation.created || !in_grace))
+        {
+            // An earlier leader saw this failure. It needs a full recovery, even if the agent is healthy now.
+            self.failing_since = Some(time_added.min(now));
+            if !matches!(observation.assessment, Assessment::Failing { doubtful: true, .. }) {
                 self.firm_since = self.firm_since.max(self.failing_since);
             }
         }
         self.observe_maintenance(&observation, first, now);
 
-        match observation.verdict {
-            Verdict::NotExpected => {
+        match observation.assessment {
+            Assessment::NotExpected => {
                 // A node that registers with our taint does so before it reports its devices and conditions.
-                let registered =
-                    observation.marked && observation.stamp.is_none_or(|stamp| stamp <= observation.created);
+                let registered = observation.has_taint
+                    && observation.time_added.is_none_or(|time_added| time_added <= observation.created);
                 let awaited = (registered && in_grace).then(|| Health::Starting("it has not appeared yet".into()));
                 *self = Self {
+                    has_taint: awaited.is_some(),
                     health: awaited.unwrap_or_default(),
                     started: self.started,
-                    proven: self.proven,
+                    has_been_healthy: self.has_been_healthy,
                     ..Self::default()
                 };
                 return;
             }
-            Verdict::Unknown => return self.suspend(Health::Unknown),
+            Assessment::Unknown => return self.suspend(Health::Unknown),
             _ if observation.unreachable => self.fail("the node is unreachable".into(), now),
-            Verdict::Healthy => {
-                // Health that merely lasts through a reboot proves nothing: it is not yet reported anew.
+            Assessment::Healthy => {
+                // Just after a reboot the status is still the old one, so only a change to healthy ends the grace.
                 if self.health != Health::Healthy {
                     self.healthy_since = Some(now).filter(|_| !first || self.failing_since.is_some());
-                    self.proven = true;
+                    self.has_been_healthy = true;
                 }
                 self.health = Health::Healthy;
             }
-            Verdict::Failing { cause, .. } if in_grace => self.suspend(Health::Starting(cause)),
-            Verdict::Failing { cause, since, doubtful } => {
-                // Once we have watched the node, what we saw counts and its clock does not.
+            Assessment::Failing { cause, .. } if in_grace => self.suspend(Health::Starting(cause)),
+            Assessment::Failing { cause, since, doubtful } => {
+                // The node's clock is trusted only for a failure that began before we watched the node.
                 let hint = since.filter(|_| first).map_or(now, |since| since.max(grace_ends).min(now));
                 self.weigh_evidence(doubtful, if self.is_failure() { now } else { hint }, now);
                 self.fail(cause, hint);
             }
         }
-        self.memory = Memory { was_expected: true, capacity: self.memory.capacity.max(observation.capacity) };
+        self.remembered =
+            Remembered { was_expected: true, capacity: self.remembered.capacity.max(observation.capacity) };
     }
 
-    /// Maintenance excuses only the failures that begin after it. Otherwise, cordoning the nodes of
+    /// Maintenance explains only the failures that begin after it. Otherwise, cordoning the nodes of
     /// an outage would take them out of the brake.
     fn observe_maintenance(&mut self, observation: &Observation, first: bool, now: Time) {
         let present = observation.maintenance;
-        // If the agent fails now, this holds the time at which it says that it began.
-        let failure = match observation.verdict {
+        // `Some` if the agent fails now, with the time at which the cluster says that the failure began.
+        let failure = match observation.assessment {
             _ if observation.unreachable => Some(observation.unreachable_since),
-            Verdict::Failing { since, .. } => Some(since),
+            Assessment::Failing { since, .. } => Some(since),
             _ => None,
         };
         let has_changed = std::mem::replace(&mut self.maintenance, present) != present;
         if first && (failure.is_some() || self.is_failure()) {
-            // We did not see which came first. Without both times, the failure counts.
+            // We did not see which came first. Unless both times are known, the failure counts towards the brake.
             let began = failure.flatten().filter(|since| *since <= now).into_iter().chain(self.failing_since).min();
             let came_first = observation.maintenance_since.zip(began).is_some_and(|(since, began)| since < began);
-            self.excuse = self.inherited_excuse.unwrap_or(if came_first { present } else { Maintenance::None });
+            self.maintenance_before =
+                self.inherited_maintenance.unwrap_or(if came_first { present } else { Maintenance::None });
         } else if has_changed && !self.is_failure() {
             // An agent in a crash loop may read healthy just as a new process first sees it.
-            self.excuse = self.inherited_excuse.filter(|_| first).unwrap_or(present);
+            self.maintenance_before = self.inherited_maintenance.filter(|_| first).unwrap_or(present);
         }
-        // An agent that is recovering keeps its excuse, as the mark usually goes before the wait is over.
+        // Maintenance usually ends before the recovery does, so its end matters only if the agent still fails.
         if failure.is_some() {
-            self.excuse = self.excuse.min(present);
+            self.maintenance_before = self.maintenance_before.min(present);
         }
     }
 
-    fn observe_stamp(&mut self, stamp: Option<Time>, first: bool, now: Time) {
-        if stamp != self.stamp || self.tainted_at.is_none() {
-            // `timeAdded` is cut to whole seconds; rounding up keeps the countdown whole.
-            self.tainted_at = stamp.map(|stamp| if first { now.min(stamp + Duration::from_secs(1)) } else { now });
-            self.stamp = stamp;
+    fn observe_taint(&mut self, time_added: Option<Time>, first: bool, now: Time) {
+        if time_added != self.time_added || self.tainted_at.is_none() {
+            // `timeAdded` is cut to whole seconds. Rounding up ensures that the countdown to a drain is never short.
+            self.tainted_at =
+                time_added.map(|time_added| if first { now.min(time_added + Duration::from_secs(1)) } else { now });
+            self.time_added = time_added;
         }
     }
 
-    /// Neither healthy nor failing. Only a failure that has a taint to keep stays open.
+    /// For an agent that is neither healthy nor failing. Its failure stays open only if we have tainted the node.
     fn suspend(&mut self, health: Health) {
         self.health = health;
         self.healthy_since = None;
-        if self.stamp.is_none() {
+        if self.time_added.is_none() {
             self.end_failure();
         }
     }
 
-    /// `since` is when this evidence, if it is firm and the first such, appeared.
+    /// `since` is when this evidence appeared. It is used only for the failure's first firm evidence.
     fn weigh_evidence(&mut self, doubtful: bool, since: Time, now: Time) {
         self.doubtful = doubtful;
         if doubtful {
@@ -206,16 +216,16 @@ impl HealthRecord {
         self.healthy_since = None;
         if self.failing_since.is_none() {
             let relapsed = self.recovered_at.is_some_and(|at| since < at + RELAPSE_WINDOW);
-            // With no recovery seen, a count can only be an earlier leader's, of this very failure.
+            // If we have seen no recovery, the count came from the ledger and already includes this failure.
             let inherited = if self.recovered_at.is_none() { self.relapses } else { 0 };
             self.relapses = if relapsed { self.relapses.saturating_add(1) } else { inherited };
             self.failing_since = Some(since);
         }
     }
 
-    /// Lets time pass. Health that we could not see does not count as unbroken.
-    pub fn advance(&mut self, agent: &Agent, blind: bool, now: Time) {
-        if blind && self.recovers_at(agent).is_some() {
+    /// Ends a failure whose recovery is complete. A stale watch may have hidden a relapse, so it restarts the recovery.
+    pub fn advance(&mut self, agent: &Agent, was_stale: bool, now: Time) {
+        if was_stale && self.recovers_at(agent).is_some() {
             self.healthy_since = Some(now);
         } else if self.recovers_at(agent).is_some_and(|at| now >= at) {
             self.end_failure();
@@ -223,16 +233,11 @@ impl HealthRecord {
         }
     }
 
-    /// It is still taken to be starting, and needs another look.
-    pub fn has_outrun_grace(&self, agent: &Agent, now: Time) -> bool {
-        matches!(self.health, Health::Starting(_)) && self.grace_ends(agent).is_some_and(|end| now >= end)
-    }
-
     pub fn grace_ends(&self, agent: &Agent) -> Option<Time> {
         self.started.map(|started| started + agent.startup_grace)
     }
 
-    /// The unbroken health that ends the present failure.
+    /// How long the agent must stay healthy to end the present failure. Each relapse doubles it.
     pub fn recovery_wait(&self, agent: &Agent) -> Duration {
         let doubled = agent.recover_after.saturating_mul(1 << self.relapses.min(24));
         doubled.min(LONGEST_RECOVERY).max(agent.recover_after)
@@ -263,20 +268,20 @@ impl HealthRecord {
         self.is_failure() || self.health == Health::Healthy
     }
 
-    /// Nothing is wrong, and nothing is in doubt.
+    /// Whether the agent is healthy or not expected, and has no open failure.
     pub fn is_well(&self) -> bool {
         !self.is_failure() && matches!(self.health, Health::Healthy | Health::NotExpected)
     }
 
-    pub fn taint_due(&self, agent: &Agent) -> Option<Time> {
-        let since = self.failing_since.filter(|_| self.tainted_at.is_none())?;
-        Some(since + agent.taint.as_ref()?.after)
+    pub fn is_recovering(&self) -> bool {
+        self.is_failure() && self.health == Health::Healthy
     }
 
-    pub fn drain_due(&self, agent: &Agent) -> Option<Time> {
-        // A node that registered with our taint has carried it for longer than it has failed.
-        let since = self.tainted_at?.max(self.failing_since?);
-        // Time that passed under doubtful evidence alone does not count towards an eviction.
-        Some(since.max(self.firm_since.unwrap_or(since)) + agent.evict.as_ref()?.after)
+    /// What is wrong with the agent at this moment.
+    pub fn cause(&self) -> Option<&Name> {
+        match &self.health {
+            Health::Failing(cause) | Health::Starting(cause) => Some(cause),
+            _ => None,
+        }
     }
 }

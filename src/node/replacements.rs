@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use crate::model::{Fleet, Ineligible, Name, Pod, Refusal, Uid};
 
-/// What one node's drain has seen of the workloads that it evicts. It lasts as long as our taint.
+/// What one node's drain has seen of the workloads that it evicts. It is kept for as long as our taint stays.
 #[derive(Debug, Default)]
 pub struct Replacements {
     /// For each workload, the pods that it had on the node when the drain first took one, and that
@@ -12,8 +12,8 @@ pub struct Replacements {
     pub originals: BTreeMap<Name, Vec<Uid>>,
 }
 
-/// A name and not a UID, since an operator may make the owner anew each time. A CronJob makes a new
-/// Job each time, so the owner's own owner is taken. Pods with no owner count as one workload.
+/// Gives a name and not a UID, since an operator may recreate the owner each time. A CronJob makes a new Job each
+/// time, so the owner's own owner is named. Pods with no owner count as one workload.
 pub fn workload_name(pod: &Pod, fleet: &Fleet) -> Name {
     let namespace = &pod.name.namespace;
     let Some(owner) = &pod.spec.owner else { return format!("bare pods in {namespace}").into() };

@@ -1,19 +1,20 @@
-//! All that the report and the ledger need from the whole nodes, gathered in one walk.
+//! All that the report and the ledger need from the nodes, gathered in one walk over them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{AgentState, AgentStatus, NodeState, Presence};
+use super::{
+    agent::{AgentId, AgentState},
+    record::AgentStatus,
+    state::{NodeState, Presence},
+};
 use crate::{
-    config::{Agent, Config, Handler},
+    config::Handler,
     model::{Action, Fingerprint, Name, Reason, Time, Uid, claim::Maintenance},
     state::{Ledger, SavedDoubt, SavedExcuse, SavedRelapses, SavedResource},
 };
 
 /// Sorts tainted nodes first, and then by the oldest failure.
 pub type Urgency = (bool, Time, Name);
-
-/// An agent's place in the configuration, its status on a node, and what is in the way there.
-pub type AgentOutline = (usize, AgentStatus, Option<Reason>);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Summary {
@@ -28,19 +29,17 @@ pub struct Summary {
     /// The pods that finished drains have left behind, by reason.
     pub pods_left: BTreeMap<Reason, usize>,
     pub nodes_with_pods_left: usize,
-    /// The nodes, by UID, on which an agent is not healthy.
-    pub outlines: BTreeMap<AgentOutline, Vec<Fingerprint>>,
-    /// In the configuration's order.
-    pub agents: Vec<AgentCount>,
+    /// The UIDs of the nodes on which an agent is not healthy, by the agent, its status and what blocks its action.
+    pub outlines: BTreeMap<(AgentId, AgentStatus, Option<Reason>), Vec<Fingerprint>>,
+    pub agents: BTreeMap<AgentId, AgentCount>,
     /// Nodes that are due and not acted on.
     pub due: BTreeMap<Action, usize>,
-    /// The same, by the agent's place in the configuration and by reason.
-    pub blocked: BTreeMap<(Action, usize, Reason), usize>,
-    /// The earliest time at which an action that is not done yet was due, or will be. It leaves aside what
-    /// is in the way, so that no change of reason restarts a wait.
+    /// The same, by agent and reason.
+    pub blocked: BTreeMap<(Action, AgentId, Reason), usize>,
+    /// The earliest due time of an action that is not done yet. A change in what blocks the action does not move it.
     pub earliest_due: BTreeMap<Action, Time>,
     pub most_urgent: BTreeSet<Urgency>,
-    // Each begins with whether it is untainted: if a list fills up, tainted nodes matter most.
+    // Each entry begins with whether its node is untainted, so that a full list keeps the tainted nodes.
     relapses: BTreeSet<(bool, Uid, Name, u8)>,
     resources: BTreeSet<(bool, Uid, Name, u64)>,
     excuses: BTreeSet<(bool, Uid, Name, Maintenance)>,
@@ -51,7 +50,7 @@ pub struct Summary {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct AgentCount {
     pub healthy: usize,
-    /// Recovering ones too.
+    /// Includes the agents that are recovering.
     pub failing: usize,
     pub starting: usize,
     pub unknown: usize,
@@ -63,88 +62,81 @@ impl Summary {
     /// Bounds the report's list of nodes, and each of the ledger's lists of failures.
     pub const MAX_LISTED: usize = 500;
 
-    pub(super) fn new(config: &Config) -> Self {
-        Self { agents: vec![AgentCount::default(); config.agents.len()], ..Self::default() }
-    }
-
-    pub(super) fn with<'m>(mut self, members: impl Iterator<Item = &'m NodeState>, config: &Config) -> Self {
-        for member in members {
-            self.parked += usize::from(member.in_scope && member.presence == Presence::Parked);
-            if member.presence == Presence::Present {
-                self.add_present(member, config);
+    pub(super) fn with<'n>(mut self, nodes: impl Iterator<Item = &'n NodeState>) -> Self {
+        for node in nodes {
+            self.parked += usize::from(node.in_scope && node.presence == Presence::Parked);
+            if node.presence == Presence::Present {
+                self.add_present(node);
             }
-            if member.is_reported() {
+            if node.is_reported() {
                 self.troubled += 1;
-                self.really_tainted += usize::from(!member.real_taints.is_empty());
-                keep_least(&mut self.most_urgent, member.urgency());
+                self.really_tainted += usize::from(!node.real_taints().is_empty());
+                keep_least(&mut self.most_urgent, node.urgency());
             }
         }
         self
     }
 
-    fn add_present(&mut self, member: &NodeState, config: &Config) {
-        self.in_scope += usize::from(member.in_scope);
-        if let Some(claim) = member.claim.filter(|_| member.in_scope) {
+    fn add_present(&mut self, node: &NodeState) {
+        self.in_scope += usize::from(node.in_scope);
+        if let Some(claim) = node.claim.filter(|_| node.in_scope) {
             *self.claimed.entry(claim.system).or_default() += 1;
         }
-        for ((count, standing), agent) in self.agents.iter_mut().zip(&member.agents).zip(&config.agents) {
-            count.add(member, standing, agent);
+        node.agents.iter().for_each(|agent| self.agents.entry(agent.id().clone()).or_default().add(node, agent));
+        if !node.is_troubled() {
+            return;
         }
-        if member.is_troubled() {
-            self.add_trouble(member, config);
-        }
-    }
-
-    fn add_trouble(&mut self, member: &NodeState, config: &Config) {
-        self.draining += usize::from(member.agents.iter().any(AgentState::is_moving_pods));
-        if member.has_finished_draining() {
-            self.nodes_with_pods_left += usize::from(!member.pods_left.is_empty());
-            member.pods_left.iter().for_each(|(_, why)| *self.pods_left.entry(why.reason).or_default() += 1);
+        self.draining += usize::from(node.agents.iter().any(AgentState::is_moving_pods));
+        if node.has_finished_draining() {
+            self.nodes_with_pods_left += usize::from(!node.pods_left.is_empty());
+            node.pods_left.iter().for_each(|(_, why)| *self.pods_left.entry(why.reason).or_default() += 1);
         }
         for action in Action::ALL {
-            if member.agents.iter().any(|standing| matches!(standing.blocked, Some((due, _)) if due == action)) {
+            if node.agents.iter().any(|agent| matches!(agent.blocked, Some((due, _)) if due == action)) {
                 *self.due.entry(action).or_default() += 1;
             }
         }
-        for (index, (standing, agent)) in member.agents.iter().zip(&config.agents).enumerate() {
-            // A drain is done once no pod that may move is left.
-            let drain_due = standing.record.drain_due(agent).filter(|_| standing.has_movable);
-            for (action, due) in [(Action::Taint, standing.record.taint_due(agent)), (Action::Evict, drain_due)] {
-                let Some(due) = due else { continue };
-                self.earliest_due.entry(action).and_modify(|earliest| *earliest = due.min(*earliest)).or_insert(due);
-            }
-            if let Some((action, refusal)) = &standing.blocked {
-                *self.blocked.entry((*action, index, refusal.reason)).or_default() += 1;
-            }
-            if let Some(status) = standing.record.status().filter(|status| *status != AgentStatus::Healthy) {
-                let outline = (index, status, standing.blocked.as_ref().map(|(_, refusal)| refusal.reason));
-                self.outlines.entry(outline).or_default().push(Fingerprint::of(&[&member.uid]));
-            }
-            if !standing.record.is_failure() {
-                continue;
-            }
-            let (untainted, relapses) = (!standing.marked, standing.record.relapses);
-            if relapses > 0 {
-                keep_least(&mut self.relapses, (untainted, member.uid.clone(), agent.name.clone(), relapses));
-            }
-            if let Handler::Resource(resource) = &agent.handler {
-                let capacity = standing.record.memory.capacity;
-                keep_least(&mut self.resources, (untainted, member.uid.clone(), resource.clone(), capacity));
-            }
-            let firm_since = standing.record.firm_since.filter(|_| !standing.record.doubtful);
-            if standing.record.tainted_at.is_some_and(|tainted| firm_since.is_none_or(|firm| firm > tainted)) {
-                keep_least(&mut self.doubts, (member.uid.clone(), agent.name.clone(), firm_since));
-            }
-            if standing.record.excuse != Maintenance::None {
-                keep_least(
-                    &mut self.excuses,
-                    (untainted, member.uid.clone(), agent.name.clone(), standing.record.excuse),
-                );
+        for agent in &node.agents {
+            self.add_to_report(&node.uid, agent);
+            if agent.record.is_failure() {
+                self.add_to_ledger(&node.uid, agent);
             }
         }
     }
 
-    /// Saves what a successor would need to see these failures last as long as we would.
+    fn add_to_report(&mut self, node: &Uid, agent: &AgentState) {
+        // A drain is done once no pod that may move is left.
+        let is_undone = |(action, _): &(Action, Time)| *action != Action::Evict || agent.pods.active > 0;
+        if let Some((action, due)) = agent.phase().action().filter(is_undone) {
+            self.earliest_due.entry(action).and_modify(|earliest| *earliest = due.min(*earliest)).or_insert(due);
+        }
+        if let Some((action, refusal)) = &agent.blocked {
+            *self.blocked.entry((*action, agent.id().clone(), refusal.reason)).or_default() += 1;
+        }
+        if let Some(status) = agent.record.status().filter(|status| *status != AgentStatus::Healthy) {
+            let outline = (agent.id().clone(), status, agent.blocked.as_ref().map(|(_, refusal)| refusal.reason));
+            self.outlines.entry(outline).or_default().push(Fingerprint::of(&[node]));
+        }
+    }
+
+    fn add_to_ledger(&mut self, node: &Uid, agent: &AgentState) {
+        let (record, id, untainted) = (&agent.record, agent.id(), !agent.record.has_taint);
+        if record.relapses > 0 {
+            keep_least(&mut self.relapses, (untainted, node.clone(), id.clone(), record.relapses));
+        }
+        if let Handler::Resource(resource) = &agent.config.handler {
+            keep_least(&mut self.resources, (untainted, node.clone(), resource.clone(), record.remembered.capacity));
+        }
+        let firm_since = record.firm_since.filter(|_| !record.doubtful);
+        if record.tainted_at.is_some_and(|tainted| firm_since.is_none_or(|firm| firm > tainted)) {
+            keep_least(&mut self.doubts, (node.clone(), id.clone(), firm_since));
+        }
+        if record.maintenance_before != Maintenance::None {
+            keep_least(&mut self.excuses, (untainted, node.clone(), id.clone(), record.maintenance_before));
+        }
+    }
+
+    /// Saves what the next leader needs in order to end these failures no sooner than this one would.
     pub fn save(&self, ledger: &mut Ledger) {
         let relapses = self.relapses.iter().cloned();
         ledger.relapses = relapses.map(|(_, node, agent, count)| SavedRelapses { node, agent, count }).collect();
@@ -158,22 +150,31 @@ impl Summary {
     }
 }
 
+impl NodeState {
+    pub fn urgency(&self) -> Urgency {
+        let tainted = !self.real_taints().is_empty() || self.agents.iter().any(|agent| agent.record.has_taint);
+        let since = self.agents.iter().filter_map(|agent| agent.record.failing_since).min();
+        (!tainted, since.unwrap_or(Time::NEVER), self.name.clone())
+    }
+}
+
 impl AgentCount {
-    fn add(&mut self, member: &NodeState, standing: &AgentState, agent: &Agent) {
-        match standing.record.status() {
+    fn add(&mut self, node: &NodeState, agent: &AgentState) {
+        match agent.record.status() {
             None => {}
             Some(AgentStatus::Unknown) => self.unknown += 1,
             Some(AgentStatus::Starting) => self.starting += 1,
             Some(AgentStatus::Healthy) => self.healthy += 1,
             Some(AgentStatus::Failing | AgentStatus::Recovering) => self.failing += 1,
         }
-        let real = agent.find_taint(&member.real_taints);
-        self.tainted += usize::from(standing.marked || real.is_some());
-        let times = [self.oldest_taint, standing.record.tainted_at, real.and_then(|taint| taint.time_added)];
+        let real = agent.config.find_taint(node.real_taints());
+        self.tainted += usize::from(agent.record.has_taint || real.is_some());
+        let times = [self.oldest_taint, agent.record.tainted_at, real.and_then(|taint| taint.time_added)];
         self.oldest_taint = times.into_iter().flatten().min();
     }
 }
 
+/// Adds the item to a list that keeps only its [`Summary::MAX_LISTED`] smallest items.
 fn keep_least<T: Ord>(list: &mut BTreeSet<T>, item: T) {
     if list.len() < Summary::MAX_LISTED {
         list.insert(item);

@@ -50,7 +50,7 @@ pub enum Attempt {
     Eviction { agent: Name, result: WriteResult },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum TaintOp {
     Add,

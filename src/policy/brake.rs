@@ -1,4 +1,4 @@
-//! The brake: when many nodes fail together the cause is rarely the nodes, so we stop.
+//! The brake. When many nodes fail together the cause is rarely in the nodes, so the action stops in that scope.
 
 use std::collections::BTreeMap;
 
@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter, IntoStaticStr};
 
 use crate::{
-    config::{Agent, Config, Share},
-    model::{Action, Hold, Name, NodeWait, Reason, Refusal, Time, claim::Maintenance},
-    node::{AgentState, Count, NodeState, Scopes},
+    config::Share,
+    model::{Action, Hold, NodeWait, Reason, Refusal, Time},
+    node::{AgentId, Count, ScopeCounts},
     pass::{Notice, Outbox, Pass, Subject},
     state::{Ledger, Release, SavedBrake, Scope, ScopeKind},
 };
@@ -42,18 +42,11 @@ impl Disruption {
     }
 }
 
-pub fn threshold(action: Action, config: &Config) -> Share {
-    match action {
-        Action::Taint => config.taint.disruption_threshold,
-        Action::Evict => config.evict.disruption_threshold,
-    }
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct ScopeState {
     pub count: Count,
     pub state: Disruption,
-    /// Since when it has been calm, while that is less than a cooldown. It lies ahead if an
+    /// When the scope was last disrupted, while that is less than a cooldown ago. It lies in the future if an
     /// earlier leader knew of failures that we cannot see.
     calm_since: Option<Time>,
     pub cooling_until: Option<Time>,
@@ -64,93 +57,62 @@ pub struct ScopeState {
 
 /// The brake of one action.
 pub struct Brake {
-    action: Action,
+    pub action: Action,
     scopes: BTreeMap<Scope, ScopeState>,
-    narrow_holds: usize,
-    /// A hold ended in the last pass.
-    pub eased: bool,
-    /// A hold began in the last pass.
-    pub tightened: bool,
 }
 
 impl Brake {
     pub fn new(action: Action) -> Self {
-        Self { action, scopes: BTreeMap::new(), narrow_holds: 0, eased: false, tightened: false }
+        Self { action, scopes: BTreeMap::new() }
     }
 
-    pub fn update(&mut self, scopes: &Scopes, releases: &[Release], pass: Pass<'_>, outbox: &mut Outbox) {
+    pub fn update(&mut self, counts: &ScopeCounts, releases: &[Release], pass: Pass<'_>, outbox: &mut Outbox) {
         let Pass { config, now, .. } = pass;
-        let counts = scopes.counts(self.action, config);
+        let (action, threshold) = (self.action, config.limits(self.action).disruption_threshold);
+        let counts = counts.for_action(action, config);
         for scope in counts.keys() {
             self.scopes.entry(scope.clone()).or_default();
         }
-        let (action, threshold) = (self.action, threshold(self.action, config));
-        (self.eased, self.tightened) = (false, false);
         self.scopes.retain(|scope, entry| {
             let count = counts.get(scope).copied();
-            let (was, was_held) = (entry.state, entry.hold.is_some());
-            entry.count = count.unwrap_or_default();
-            entry.count.starting_until.take_if(|end| *end <= now);
-            entry.state = Disruption::of(action, entry.count.failing, entry.count.total, threshold);
-            if was != Disruption::Normal {
+            if entry.state != Disruption::Normal {
                 entry.calm_since = entry.calm_since.max(Some(now));
             }
+            entry.count = count.unwrap_or_default();
+            entry.count.starting_until.take_if(|end| *end <= now);
+            let Count { failing, total, .. } = entry.count;
+            entry.state = Disruption::of(action, failing, total, threshold);
             entry.calm_since = entry.calm_since.filter(|since| now < *since + config.cooldown);
             entry.cooling_until =
                 entry.calm_since.filter(|_| entry.state == Disruption::Normal).map(|since| since + config.cooldown);
             let covering = releases.iter().filter(|release| release.covers(scope) && now < release.until);
             entry.released_until = covering.map(|release| release.until).max();
-            entry.hold = entry.refusal(scope, threshold);
-            self.eased |= was_held && entry.hold.is_none();
-            self.tightened |= !was_held && entry.hold.is_some();
-            if entry.hold.is_some() != entry.announced_hold {
-                entry.announced_hold = entry.hold.is_some();
+
+            let is_held =
+                entry.released_until.is_none() && (entry.state != Disruption::Normal || entry.cooling_until.is_some());
+            entry.hold = is_held.then(|| refusal(scope, entry.state, (failing, total), entry.cooling_until, threshold));
+            if std::mem::replace(&mut entry.announced_hold, is_held) != is_held {
                 entry.announce(action, scope, outbox);
             }
             count.is_some() || entry.calm_since.is_some()
         });
-        let narrow = self.scopes.iter().filter(|(scope, _)| scope.kind != ScopeKind::Fleet);
-        self.narrow_holds = narrow.filter(|(_, entry)| entry.hold.is_some()).count();
     }
 
     pub fn scopes(&self) -> impl Iterator<Item = (&Scope, &ScopeState)> {
         self.scopes.iter()
     }
 
-    fn get(&self, kind: ScopeKind, name: &Name) -> Option<&ScopeState> {
-        self.scopes.get(&Scope { kind, name: name.clone() })
+    pub fn held_scopes(&self) -> impl Iterator<Item = (Scope, Refusal)> {
+        self.scopes.iter().filter_map(|(scope, entry)| entry.hold.clone().map(|hold| (scope.clone(), hold)))
     }
 
-    /// The number of nodes that a share is taken of: the agent's, or else the fleet's.
-    pub fn total(&self, agent: Option<&Agent>) -> usize {
-        let entry = match agent {
-            Some(agent) => self.get(ScopeKind::Agent, &agent.name),
-            None => self.get(ScopeKind::Fleet, &Name::default()),
-        };
-        entry.map_or(0, |entry| entry.count.total)
+    /// The number of nodes that the scope counts.
+    pub fn total(&self, scope: &Scope) -> usize {
+        self.scopes.get(scope).map_or(0, |entry| entry.count.total)
     }
 
-    pub fn fleet_hold(&self) -> Option<&Refusal> {
-        self.get(ScopeKind::Fleet, &Name::default())?.hold.as_ref()
-    }
-
-    /// The narrower scope that holds this node for this agent.
-    pub fn narrow_hold(&self, member: &NodeState, standing: &AgentState, agent: &Agent) -> Option<&Refusal> {
-        if self.narrow_holds == 0 {
-            return None;
-        }
-        let domains = member.domains.iter().map(|name| (ScopeKind::Domain, name));
-        let revision = standing.revision.iter().map(|name| (ScopeKind::Revision, name));
-        let mut scopes = [(ScopeKind::Agent, &agent.name)].into_iter().chain(domains).chain(revision);
-        scopes.find_map(|(kind, name)| self.get(kind, name)?.hold.as_ref()).or_else(|| {
-            let cordoned = [None, Some(&*agent.name)].into_iter().map(Scope::cordoned);
-            let mut cordoned = cordoned.filter(|_| standing.record.excuse == Maintenance::Cordoned);
-            cordoned.find_map(|scope| self.scopes.get(&scope)?.hold.as_ref())
-        })
-    }
-
-    /// Keeps a renamed agent's holds, its revisions' too.
-    pub fn rename(&mut self, old: &Name, new: &Name) {
+    /// Keeps the holds of a renamed agent, and of its revisions.
+    pub fn rename(&mut self, old: &AgentId, new: &AgentId) {
         let renamed = |scope: &Scope| match scope.kind {
             ScopeKind::Agent if scope.name == *old => Some(new.clone()),
             ScopeKind::Domain if *scope == Scope::cordoned(Some(old)) => Some(Scope::cordoned(Some(new)).name),
@@ -179,10 +141,10 @@ impl Brake {
         ledger.brakes.extend(saved.take(MAX_SAVED));
     }
 
-    /// `watched_since` is since when this replica has seen the fleet for itself. A standby needs
-    /// no word of the failures that it watched begin.
+    /// A saved brake stays on until its failures could have ended, counted from `watched_since`, when this replica
+    /// began to watch the fleet. From then on the replica has seen the failures for itself.
     pub fn restore(&mut self, ledger: &Ledger, watched_since: Time) {
-        // What a standby announced went nowhere.
+        // A standby publishes no Events, so the new leader announces each hold again.
         self.scopes.values_mut().for_each(|entry| entry.announced_hold = false);
         for saved in ledger.brakes.iter().filter(|saved| saved.action == self.action) {
             let entry = self.scopes.entry(saved.scope.clone()).or_default();
@@ -191,29 +153,28 @@ impl Brake {
     }
 }
 
-impl ScopeState {
-    fn refusal(&self, scope: &Scope, threshold: Share) -> Option<Refusal> {
-        if self.released_until.is_some() {
-            return None;
-        }
-        let reason: Reason = match scope.kind {
-            ScopeKind::Fleet => Hold::FleetDisrupted.into(),
-            ScopeKind::Agent => NodeWait::AgentDisrupted.into(),
-            ScopeKind::Domain => NodeWait::DomainDisrupted.into(),
-            ScopeKind::Revision => NodeWait::RevisionDisrupted.into(),
-        };
-        let Count { failing, total, .. } = self.count;
-        let numbers = format_args!("{failing} of {total} nodes failing, threshold {threshold}");
-        match self.cooling_until {
-            Some(until) => {
-                let until = until.whole_seconds();
-                Some(reason.because(format_args!("{scope} is calm again, and cools down until {until}: {numbers}")))
-            }
-            None if self.state == Disruption::Normal => None,
-            None => Some(reason.because(format_args!("{scope} is in {}: {numbers}", self.state))),
-        }
+/// The reason that a held scope gives.
+pub fn refusal(
+    scope: &Scope,
+    state: Disruption,
+    (failing, total): (usize, usize),
+    cooling_until: Option<Time>,
+    threshold: Share,
+) -> Refusal {
+    let reason: Reason = match scope.kind {
+        ScopeKind::Fleet => Hold::FleetDisrupted.into(),
+        ScopeKind::Agent => NodeWait::AgentDisrupted.into(),
+        ScopeKind::Domain => NodeWait::DomainDisrupted.into(),
+        ScopeKind::Revision => NodeWait::RevisionDisrupted.into(),
+    };
+    let numbers = format_args!("{failing} of {total} nodes failing, threshold {threshold}");
+    match cooling_until.map(Time::whole_seconds) {
+        Some(until) => reason.because(format_args!("{scope} is calm again, and cools down until {until}: {numbers}")),
+        None => reason.because(format_args!("{scope} is in {state}: {numbers}")),
     }
+}
 
+impl ScopeState {
     fn announce(&self, action: Action, scope: &Scope, outbox: &mut Outbox) {
         let (reason, message) = match (&self.hold, self.released_until) {
             (Some(hold), _) => (hold.reason.into(), format!("the {action} brake is on: {hold}")),

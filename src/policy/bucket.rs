@@ -1,7 +1,4 @@
-//! The pace of a timed queue: a token bucket on the core's clock. One token is one node.
-//!
-//! The queue's order is not stored. Each pass lists the nodes that are due, by due time, so a node
-//! is there once and is rechecked as it leaves.
+//! The pace of a queue: a token bucket on the core's clock. One token is one node.
 
 use std::{collections::BTreeMap, num::NonZeroU32, time::Duration};
 
@@ -24,16 +21,16 @@ const LONGEST_REFILL: Duration = Duration::from_hours(24 * 365 * 100);
 
 #[derive(Default)]
 pub struct TokenBucket {
-    /// `None` while the queue is stopped: a quota can neither be zero nor change.
-    bucket: Option<Bucket>,
-    wake: Option<Time>,
-    /// The nodes that a brake narrower than the queue has held, and since when each is back in line.
+    /// `None` while the queue is stopped, because governor's quota can neither be zero nor change.
+    running: Option<Limiter>,
+    next_token: Option<Time>,
+    /// The nodes that the brake of an agent, domain or revision has held, and since when each is back in the queue.
     held: BTreeMap<Name, Option<Time>>,
     /// The earliest time for the next of those nodes.
     next_release: Time,
 }
 
-struct Bucket {
+struct Limiter {
     limiter: RateLimiter<NotKeyed, InMemoryState, FakeRelativeClock, NoOpMiddleware<Nanos>>,
     quota: Quota,
     filled_from: Time,
@@ -41,10 +38,10 @@ struct Bucket {
     promised: Option<Duration>,
 }
 
-impl Bucket {
+impl Limiter {
     fn empty(quota: Quota, now: Time) -> Self {
         let limiter = RateLimiter::direct_with_clock(quota, FakeRelativeClock::default());
-        // A new limiter is full.
+        // A new limiter is full, so its tokens are taken out.
         let _ = limiter.check_n(quota.burst_size());
         Self { limiter, quota, filled_from: now, promised: None }
     }
@@ -63,20 +60,20 @@ fn quota(rate: f64, burst: u32) -> Option<Quota> {
 impl TokenBucket {
     /// Sets the pace for this pass; a rate of zero stops the queue. Any change empties the bucket.
     pub fn pace(&mut self, rate: f64, burst: u32, now: Time) {
-        self.wake = None;
+        self.next_token = None;
         let quota = quota(rate, burst);
-        if self.bucket.as_ref().map(|bucket| bucket.quota) != quota {
-            self.bucket = quota.map(|quota| Bucket::empty(quota, now));
+        if self.running.as_ref().map(|bucket| bucket.quota) != quota {
+            self.running = quota.map(|quota| Limiter::empty(quota, now));
         }
     }
 
     pub fn empty(&mut self) {
-        self.bucket = None;
+        self.running = None;
     }
 
     /// Empties the bucket of a running queue, so that the next token is a whole interval away.
     pub fn restart(&mut self, now: Time) {
-        self.bucket = self.bucket.as_ref().map(|bucket| Bucket::empty(bucket.quota, now));
+        self.running = self.running.as_ref().map(|bucket| Limiter::empty(bucket.quota, now));
     }
 
     pub fn note_held(&mut self, node: &Name) {
@@ -91,17 +88,17 @@ impl TokenBucket {
         self.held.retain(|node, _| keep(node));
     }
 
-    /// Takes a token for this node. There is no refund, so this is the last check before acting.
+    /// Takes a token for this node.
     ///
-    /// Nodes that a brake has held leave as if the bucket had been empty when it ended, so that no hold
+    /// Nodes that a brake has held are served as if the bucket had been empty when the brake came off, so that no hold
     /// ends in a burst. The bucket itself is left alone, because other nodes may be waiting for it.
     pub fn take_for(&mut self, node: &Name, now: Time) -> bool {
-        let Some(bucket) = &self.bucket else { return false };
+        let Some(bucket) = &self.running else { return false };
         let Some(since) = self.held.get_mut(node) else { return self.take(now) };
         let (interval, slack) = (bucket.quota.replenish_interval(), bucket.slack());
         let turn = self.next_release.max(*since.get_or_insert(now) + interval);
         if now < turn {
-            self.wake_at(turn);
+            self.wait_until(turn);
             return false;
         }
         let taken = self.take(now);
@@ -113,7 +110,7 @@ impl TokenBucket {
     }
 
     fn take(&mut self, now: Time) -> bool {
-        let Some(bucket) = &mut self.bucket else { return false };
+        let Some(bucket) = &mut self.running else { return false };
         let elapsed = now.since(bucket.filled_from);
         let slack = bucket.slack();
         let on_time = bucket.promised.take().filter(|at| *at <= elapsed && elapsed <= *at + slack);
@@ -123,17 +120,17 @@ impl TokenBucket {
         let at = Duration::from(refused.earliest_possible());
         bucket.promised = Some(at);
         let wake = bucket.filled_from + (at + Duration::from_nanos(999_999));
-        self.wake_at(wake);
+        self.wait_until(wake);
         false
     }
 
-    fn wake_at(&mut self, at: Time) {
-        self.wake = Some(self.wake.map_or(at, |earlier| earlier.min(at)));
+    fn wait_until(&mut self, at: Time) {
+        self.next_token = Some(self.next_token.map_or(at, |earlier| earlier.min(at)));
     }
 
     /// When the next token arrives, if a node waits for it.
-    pub fn wake(&self) -> Option<Time> {
-        self.wake
+    pub fn next_token(&self) -> Option<Time> {
+        self.next_token
     }
 }
 
@@ -149,7 +146,7 @@ mod tests {
             while queue.take(now) {
                 times.push(now);
             }
-            let Some(wake) = queue.wake() else { break };
+            let Some(wake) = queue.next_token() else { break };
             now = wake + Duration::from_millis(late);
         }
         times

@@ -1,63 +1,70 @@
-//! A limit on nodes. A share binds both the fleet and each agent's own nodes.
+//! A limit on the number of nodes that an action may take. A share limits both the fleet and each agent's own nodes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::brake::Brake;
 use crate::{
-    config::{Agent, Limit},
-    model::{Name, Reason, Refusal, Uid},
+    config::Config,
+    model::{Action, NodeWait, Refusal, Uid},
+    node::AgentId,
+    state::{Ledger, Scope, ScopeKind},
 };
 
-/// The use of a cap, as the report shows it.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct CapUse {
+/// The default limits nothing.
+#[derive(Default)]
+pub struct Cap {
+    pub fleet: Usage,
+    pub agents: BTreeMap<AgentId, Usage>,
+}
+
+#[derive(Default)]
+pub struct Usage {
     pub used: usize,
-    pub limit: Option<usize>,
-}
-
-pub struct Cap<'a> {
-    limit: Limit,
-    brake: &'a Brake,
-    reason: Reason,
-    /// The most that can be remembered, and so allowed, under any limit but `unlimited`.
-    ceiling: usize,
+    /// What the limit is, and the reason to give when it is reached. `None` is unlimited.
+    limit: Option<(usize, NodeWait)>,
     nodes: BTreeSet<Uid>,
-    by_agent: BTreeMap<Name, BTreeSet<Uid>>,
 }
 
-impl<'a> Cap<'a> {
-    pub fn new(limit: Limit, ceiling: usize, brake: &'a Brake, reason: Reason) -> Self {
-        Self { limit, brake, reason, ceiling, nodes: BTreeSet::new(), by_agent: BTreeMap::new() }
-    }
-
-    pub fn spend(&mut self, node: &Uid, agent: &Name) {
-        self.nodes.insert(node.clone());
-        self.by_agent.entry(agent.clone()).or_default().insert(node.clone());
-    }
-
-    fn limit(&self, agent: Option<&Agent>) -> Option<usize> {
-        self.limit.of_nodes(self.brake.total(agent)).map(|limit| limit.min(self.ceiling))
-    }
-
-    /// A node that is already counted costs nothing more, unless the cap has shrunk below its use.
-    pub fn check(&self, node: &Uid, agent: &Agent) -> Result<(), Refusal> {
-        let over = |nodes: Option<&BTreeSet<Uid>>, limit: Option<usize>| {
-            let used = nodes.map_or(0, BTreeSet::len);
-            let needed = used + usize::from(!nodes.is_some_and(|nodes| nodes.contains(node)));
-            limit.filter(|limit| needed > *limit).map(|limit| (used, limit))
+impl Usage {
+    pub fn new(action: Action, used: usize, limit: Option<usize>) -> Self {
+        // Every drain of the last hour is in the ledger, so no hourly cap can be higher than the ledger's room.
+        let (reason, most) = match action {
+            Action::Taint => (NodeWait::TaintCap, usize::MAX),
+            Action::Evict => (NodeWait::HourlyCap, Ledger::MAX_DRAINS),
         };
-        if let Some((used, limit)) = over(Some(&self.nodes), self.limit(None)) {
-            return Err(self.reason.because(format_args!("{used} of {limit} used in the fleet")));
-        }
-        match over(self.by_agent.get(&agent.name), self.limit(Some(agent))) {
-            Some((used, limit)) => {
-                Err(self.reason.because(format_args!("{used} of {limit} used for agent {}", agent.name)))
-            }
-            None => Ok(()),
-        }
+        Self { used, limit: limit.map(|limit| (limit.min(most), reason)), nodes: BTreeSet::new() }
     }
 
-    pub fn usage(&self) -> CapUse {
-        CapUse { used: self.nodes.len(), limit: self.limit(None) }
+    pub fn limit(&self) -> Option<usize> {
+        self.limit.map(|(limit, _)| limit)
+    }
+
+    /// A node that is already counted costs nothing more, unless the limit has shrunk below what is used.
+    fn check(&self, node: &Uid, place: std::fmt::Arguments<'_>) -> Result<(), Refusal> {
+        match self.limit {
+            Some((limit, reason)) if self.used + usize::from(!self.nodes.contains(node)) > limit => {
+                Err(reason.because(format_args!("{} of {limit} used {place}", self.used)))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Cap {
+    /// An unused cap. `total` gives the number of nodes in a scope, of which a share is taken.
+    pub fn new(action: Action, config: &Config, total: impl Fn(&Scope) -> usize) -> Self {
+        let usage = |scope: Scope| Usage::new(action, 0, config.limits(action).cap.of_nodes(total(&scope)));
+        let of_agent = |id: &AgentId| (id.clone(), usage(Scope::new(ScopeKind::Agent, id.clone())));
+        Self { fleet: usage(Scope::fleet()), agents: config.agents_with(action).map(|it| of_agent(&it.name)).collect() }
+    }
+
+    pub fn check(&self, node: &Uid, agent: &AgentId) -> Result<(), Refusal> {
+        self.fleet.check(node, format_args!("in the fleet"))?;
+        self.agents.get(agent).map_or(Ok(()), |usage| usage.check(node, format_args!("for agent {agent}")))
+    }
+
+    pub fn spend(&mut self, node: &Uid, agent: &AgentId) {
+        for usage in self.agents.get_mut(agent).into_iter().chain([&mut self.fleet]) {
+            usage.used += usize::from(usage.nodes.insert(node.clone()));
+        }
     }
 }

@@ -6,7 +6,7 @@ use super::finding::{Check, Finding, Severity, some_of};
 use crate::{
     config::{Agent, Config, Handler},
     controller::{AgentStatus, Controller, Report},
-    health::{probe, would_run_on},
+    health::{check_for, would_run_on},
     model::{Fleet, Name, Node, ObjectName, Taint, TaintTarget, Time},
     node::lockout,
 };
@@ -21,9 +21,9 @@ impl<'a> Coverage<'a> {
     pub fn all(controller: &'a Controller, now: Time) -> Vec<Self> {
         let mut expected: BTreeMap<Name, Vec<&Node>> = BTreeMap::new();
         for node in controller.fleet().nodes().filter(|node| !node.deleting) {
-            let standings = controller.explain(&node.name, now).into_iter().flat_map(|report| report.agents);
-            for standing in standings.filter(|standing| standing.status != AgentStatus::Unknown) {
-                expected.entry(standing.agent).or_default().push(node);
+            let agents = controller.explain(&node.name, now).into_iter().flat_map(|report| report.agents);
+            for here in agents.filter(|here| here.status != AgentStatus::Unknown) {
+                expected.entry(here.agent).or_default().push(node);
             }
         }
         let of_agent = |agent: &'a Agent| Self { agent, nodes: expected.remove(&agent.name).unwrap_or_default() };
@@ -49,19 +49,19 @@ impl<'a> Coverage<'a> {
 
     fn empty_match(&self, config: &Config, fleet: &Fleet) -> Option<Finding> {
         let Agent { name, handler, node_selector, .. } = self.agent;
-        let probe = probe(handler);
-        let selected = |node: &Node| config.node_selector.matches(&node.labels) && node_selector.matches(&node.labels);
+        let check = check_for(handler);
+        let selected = |node: &Node| config.selects(self.agent, node);
         let (what, remedy) = match handler {
             _ if !fleet.nodes().any(selected) => (
                 format!("nodeSelector {node_selector} matches no node in scope"),
                 "compare it with kubectl get nodes --show-labels",
             ),
-            Handler::Pods { .. } if !fleet.pods().any(|pod| probe.is_agent(pod, fleet)) => (
+            Handler::Pods { .. } if !fleet.pods().any(|pod| check.is_agent(pod, fleet)) => (
                 format!("there are no {handler}, so every node would count as failing"),
                 "compare the namespace and selector with kubectl get pods --show-labels",
             ),
             _ if !self.nodes.is_empty() => return None,
-            Handler::DaemonSet(_) if probe.daemon_sets(fleet).is_empty() => return None,
+            Handler::DaemonSet(_) if check.daemon_sets(fleet).is_empty() => return None,
             _ => (
                 format!("no node in scope has {handler}"),
                 "check the spelling, in which case matters, and the nodeSelector",

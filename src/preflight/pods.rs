@@ -1,6 +1,6 @@
 //! The pods that a drain could meet: which would move, which would stay, and what would block them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     coverage::Coverage,
@@ -9,7 +9,8 @@ use super::{
 use crate::{
     config::Config,
     eviction::eligibility,
-    model::{DisruptionBudget, Fleet, Ineligible, Method, Name, Node, ObjectName, Placement, Pod, Reason},
+    model::{DisruptionBudget, Fleet, Ineligible, Method, Name, ObjectName, Pod, Reason},
+    node::NodeFit,
     pass::Pass,
 };
 
@@ -55,7 +56,7 @@ impl<'a> Census<'a> {
         counts.into_values().collect()
     }
 
-    pub fn findings(&self, config: &Config, fleet: &Fleet) -> Vec<Finding> {
+    pub fn findings(&self, config: &Config, fleet: &Fleet, fit: NodeFit<'_>) -> Vec<Finding> {
         let idle = |agent| {
             let message = format!("agent {agent}: evict.pods selects no pod that may move on the agent's nodes");
             Check::MatchesNothing.problem(message, "widen evict.pods, or remove evict")
@@ -63,7 +64,7 @@ impl<'a> Census<'a> {
         let mut findings: Vec<Finding> = self.idle.iter().map(idle).collect();
         findings.extend(self.budget_findings(fleet));
         findings.extend(self.staying_findings());
-        findings.extend(self.pinned_finding(config, fleet));
+        findings.extend(self.pinned_finding(config, fit));
         findings
     }
 
@@ -117,24 +118,15 @@ impl<'a> Census<'a> {
         self.staying.values().collect::<BTreeSet<_>>().into_iter().map(finding).collect()
     }
 
-    fn pinned_finding(&self, config: &Config, fleet: &Fleet) -> Option<Finding> {
-        // Replicas share a placement, and two hosts are enough to know that one is another node.
-        let mut hosts: HashMap<&Placement, Vec<&Node>> = HashMap::new();
-        let mut pinned = Vec::new();
-        for (pod, _) in self.movable.values() {
-            let placement = &pod.spec.placement;
-            let suits = |node: &&Node| !node.unschedulable && placement.suits(node, |_| false);
-            let hosts = hosts.entry(placement).or_insert_with(|| fleet.nodes().filter(suits).take(2).collect());
-            if hosts.iter().all(|host| Some(&host.name) == pod.node.as_ref()) {
-                pinned.push(&pod.name);
-            }
-        }
-        let (fate, remedy) = if config.arbiter.node_fit {
+    fn pinned_finding(&self, config: &Config, mut fit: NodeFit<'_>) -> Option<Finding> {
+        let pods = self.movable.values().map(|(pod, _)| pod);
+        let pinned: Vec<_> = pods.filter(|pod| !fit.fits_elsewhere(pod)).map(|pod| &pod.name).collect();
+        let (outcome, remedy) = if config.arbiter.node_fit {
             ("would wait on a failing node", "widen their selectors or tolerations")
         } else {
             ("would be evicted and stay Pending", "set arbiter.nodeFit: true to leave them running")
         };
-        let message = format!("pods that no other node suits {fate}: {}", some_of(&pinned));
+        let message = format!("pods that no other node suits {outcome}: {}", some_of(&pinned));
         (!pinned.is_empty()).then(|| Check::NowhereToGo.warning(message, remedy))
     }
 }

@@ -1,8 +1,8 @@
-//! Remembers the taints that we added and lifted, to notice another writer that undoes them.
+//! Remembers the taints that we added and removed, to notice another writer that reverts them.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::writer::Edit;
+use super::edit::TaintEdit;
 use crate::{
     model::{Name, NodeWait, Refusal, Taint, TaintTarget, Time, Uid},
     pass::{
@@ -11,10 +11,10 @@ use crate::{
     },
 };
 
-/// Longer than the longest back-off, so that a lasting dispute never starts again from the shortest.
+/// Longer than the longest back-off, so that a writer that keeps reverting never resets the back-off.
 const REMEMBER_FOR: Duration = Duration::from_mins(30);
-/// How long a disputed taint must stay on before pods are evicted for it.
-const PROBATION: Duration = Duration::from_mins(1);
+/// How long a taint that keeps being removed must stay on the node before pods are evicted for it.
+const MUST_STAY_FOR: Duration = Duration::from_mins(1);
 
 /// Our last successful write of one taint.
 struct Change {
@@ -22,10 +22,10 @@ struct Change {
     target: TaintTarget,
     taint: Taint,
     op: TaintOp,
-    /// When it was written, or found undone.
+    /// When the change was written, or found reverted.
     at: Time,
-    /// The version that the write replaced: any other shows the write or what came after it.
-    /// `None` once the write has been found undone.
+    /// The version that the write replaced. Any other version shows the write, or what came after it.
+    /// It is `None` once the write has been found reverted.
     replaced: Option<Name>,
     revert_count: RevertCount,
 }
@@ -37,29 +37,29 @@ pub struct Reverts {
 
 impl Reverts {
     /// Call before each write. Our own change must not be taken for another writer's.
-    pub fn forget_opposite(&mut self, node: &Name, edit: &Edit) {
-        if let Some(changes) = self.by_node.get_mut(node) {
+    pub fn forget_opposite(&mut self, edit: &TaintEdit) {
+        if let Some(changes) = self.by_node.get_mut(&edit.node) {
             changes.retain(|change| {
                 change.op == edit.op || edit.items.iter().all(|item| item.taint.key != change.taint.key)
             });
         }
     }
 
-    pub fn record(&mut self, node: &Name, uid: &Uid, edit: &Edit, replaced: &Name, now: Time) {
-        let changes = self.by_node.entry(node.clone()).or_default();
+    pub fn record(&mut self, edit: &TaintEdit, replaced: &Name, now: Time) {
+        let changes = self.by_node.entry(edit.node.clone()).or_default();
         for item in &edit.items {
             let earlier = changes.iter().position(|it| it.target == edit.target && it.taint.is_same(&item.taint));
             let revert_count = earlier.map(|index| changes.swap_remove(index).revert_count).unwrap_or_default();
-            let (node, taint, replaced) = (uid.clone(), item.taint.clone(), Some(replaced.clone()));
+            let (node, taint, replaced) = (edit.uid.clone(), item.taint.clone(), Some(replaced.clone()));
             changes.push(Change { node, target: edit.target, taint, op: edit.op, at: now, replaced, revert_count });
         }
     }
 
-    pub fn review(&mut self, pass: Pass<'_>, outbox: &mut Outbox) {
+    pub fn detect(&mut self, pass: Pass<'_>, outbox: &mut Outbox) {
         self.by_node.retain(|name, changes| {
             let Some(node) = pass.fleet.node(name) else { return false };
             changes.retain(|change| change.node == node.uid && pass.now < change.at + REMEMBER_FOR);
-            for change in changes.iter_mut().filter(|change| change.is_undone(name, pass)) {
+            for change in changes.iter_mut().filter(|change| change.is_reverted(name, pass)) {
                 let how = if change.op == TaintOp::Add {
                     "is removed after we add it"
                 } else {
@@ -77,6 +77,12 @@ impl Reverts {
         });
     }
 
+    /// The nodes on which another writer has reverted a write more than once.
+    pub fn nodes(&self) -> impl Iterator<Item = &Name> {
+        let is_disputed = |changes: &[Change]| changes.iter().any(|change| change.revert_count.backoff().is_some());
+        self.by_node.iter().filter(move |(_, changes)| is_disputed(changes)).map(|(node, _)| node)
+    }
+
     /// Whether this kind of write to the node may be repeated yet.
     pub fn check_repeat(&self, node: &Name, op: TaintOp, now: Time) -> Result<(), Refusal> {
         self.disputed(node, op).try_for_each(|(_, backoff)| backoff.check(now))
@@ -84,7 +90,7 @@ impl Reverts {
 
     /// Pods that leave under a taint which is about to be removed could come straight back.
     pub fn check_drain(&self, node: &Name, now: Time) -> Result<(), Refusal> {
-        let is_fresh = |change: &Change| change.replaced.is_some() && now < change.at + PROBATION;
+        let is_fresh = |change: &Change| change.replaced.is_some() && now < change.at + MUST_STAY_FOR;
         let fresh = self.disputed(node, TaintOp::Add).find(|(change, _)| is_fresh(change));
         fresh.map_or(Ok(()), |(_, backoff)| Err(backoff.refusal.clone()))
     }
@@ -96,7 +102,7 @@ impl Reverts {
 }
 
 impl Change {
-    fn is_undone(&self, node: &str, pass: Pass<'_>) -> bool {
+    fn is_reverted(&self, node: &str, pass: Pass<'_>) -> bool {
         let Some((version, taints)) = pass.fleet.taints_of(node, self.target) else { return false };
         let present = taints.iter().find(|taint| taint.is_same(&self.taint));
         self.replaced.as_ref().is_some_and(|replaced| replaced != version)

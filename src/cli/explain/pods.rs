@@ -3,11 +3,10 @@
 use serde::Serialize;
 
 use crate::{
-    budget,
     config::Agent,
     controller::{AgentStatus, NodeReport},
-    eviction::{eligibility, eviction_api},
-    model::{Fleet, Ineligible, Method, ObjectName, Pod, PodProgress, Reason, Refusal},
+    eviction::{eligibility, would_wait},
+    model::{Ineligible, Method, ObjectName, Pod, PodProgress, Reason, Refusal},
     pass::Pass,
 };
 
@@ -45,7 +44,7 @@ pub fn verdicts(node: &str, detail: &NodeReport, pass: Pass<'_>) -> Vec<PodVerdi
             .any(|here| here.agent == agent.name && (here.status != AgentStatus::Healthy || !is_troubled))
     };
     let agents: Vec<_> = pass.config.agents.iter().filter(matters).collect();
-    let judge = |pod: &Pod| {
+    let verdict_on = |pod: &Pod| {
         let reported = detail.pods.iter().find(|reported| reported.pod == pod.name).map(|reported| &reported.state);
         let (verdict, why) = match reported {
             Some(state)
@@ -62,17 +61,17 @@ pub fn verdicts(node: &str, detail: &NodeReport, pass: Pass<'_>) -> Vec<PodVerdi
             // Only the leader knows whether a workload's pods have come back.
             None => match detail.pods_left.iter().find(|left| left.pod == pod.name) {
                 Some(left) => (Verdict::Stays, Some(left.state.clone())),
-                None => foresee(pod, &agents, pass),
+                None => predict(pod, &agents, pass),
             },
         };
         PodVerdict { pod: pod.name.clone(), verdict, why }
     };
-    let mut verdicts: Vec<_> = pass.fleet.pods_on(node).iter().map(|pod| judge(pod)).collect();
+    let mut verdicts: Vec<_> = pass.fleet.pods_on(node).iter().map(|pod| verdict_on(pod)).collect();
     verdicts.sort_by(|a, b| (a.verdict, &a.pod).cmp(&(b.verdict, &b.pod)));
     verdicts
 }
 
-fn foresee(pod: &Pod, agents: &[&Agent], pass: Pass<'_>) -> (Verdict, Option<Refusal>) {
+fn predict(pod: &Pod, agents: &[&Agent], pass: Pass<'_>) -> (Verdict, Option<Refusal>) {
     let answers = || agents.iter().map(|agent| (agent, eligibility::for_health(pod, agent, pass)));
     let taking = answers().filter(|(_, answer)| answer.is_ok());
     let Some(method) = taking.filter_map(|(agent, _)| agent.evict.as_ref()).map(|rule| rule.method).min() else {
@@ -85,10 +84,4 @@ fn foresee(pod: &Pod, agents: &[&Agent], pass: Pass<'_>) -> (Verdict, Option<Ref
         None if method == Method::Delete => (Verdict::WouldBeDeleted, None),
         None => (Verdict::WouldMove, None),
     }
-}
-
-/// The budget that would refuse the pod's removal, were it the only one asked for now.
-pub fn would_wait(pod: &Pod, method: Method, fleet: &Fleet) -> Option<Refusal> {
-    let by_api = if method == Method::Evict { eviction_api::verdict(pod, fleet, |_| 0) } else { Ok(()) };
-    by_api.and_then(|()| budget::verdict(pod, method, fleet, |_| 0)).err()
 }

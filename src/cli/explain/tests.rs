@@ -1,11 +1,12 @@
 use super::{pods::Verdict, *};
 use crate::{
-    controller::{AgentStatus, Disruption, PodReport},
+    controller::{AgentStatus, Disruption, PodReport, Report},
     model::{
-        Condition, DisruptionBudget, Hold, Labels, NodeWait, ObjectName, Owner, Pod, PodPhase, PodSpec, PodWait,
-        RequestError, Selector, Status, Time,
+        Action, Condition, DisruptionBudget, Hold, Labels, NodeWait, ObjectName, Owner, Pod, PodPhase, PodSpec,
+        PodWait, Reason, RequestError, Selector, Status, Time,
     },
     sim,
+    state::ScopeKind,
 };
 
 const NOW: Time = Time::from_secs(100_000);
@@ -134,8 +135,7 @@ fn a_node_is_in_the_scope_of_the_revision_that_it_runs_and_of_no_other() {
     let node = fleet.nodes().next().unwrap();
     let survey = Controller::survey(config.clone().into(), sim::generate(shape, &[&config]), sim::EPOCH);
     let detail = survey.explain(&node.name, sim::EPOCH).unwrap();
-    let is_in =
-        |name: &str| counts(&Scope { kind: ScopeKind::Revision, name: name.into() }, node, &detail, &config, &fleet);
+    let is_in = |name: &str| scopes_of(&survey, &detail, &node.name).contains(&Scope::new(ScopeKind::Revision, name));
     assert_eq!(["cni/initial", "cni/next", "disk/initial"].map(is_in), [true, false, false]);
 }
 

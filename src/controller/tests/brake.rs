@@ -223,7 +223,7 @@ fn held_nodes_rest_give_the_present_figures_and_wake_when_the_hold_ends() {
     rig.run(60);
     rig.fail(5..6);
     rig.run(60);
-    assert_eq!((rig.controller.nodes.awake().count(), rig.report().taint.depth), (0, 6));
+    assert_eq!((rig.controller.pipeline.nodes.active().count(), rig.report().taint.depth), (0, 6));
     let refusal = rig.agent("n0").unwrap().next.unwrap().blocked.unwrap();
     assert!(refusal.to_string().contains("6 of 10 nodes failing"), "{refusal}");
 

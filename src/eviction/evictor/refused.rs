@@ -1,4 +1,5 @@
-//! The pods whose eviction was, or may have been, refused. None is deleted, for as long as it lives.
+//! The pods whose eviction was, or may have been, refused. A delete would get around that refusal, so
+//! such a pod is only ever evicted.
 
 use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
@@ -8,7 +9,7 @@ use crate::{
     state::Ledger,
 };
 
-/// 39 KB of the ledger.
+/// This many take 39 KB of the ledger.
 const MAX_SAVED: usize = 1000;
 /// A new leader's watch may be behind the last leader's, so a pod that it lacks need not be gone.
 const WAIT_FOR_POD: Duration = Duration::from_mins(10);
@@ -22,7 +23,7 @@ struct Entry {
 #[derive(Default)]
 pub struct Refused {
     pods: BTreeMap<Uid, Entry>,
-    /// Stands for the pods that an earlier leader had no room to list.
+    /// Every pod created until then counts as refused, because an earlier leader had no room to list them all.
     created_until: Option<Time>,
 }
 
@@ -41,7 +42,7 @@ impl Refused {
             self.find_pods(pass);
         }
         self.pods.retain(|uid, entry| match &entry.name {
-            Some(name) => pass.fleet.pod(name).is_some_and(|pod| pod.uid == *uid),
+            Some(name) => pass.fleet.pod_with_uid(name, uid).is_some(),
             None => is_awaited(entry),
         });
     }
@@ -54,7 +55,7 @@ impl Refused {
         }
     }
 
-    /// The oldest pods give way to a time that covers them all, so an overflow only ever spares more.
+    /// If the list overflows, the oldest pods are replaced by a time that covers them all. That only protects more pods.
     pub fn save(&self, ledger: &mut Ledger) {
         let mut pods: Vec<_> = self.pods.iter().collect();
         pods.sort_by_key(|(_, entry)| Reverse(entry.created));
@@ -62,7 +63,7 @@ impl Refused {
         ledger.refused_created_until = self.created_until.max(pods.get(MAX_SAVED).map(|(_, entry)| entry.created));
     }
 
-    /// The last leader may have stopped between a flight's refusal and its next save.
+    /// The last leader may have stopped between the refusal of an eviction and its next save.
     pub fn restore(&mut self, ledger: &Ledger, pass: Pass<'_>) {
         let evictions = ledger.flights.iter().filter(|flight| !flight.deletes).map(|flight| &flight.uid);
         for uid in ledger.refused.iter().chain(evictions) {

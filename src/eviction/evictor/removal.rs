@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{
     eviction::candidate::{Candidate, Demand, Source},
     model::{Method, Name, Pod},
-    pass::{Attempt, Notice, Outbox, Pass, RemovePod, Subject, WriteResult},
+    pass::{Attempt, Notice, Outbox, RemovePod, Subject, WriteResult},
 };
 
 pub struct Removal {
@@ -18,20 +18,20 @@ pub struct Removal {
 }
 
 impl Removal {
-    /// The shortest grace that a confirmed demand names; with none, the pod keeps its own.
-    pub fn new(candidate: &Candidate, confirmed: Vec<(&Demand, String)>, pass: Pass<'_>) -> Option<Self> {
+    /// Sends the shortest grace period that a confirmed demand names. If none names one, the pod keeps its own.
+    pub fn new(candidate: &Candidate, confirmed: Vec<(&Demand, String)>) -> Option<Self> {
         let grace_seconds = confirmed.iter().filter_map(|(demand, _)| demand.grace_seconds).min();
         let (demand, grounds) = confirmed.into_iter().next()?;
-        let agent = match demand.source {
-            Source::Agent(index) => pass.config.agents.get(index)?.name.clone(),
+        let agent = match &demand.source {
+            Source::Agent { agent, .. } => agent.name.clone(),
             Source::Job { .. } => Name::default(),
         };
         Some(Self { pod: candidate.pod.clone(), method: candidate.method(), grace_seconds, agent, grounds })
     }
 
-    /// A second request for a terminating pod, if a job asks for a strictly shorter grace than
-    /// both the pod has and we last `sent`.
-    pub fn escalation(candidate: &Candidate, sent: Option<u32>, pass: Pass<'_>) -> Option<Self> {
+    /// A second request for a terminating pod, if a job asks for a grace period that is shorter than both the pod's
+    /// present one and the one that we last `sent`.
+    pub fn escalation(candidate: &Candidate, sent: Option<u32>) -> Option<Self> {
         let present = candidate.pod.deletion?.grace_seconds.min(sent.unwrap_or(u32::MAX));
         let shorter = candidate.demands.iter().filter_map(|demand| match (&demand.source, demand.grace_seconds) {
             (Source::Job { name, .. }, Some(grace)) if grace < present => {
@@ -39,7 +39,7 @@ impl Removal {
             }
             _ => None,
         });
-        Self::new(candidate, shorter.collect(), pass)
+        Self::new(candidate, shorter.collect())
     }
 
     pub fn request(&self) -> RemovePod {

@@ -5,13 +5,13 @@ use crate::model::{Fleet, Ineligible, Pod, Refusal, Time, Uid};
 
 /// What one job knows of its pod's node.
 #[derive(Default)]
-pub struct Returns {
+pub struct Replacements {
     /// The workload's pods that were on the node when the job first saw it cordoned. Creation times
     /// alone cannot tell these from later ones: they are in whole seconds, and a cordon has none.
     there_first: Option<Vec<Uid>>,
 }
 
-impl Returns {
+impl Replacements {
     pub fn check(&mut self, pod: &Pod, job_created: Time, fleet: &Fleet) -> Result<(), Refusal> {
         let cordoned = pod.node.as_ref().and_then(|name| fleet.node(name)).filter(|node| node.unschedulable);
         let (Some(node), Some(workload)) = (cordoned, fleet.workload_of(pod)) else {

@@ -1,17 +1,15 @@
-//! The pods in flight during one ruling, counted in each way that a limit needs.
+//! The pods in flight during one pass, counted in each way that a limit needs.
 
 use std::{collections::HashMap, sync::Arc};
 
 use crate::{
     budget,
-    config::Config,
-    eviction::candidate::Candidate,
-    model::{Census, Fleet, Name, Node, ObjectName, Pod, PodSpec, Status, Uid, UnavailableBudget},
-    node::NodeIndex,
+    eviction::candidate::{Candidate, InFlight},
+    model::{Census, Fleet, Name, ObjectName, Pod, Uid, UnavailableBudget},
 };
 
 #[derive(Clone, Copy, Default)]
-pub struct WorkloadLoad {
+pub struct WorkloadUsage {
     pub active: usize,
     /// Ready, and neither terminating nor in flight.
     pub available: usize,
@@ -20,36 +18,36 @@ pub struct WorkloadLoad {
     pub admitted: usize,
 }
 
-pub struct Load<'a> {
+pub struct Usage<'a> {
     fleet: &'a Fleet,
     pods: Vec<Arc<Pod>>,
     by_node: HashMap<Name, usize>,
     by_namespace: HashMap<Name, usize>,
     /// Only the candidates' workloads.
-    by_workload: HashMap<Uid, WorkloadLoad>,
+    by_workload: HashMap<Uid, WorkloadUsage>,
     pod_counts: HashMap<Option<Name>, usize>,
     losses: HashMap<ObjectName, i32>,
-    fits: HashMap<(Arc<PodSpec>, Option<Name>), bool>,
 }
 
-impl<'a> Load<'a> {
-    pub fn new(candidates: &[Candidate], committed: &[Arc<Pod>], fleet: &'a Fleet) -> Self {
-        let mut by_workload: HashMap<Uid, WorkloadLoad> = HashMap::new();
+impl<'a> Usage<'a> {
+    pub fn new(candidates: &[Candidate], in_flight: &InFlight, fleet: &'a Fleet) -> Self {
+        let mut by_workload: HashMap<Uid, WorkloadUsage> = HashMap::new();
         for workload in candidates.iter().filter_map(|candidate| fleet.workload_of(&candidate.pod)) {
             by_workload.entry(workload.uid.clone()).or_insert_with(|| {
-                let mut load = WorkloadLoad::default();
+                let mut usage = WorkloadUsage::default();
                 for owner in fleet.replica_sets_of(&workload.uid).chain([&workload.uid]) {
                     let Census { active, available } = fleet.census(owner);
-                    load.active += active;
-                    load.available += available;
+                    usage.active += active;
+                    usage.available += available;
                 }
-                load
+                usage
             });
         }
-        let (by_node, by_namespace, pod_counts, losses, fits) = Default::default();
-        let mut load = Self { fleet, pods: Vec::new(), by_node, by_namespace, by_workload, pod_counts, losses, fits };
-        committed.iter().for_each(|pod| load.admit(pod));
-        load
+        let (by_node, by_namespace, pod_counts, losses) = Default::default();
+        let mut usage = Self { fleet, pods: Vec::new(), by_node, by_namespace, by_workload, pod_counts, losses };
+        in_flight.sent.iter().for_each(|pod| usage.admit(pod));
+        in_flight.unanswered.iter().for_each(|pod| usage.await_reply(pod));
+        usage
     }
 
     pub fn admit(&mut self, pod: &Arc<Pod>) {
@@ -57,18 +55,18 @@ impl<'a> Load<'a> {
             *self.by_node.entry(node.clone()).or_default() += 1;
         }
         *self.by_namespace.entry(pod.name.namespace.clone()).or_default() += 1;
-        if let Some(load) = self.fleet.workload_of(pod).and_then(|workload| self.by_workload.get_mut(&workload.uid)) {
-            load.in_flight += 1;
-            load.admitted += usize::from(pod.is_active());
-            load.available = load.available.saturating_sub(usize::from(pod.is_available()));
+        if let Some(usage) = self.fleet.workload_of(pod).and_then(|workload| self.by_workload.get_mut(&workload.uid)) {
+            usage.in_flight += 1;
+            usage.admitted += usize::from(pod.is_active());
+            usage.available = usage.available.saturating_sub(usize::from(pod.is_available()));
         }
         self.pods.push(pod.clone());
     }
 
     /// The workload's interval starts with the reply, so until then its pod counts as just admitted.
-    pub fn await_reply(&mut self, pod: &Pod) {
-        if let Some(load) = self.fleet.workload_of(pod).and_then(|workload| self.by_workload.get_mut(&workload.uid)) {
-            load.admitted += usize::from(!pod.is_active());
+    fn await_reply(&mut self, pod: &Pod) {
+        if let Some(usage) = self.fleet.workload_of(pod).and_then(|workload| self.by_workload.get_mut(&workload.uid)) {
+            usage.admitted += usize::from(!pod.is_active());
         }
     }
 
@@ -84,7 +82,7 @@ impl<'a> Load<'a> {
         self.by_namespace.get(namespace).copied().unwrap_or(0)
     }
 
-    pub fn of_workload(&self, workload: &str) -> WorkloadLoad {
+    pub fn of_workload(&self, workload: &str) -> WorkloadUsage {
         self.by_workload.get(workload).copied().unwrap_or_default()
     }
 
@@ -103,25 +101,6 @@ impl<'a> Load<'a> {
     pub fn pods_in(&mut self, namespace: Option<&Name>) -> usize {
         let count = || namespace.map_or_else(|| self.fleet.pods().count(), |name| self.fleet.pods_in(name).count());
         *self.pod_counts.entry(namespace.cloned()).or_insert_with(count)
-    }
-
-    /// Whether another node is healthy, and suits the pod's selectors and tolerations.
-    pub fn fits_somewhere(&mut self, pod: &Pod, nodes: &NodeIndex, config: &Config) -> bool {
-        let is_healthy = |node: &Node| {
-            let agents_are_well = || {
-                nodes.get(&node.name).is_some_and(|member| {
-                    member.agents.iter().all(|standing| standing.cause().is_none() && !standing.record.is_failure())
-                })
-            };
-            !node.unschedulable
-                && !node.deleting
-                && node.condition("Ready").is_some_and(|ready| ready.status == Status::True)
-                && !node.taints.iter().any(|taint| config.owns_taint(taint))
-                && agents_are_well()
-        };
-        let suits = |node: &Node| Some(&node.name) != pod.node.as_ref() && pod.spec.placement.suits(node, |_| false);
-        let search = || self.fleet.nodes().any(|node| suits(node) && is_healthy(node));
-        *self.fits.entry((pod.spec.clone(), pod.node.clone())).or_insert_with(search)
     }
 }
 
@@ -143,10 +122,10 @@ mod tests {
     }
 
     #[test]
-    fn each_budgets_losses_are_worked_out_once_in_a_ruling() {
+    fn each_budgets_losses_are_worked_out_once_in_a_pass() {
         let fleet = Fleet::default();
-        let mut load = Load::new(&[], &[], &fleet);
+        let mut usage = Usage::new(&[], &InFlight::default(), &fleet);
         let asked = [counting("web", 3), counting("db", 5), counting("web", 9)];
-        assert_eq!(asked.map(|budget| load.uncounted_losses(&budget)), [3, 5, 3]);
+        assert_eq!(asked.map(|budget| usage.uncounted_losses(&budget)), [3, 5, 3]);
     }
 }

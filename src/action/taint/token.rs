@@ -1,0 +1,62 @@
+//! Lets a taint write that met a conflict, or got no reply, be repeated without waiting for another token.
+
+use std::time::Duration;
+
+use crate::{
+    model::{Name, Time},
+    pass::{Outcome, Pass, SetTaints},
+    policy::TokenBucket,
+};
+
+/// How long after its token was taken a write may be repeated.
+const RETRY_WINDOW: Duration = Duration::from_secs(30);
+
+/// Only the last token can be used again, so retries never add up to a burst.
+#[derive(Default)]
+pub struct LastToken(Option<Token>);
+
+struct Token {
+    node: Name,
+    taken_at: Time,
+    /// The write that the token paid for, once that write has failed or may have.
+    unconfirmed: Option<SetTaints>,
+}
+
+impl LastToken {
+    /// Takes a new token for the node, or else the node's last one again.
+    pub fn take(&mut self, bucket: &mut TokenBucket, node: &Name, now: Time) -> bool {
+        if bucket.take_for(node, now) {
+            self.0 = Some(Token { node: node.clone(), taken_at: now, unconfirmed: None });
+            return true;
+        }
+        let retries = self.0.as_mut().is_some_and(|token| token.node == *node && token.unconfirmed.take().is_some());
+        if retries {
+            // The taint is added only now, so the next node waits a whole interval from now.
+            bucket.restart(now);
+        }
+        retries
+    }
+
+    pub fn answer(&mut self, request: &SetTaints, outcome: &Outcome) {
+        if let Some(token) = self.0.as_mut().filter(|token| token.node == request.node) {
+            match outcome {
+                Outcome::Conflict | Outcome::Unknown(_) => token.unconfirmed = Some(request.clone()),
+                Outcome::Done | Outcome::Gone | Outcome::Refused { .. } => self.0 = None,
+            }
+        }
+    }
+
+    /// Drops the token if the queue is held, if it is too old, or if the watch shows that its write succeeded after all.
+    pub fn expire(&mut self, queue_is_held: bool, pass: Pass<'_>) {
+        let has_succeeded = |write: &SetTaints| {
+            let present = pass.fleet.taints_of(&write.node, write.target).map_or(&[][..], |(_, taints)| taints);
+            let mut ours = write.taints.iter().filter(|taint| taint.has_our_value());
+            ours.all(|taint| present.iter().any(|other| other.is_same(taint)))
+        };
+        self.0.take_if(|token| {
+            queue_is_held
+                || pass.now >= token.taken_at + RETRY_WINDOW
+                || token.unconfirmed.as_ref().is_some_and(has_succeeded)
+        });
+    }
+}

@@ -1,0 +1,122 @@
+//! Draws up the part of the report that describes single nodes.
+
+use std::collections::BTreeSet;
+
+use super::{AgentOnNode, Controller, NextStep, NodeReport, PodReport, Report, Step};
+use crate::{
+    model::{Action, Name, NodeWait, ObjectName, Refusal, Time},
+    node::{AgentState, Health, NodeState, Phase, Presence, Summary},
+};
+
+/// A node can run hundreds of pods, and must not fill the report alone.
+const MAX_PODS_PER_NODE: usize = 110;
+
+impl Controller {
+    /// The report on any node in scope, a healthy one too.
+    pub fn explain(&self, node: &str, now: Time) -> Option<NodeReport> {
+        let node = self.pipeline.nodes.get(node).filter(|node| node.in_scope || node.has_taint())?;
+        Some(self.report_with_pods(node, now))
+    }
+
+    /// The most urgent nodes that fit in the report, and the number of those that do not.
+    pub(super) fn details(&self, summary: &Summary, now: Time) -> (Vec<NodeReport>, usize) {
+        let nodes = &self.pipeline.nodes;
+        let with_pods: BTreeSet<&Name> =
+            self.pipeline.pod_statuses.iter().filter_map(|(pod, _)| pod.node.as_ref()).collect();
+        let mut first: Vec<_> = with_pods.iter().filter_map(|name| nodes.get(name)).collect();
+        first.retain(|node| node.presence != Presence::Deleting);
+        first.sort_by_cached_key(|node| node.urgency());
+        let total = summary.troubled + first.iter().filter(|node| !node.is_reported()).count();
+        let others = summary.most_urgent.iter().filter(|(.., name)| !with_pods.contains(name));
+        let others = others.filter_map(|(.., name)| nodes.get(name)).map(|node| self.node_report(node, now));
+        let reports = first.into_iter().map(|node| self.report_with_pods(node, now)).chain(others);
+        let mut bytes = 0;
+        let fits = |report: &NodeReport| {
+            bytes += serde_json::to_vec(report).map_or(0, |json| json.len());
+            bytes <= Report::MAX_DETAIL_BYTES
+        };
+        let details: Vec<_> = reports.take(Report::MAX_NODES).take_while(fits).collect();
+        let omitted = total - details.len();
+        (details, omitted)
+    }
+
+    fn node_report(&self, node: &NodeState, now: Time) -> NodeReport {
+        let on_node = |agent: &AgentState| {
+            let record = &agent.record;
+            Some(AgentOnNode {
+                agent: agent.id().clone(),
+                status: record.status()?,
+                since: record.failing_since.or(record.healthy_since),
+                cause: record.cause().cloned(),
+                tainted_at: record.tainted_at,
+                next: self.untaint_step(node, agent, now).or_else(|| self.action_step(node, agent, now)),
+            })
+        };
+        let left = |(pod, why): &(ObjectName, Refusal)| PodReport { pod: pod.clone(), state: why.clone() };
+        NodeReport {
+            name: node.name.clone(),
+            uid: node.uid.clone(),
+            agents: node.agents.iter().filter_map(on_node).collect(),
+            orphans: node.orphans.iter().map(|orphan| orphan.taint.to_string()).collect(),
+            orphans_blocked: node
+                .orphans
+                .first()
+                .and_then(|_| self.pipeline.tainter.writer.failed_removal(&node.name, now)),
+            real_taints: node.real_taints().iter().map(ToString::to_string).collect(),
+            claimed_by: node.claim.map(|claim| claim.system.into()),
+            parked: node.presence == Presence::Parked,
+            pods: Vec::new(),
+            pods_left: node.pods_left.iter().take(MAX_PODS_PER_NODE).map(left).collect(),
+        }
+    }
+
+    fn report_with_pods(&self, node: &NodeState, now: Time) -> NodeReport {
+        let pods = self.fleet.pods_on(&node.name).iter().filter_map(|pod| {
+            Some(PodReport { pod: pod.name.clone(), state: self.pipeline.pod_statuses.get(&pod.uid)?.clone() })
+        });
+        let mut pods: Vec<_> = pods.collect();
+        pods.sort_by(|a, b| a.pod.cmp(&b.pod));
+        pods.truncate(MAX_PODS_PER_NODE);
+        NodeReport { pods, ..self.node_report(node, now) }
+    }
+
+    /// For an agent that is healthy now, and whose taint is still on the node.
+    fn untaint_step(&self, node: &NodeState, agent: &AgentState, now: Time) -> Option<NextStep> {
+        let (record, is_real) = (&agent.record, agent.config.find_taint(node.real_taints()).is_some());
+        ((record.has_taint || is_real) && record.health == Health::Healthy).then(|| NextStep {
+            step: Step::Untaint,
+            at: record.recovers_at(&agent.config).or(record.healthy_since).unwrap_or(now),
+            blocked: match is_real {
+                true => Some(NodeWait::RealTaint.into()),
+                false => self.pipeline.tainter.writer.failed_removal(&node.name, now),
+            },
+        })
+    }
+
+    fn action_step(&self, node: &NodeState, agent: &AgentState, now: Time) -> Option<NextStep> {
+        let (step, at) = match agent.phase() {
+            Phase::Idle | Phase::Recovered => return None,
+            Phase::Starting { until } => (Step::Taint, until + agent.config.taint.as_ref()?.after),
+            Phase::Failing { taint_at } => (Step::Taint, taint_at?),
+            Phase::Tainted { drain_at } => (Step::Drain, drain_at?),
+            Phase::DrainDue { since } if agent.pods.active > 0 => (Step::Drain, since),
+            Phase::DrainDue { since } | Phase::Draining { since } => {
+                let step = match (agent.has_nothing_to_drain(), node.pods_left.is_empty()) {
+                    (false, _) => Step::Draining,
+                    (true, true) => Step::Drained,
+                    (true, false) => Step::PodsLeft,
+                };
+                return Some(NextStep { step, at: since, blocked: None });
+            }
+        };
+        let action = if step == Step::Taint { Action::Taint } else { Action::Evict };
+        // Only the queue knows who waits for a token. For all else the verdict has newer figures than a skipped node.
+        let in_queue =
+            || agent.blocked.as_ref().map(|(_, why)| why.clone()).filter(|why| why.is(NodeWait::RateLimited));
+        Some(NextStep {
+            step,
+            at,
+            blocked: self.pipeline.policy.verdict(action, node, agent, now).err().or_else(in_queue),
+        })
+    }
+}

@@ -1,0 +1,189 @@
+//! The stages of a sync pass, in the order in which a failure meets them.
+
+mod execute;
+mod ledger;
+
+use std::mem;
+
+use crate::{
+    action::{
+        drain::{self, Drainer},
+        taint::Tainter,
+    },
+    budget::{Budgets, scale::Scales},
+    config::Config,
+    eviction::{
+        arbiter::{Arbiter, Context},
+        candidate::{Candidate, PodStatuses},
+        evictor::Evictor,
+        jobs::Jobs,
+    },
+    model::{Action, Time},
+    node::{self, NodeFit, NodeIndex},
+    pass::{Outbox, Pass, Reply},
+    policy::{Brake, Holds, Policy, Restrictions},
+    state::Release,
+};
+
+pub struct Pipeline {
+    pub nodes: NodeIndex,
+    /// In the order of [`Action::ALL`].
+    pub brakes: [Brake; 2],
+    pub tainter: Tainter,
+    drainer: Drainer,
+    jobs: Jobs,
+    arbiter: Arbiter,
+    pub evictor: Evictor,
+    pub budgets: Budgets,
+    pub scales: Scales,
+    /// Set by [`Self::select_mode`].
+    dry_run: bool,
+    // What the last pass found, for the report.
+    pub policy: Policy,
+    pub pod_statuses: PodStatuses,
+}
+
+/// What a pass needs to know besides the fleet and the configuration.
+pub struct Conditions<'a> {
+    pub holds: &'a Holds,
+    pub releases: &'a [Release],
+    /// A watch was stale at some time since the last pass.
+    pub was_stale: bool,
+}
+
+impl Pipeline {
+    /// One pass. Each stage returns a value for the next, and changes no other stage. What comes of a request returns
+    /// through [`Self::answer`], for a later pass.
+    pub fn run(
+        &mut self,
+        Conditions { holds, releases, was_stale }: Conditions<'_>,
+        pass: Pass<'_>,
+        outbox: &mut Outbox,
+    ) {
+        // Health. The handlers ran as each change arrived, so here only time passes.
+        let counts = self.nodes.begin_pass(was_stale, pass, outbox);
+        self.brakes.iter_mut().for_each(|brake| brake.update(counts, releases, pass, outbox));
+
+        // Undo our taints where they are no longer needed. No brake or cap holds this.
+        self.tainter.writer.settle(pass, outbox);
+        let untaints = self.tainter.plan_removals(&self.nodes, holds, pass);
+        self.write_taints(untaints, pass, outbox);
+
+        // The actions on nodes. Each goes through its own queue, which asks the policy for a verdict.
+        let mut policy = self.next_policy(holds, pass);
+        let taints = self.tainter.plan_additions(&mut self.nodes, &mut policy, pass);
+        self.write_taints(taints, pass, outbox);
+        let drains = self.drainer.plan(&mut self.nodes, &mut policy, pass);
+        self.start_drains(&drains, pass, outbox);
+
+        // The pods that drains and PodMigrationJobs want moved.
+        let (for_drains, terminating) = drain::demands(&self.nodes, pass);
+        let for_jobs = self.jobs.demands(policy.evict.holds.first(), holds.is_in_charge(), &self.evictor, pass);
+        let candidates = Candidate::group(for_drains.into_iter().chain(for_jobs));
+        let screened = self.evictor.screen(candidates, holds.may_send(), pass);
+
+        // The arbiter admits pods within its limits. Each is then saved in the ledger, rechecked live, and removed.
+        self.scales.expire(pass.now);
+        let mut fit = NodeFit::new(&self.nodes, pass);
+        let context = Context {
+            in_flight: &screened.in_flight,
+            budgets: &self.budgets,
+            scales: &mut self.scales,
+            fits_elsewhere: &mut |pod| fit.fits_elsewhere(pod),
+            may_ask_server: !self.dry_run,
+        };
+        let (admitted, waiting) = self.arbiter.admit(screened.candidates, context, pass, outbox);
+        let (removals, progress) = self.evictor.confirm(&admitted, holds.may_send(), pass);
+        let simulated = self.remove_pods(&admitted, screened.escalations, removals, pass, outbox);
+        if holds.may_send() {
+            self.evictor.recheck(&admitted, pass, outbox);
+        }
+
+        // The results, for the jobs' statuses and the report.
+        let statuses = PodStatuses::merge([terminating, screened.statuses, waiting, progress, simulated]);
+        let waiting_jobs = self.jobs.publish(&statuses, &self.evictor, holds.may_send(), pass, outbox);
+        (self.policy, self.pod_statuses) = (policy, PodStatuses::merge([waiting_jobs, statuses]));
+        self.nodes.end_pass(pass.now, outbox);
+    }
+
+    /// Gathers what can stand in the way of each action in this pass.
+    fn next_policy(&mut self, holds: &Holds, pass: Pass<'_>) -> Policy {
+        let [taint_brake, evict_brake] = &self.brakes;
+        let taint = self.tainter.restrictions(holds, taint_brake, &self.nodes, pass);
+        let evict = self.drainer.restrictions(holds, evict_brake, pass.config, pass.now);
+        let evict = Restrictions { failing_writes: self.tainter.writer.unreliable_taints(pass.now), ..evict };
+        let (policy, earlier) = (Policy { taint, evict }, mem::take(&mut self.policy));
+
+        for queue in [&mut self.tainter.queue, &mut self.drainer.queue] {
+            queue.forget_healed(&self.nodes, &policy, &earlier);
+        }
+        if policy.differs_from(&earlier) {
+            self.nodes.activate_blocked();
+        }
+        debug_assert!(
+            self.nodes.inactive().all(|node| policy.is_recorded_in(node, pass.now)),
+            "a pass skips a node that is due"
+        );
+        policy
+    }
+
+    /// Hands a reply to the stage that made the request.
+    pub fn answer(&mut self, reply: Reply, pass: Pass<'_>, outbox: &mut Outbox) {
+        let now = pass.now;
+        match reply {
+            Reply::SetTaints(request, outcome) => self.tainter.answer(&request, &outcome, pass, outbox),
+            Reply::Recheck(request, result) => self.evictor.answer_recheck(&request, result, now),
+            Reply::RemovePod(request, outcome) => {
+                if let Some(answered) = self.evictor.answer_removal(&request, &outcome, pass, outbox) {
+                    self.arbiter.note_answer(&answered.pod, answered.may_be_removed, pass);
+                }
+            }
+            Reply::ReadScale(request, result) => {
+                self.scales.answer(&request, result, now);
+                self.budgets.scale_read(&request, pass.fleet, now);
+            }
+            Reply::ReadJobPod(request, result) => self.jobs.answer_read(&request, result, now),
+            Reply::WriteJob(request, outcome) => self.jobs.answer_write(&request, &outcome, now, outbox),
+            Reply::WriteBudget(request, outcome) => self.budgets.written(request, &outcome, now, outbox),
+            Reply::ReadReserved(request, result) => self.budgets.found(&request, result, now),
+        }
+    }
+
+    pub fn new(config: &Config, now: Time) -> Self {
+        let (nodes, jobs, arbiter, evictor, budgets, scales, dry_run, policy, pod_statuses) = Default::default();
+        let (brakes, tainter, drainer) = (Action::ALL.map(Brake::new), Tainter::new(), Drainer::new());
+        let mut pipeline = Self {
+            nodes,
+            brakes,
+            tainter,
+            drainer,
+            jobs,
+            arbiter,
+            evictor,
+            budgets,
+            scales,
+            dry_run,
+            policy,
+            pod_statuses,
+        };
+        pipeline.reconfigure(config, config, now);
+        pipeline
+    }
+
+    pub fn reconfigure(&mut self, old: &Config, new: &Config, now: Time) {
+        self.nodes.configure(old, new);
+        self.select_mode(new, now);
+        self.evictor.withdraw_unsent();
+        for agent in &new.agents {
+            if let Some(earlier) = node::predecessor(agent, old).filter(|earlier| earlier.name != agent.name) {
+                self.brakes.iter_mut().for_each(|brake| brake.rename(&earlier.name, &agent.name));
+                self.drainer.rename(&earlier.name, &agent.name);
+            }
+        }
+    }
+
+    /// When the next token arrives for a node that waits for one.
+    pub fn next_token(&self) -> Option<Time> {
+        [&self.tainter.queue, &self.drainer.queue].into_iter().filter_map(|queue| queue.bucket.next_token()).min()
+    }
+}

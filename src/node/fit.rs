@@ -1,0 +1,44 @@
+//! Whether an evicted pod would have another node to go to. Free resources are not considered.
+
+use std::collections::HashMap;
+
+use super::{index::NodeIndex, state::NodeState};
+use crate::{
+    model::{Name, Node, Placement, Pod, Status},
+    pass::Pass,
+};
+
+/// Remembers its answers, so it must not outlive one pass.
+pub struct NodeFit<'a> {
+    nodes: &'a NodeIndex,
+    pass: Pass<'a>,
+    /// Replicas share a placement. Two hosts are enough, as at most one of them is the pod's own node.
+    hosts: HashMap<Placement, Vec<&'a Name>>,
+}
+
+impl<'a> NodeFit<'a> {
+    pub fn new(nodes: &'a NodeIndex, pass: Pass<'a>) -> Self {
+        Self { nodes, pass, hosts: HashMap::new() }
+    }
+
+    /// Whether another node is healthy, and suits the pod's selectors and tolerations.
+    pub fn fits_elsewhere(&mut self, pod: &Pod) -> bool {
+        let placement = &pod.spec.placement;
+        if !self.hosts.contains_key(placement) {
+            let hosts =
+                self.pass.fleet.nodes().filter(|node| placement.suits(node, |_| false) && self.is_healthy(node));
+            self.hosts.insert(placement.clone(), hosts.map(|node| &node.name).take(2).collect());
+        }
+        self.hosts.get(placement).into_iter().flatten().any(|host| Some(*host) != pod.node.as_ref())
+    }
+
+    fn is_healthy(&self, node: &Node) -> bool {
+        let agents_work =
+            |state: &NodeState| state.agents.iter().all(|it| it.record.cause().is_none() && !it.record.is_failure());
+        !node.unschedulable
+            && !node.deleting
+            && node.condition("Ready").is_some_and(|ready| ready.status == Status::True)
+            && !node.taints.iter().any(|taint| self.pass.config.owns_taint(taint))
+            && self.nodes.get(&node.name).is_some_and(agents_work)
+    }
+}
