@@ -128,7 +128,7 @@ pub struct SavedFlight {
     pub uid: Uid,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workload: Option<Uid>,
-    /// No eviction can have been sent for it, so none can have been refused.
+    /// The pod was admitted for a delete, so no eviction of it can have been refused.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub deletes: bool,
 }
@@ -140,7 +140,7 @@ pub struct PacedWorkload {
     pub at: Time,
 }
 
-/// A disrupted scope, and how long its failures would still have counted had all healed at once.
+/// A disrupted scope. `linger` is the longest recovery that one of its failures needs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SavedBrake {
@@ -149,7 +149,7 @@ pub struct SavedBrake {
     pub scope: Scope,
     #[serde(with = "humantime_serde")]
     pub linger: Duration,
-    /// A new leader takes young nodes' failures for slow starts until then.
+    /// Until then, a new leader would mistake the failures on young nodes for slow starts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub starting_until: Option<Time>,
 }
@@ -167,7 +167,7 @@ pub struct SavedRelapses {
 pub struct SavedResource {
     pub node: Uid,
     pub resource: Name,
-    /// The most that the node had. Without it, all that is known is that it had some.
+    /// The highest capacity that the node had. `None` means only that it had some.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub capacity: Option<u64>,
 }

@@ -52,14 +52,11 @@ pub struct Conditions<'a> {
 }
 
 impl Pipeline {
-    /// One pass. Each stage returns a value for the next, and changes no other stage. What comes of a request returns
-    /// through [`Self::answer`], for a later pass.
-    pub fn run(
-        &mut self,
-        Conditions { holds, releases, was_stale }: Conditions<'_>,
-        pass: Pass<'_>,
-        outbox: &mut Outbox,
-    ) {
+    /// One pass. Each stage returns a value for the next, and never calls another stage. The reply to a request comes
+    /// back through [`Self::answer`], for a later pass.
+    pub fn run(&mut self, conditions: Conditions<'_>, pass: Pass<'_>, outbox: &mut Outbox) {
+        let Conditions { holds, releases, was_stale } = conditions;
+
         // Health. The handlers ran as each change arrived, so here only time passes.
         let counts = self.nodes.begin_pass(was_stale, pass, outbox);
         self.brakes.iter_mut().for_each(|brake| brake.update(counts, releases, pass, outbox));

@@ -40,7 +40,7 @@ pub struct Report {
     pub agents: Vec<AgentReport>,
     /// Nodes that are due and not acted on.
     pub blocked: Vec<BlockedNodes>,
-    /// Nodes that keep a taint which we have tried to lift.
+    /// Nodes that keep a taint which we have tried to remove.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub blocked_untaints: Vec<BlockedUntaints>,
     pub draining_nodes: usize,
@@ -49,12 +49,12 @@ pub struct Report {
     /// The workloads' pods that drains have had to leave behind, and on how many nodes.
     pub pods_left: Vec<BlockedPods>,
     pub nodes_with_pods_left: usize,
-    /// Nodes with a failure, a start, a mark of ours or a job: draining first, then tainted, then
-    /// oldest failure. It ends at [`Report::MAX_NODES`] nodes or [`Report::MAX_DETAIL_BYTES`].
+    /// Nodes with a failing or starting agent, a taint of ours or a job. Draining nodes come first, then tainted
+    /// ones, then the oldest failures. The list ends at [`Report::MAX_NODES`] nodes or [`Report::MAX_DETAIL_BYTES`].
     pub details: Vec<NodeReport>,
     /// Nodes that did not fit in `details`.
     pub omitted_nodes: usize,
-    /// Every agent that is not healthy on a node, in few bytes. It speaks for the omitted nodes.
+    /// Every agent that is not healthy on a node, in few bytes. `explain` uses it for the omitted nodes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub outlines: Vec<Outline>,
 }
@@ -77,7 +77,7 @@ impl Report {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct QueueReport {
-    /// Everything that holds the whole queue, the weightiest first.
+    /// Everything that holds the whole queue, the most important first.
     pub holds: Vec<Refusal>,
     /// Nodes per second in force now.
     pub rate: f64,
@@ -165,12 +165,12 @@ pub struct BlockedPods {
 pub struct NodeReport {
     pub name: Name,
     pub uid: Uid,
-    /// The agents that are expected on it.
+    /// The agents that are expected on the node.
     pub agents: Vec<AgentOnNode>,
     /// Our taints that belong to no agent, as `key=value:effect`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub orphans: Vec<String>,
-    /// Why lifting the orphans has not worked.
+    /// Why removing the orphans has not worked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub orphans_blocked: Option<Refusal>,
     /// In a dry run, our taints that are really on the node.
@@ -197,7 +197,7 @@ pub struct AgentOnNode {
     /// When the failure began; for a healthy agent, when it became so, if that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub since: Option<Time>,
-    /// How it is failing.
+    /// How the agent is failing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<Name>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -210,7 +210,7 @@ pub struct AgentOnNode {
 #[serde(rename_all = "camelCase")]
 pub struct NextStep {
     pub step: Step,
-    /// When it is or was due.
+    /// When the step is or was due.
     pub at: Time,
     /// What is in the way.
     #[serde(default, skip_serializing_if = "Option::is_none")]

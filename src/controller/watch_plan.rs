@@ -10,7 +10,7 @@ use crate::{
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct WatchPlan {
-    /// The watches renew at half of it.
+    /// A quiet watch is renewed after half of this time.
     pub stale_after: Duration,
     /// How often the state ConfigMap has gone back in time. Each time, every kind is listed again.
     pub restores: u64,

@@ -178,7 +178,7 @@ impl From<Method> for PodOperation {
 }
 
 impl BudgetStatus {
-    /// The reservations under this pod's name, which may be a namesake's.
+    /// The reservations under this pod's name, which may belong to another pod that had or has that name.
     pub fn reservations_named(&self, pod: &Pod) -> impl Iterator<Item = &Reservation> {
         let name = &pod.name.name;
         self.disrupted_pods.get(name).into_iter().chain(self.unavailable_pods.get(name))
@@ -190,7 +190,7 @@ impl BudgetStatus {
             || self.not_available.iter().any(|it| it.uid == pod.uid && it.reason == Unavailability::Updating)
     }
 
-    /// Whether this very pod is paid for.
+    /// Whether this very pod has a reservation, and so is already subtracted from the allowance.
     pub fn reserves(&self, pod: &Pod) -> bool {
         self.reservations_named(pod).any(|reservation| reservation.uid == pod.uid)
     }
@@ -198,7 +198,7 @@ impl BudgetStatus {
 
 impl Reservation {
     /// Whether a pod of its name must not count as available: it is the reserved pod, or an
-    /// earlier namesake that only a lagging cache still shows.
+    /// earlier pod of that name that only a lagging cache still shows.
     pub fn holds(&self, pod: &Pod) -> bool {
         self.uid == pod.uid || pod.created < self.pod_created
     }

@@ -1,4 +1,4 @@
-//! The marks by which other systems say that they are removing, upgrading or rebooting a node.
+//! The taints, labels and annotations by which other systems say that they are removing, upgrading or rebooting a node.
 
 use std::time::Duration;
 
@@ -27,10 +27,10 @@ const TAINTS: [(&str, &str); 13] = [
 const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const DRIVER_UPGRADE: &str = "nvidia.com/gpu-driver-upgrade-state";
 
-/// How long a machine that its cloud has shut down must be unreachable before it counts nowhere.
+/// How long a machine that its cloud has shut down must be unreachable before it is left out of every count.
 const PARKED_AFTER: Duration = Duration::from_hours(1);
 
-/// Another system's word that it is working on a node.
+/// Another system's sign that it is working on a node.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Claim {
     pub system: &'static str,
@@ -90,20 +90,20 @@ pub fn parked_from(node: &Node, unreachable_since: Time) -> Option<Time> {
     Some(since + PARKED_AFTER)
 }
 
-/// Other people's work on a node, which can explain a failure there. A later variant excuses more.
+/// Other people's work on a node, which can explain a failure there. Each variant explains more than the one before.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Maintenance {
     #[default]
     None,
-    /// Such a failure counts only among the cordoned nodes.
+    /// A failure that began after a cordon counts only towards the brake of the cordoned nodes.
     Cordoned,
-    /// Such a failure counts nowhere.
+    /// A failure that began after a claim counts towards no brake.
     Claimed,
 }
 
 impl Maintenance {
-    /// With the time at which it began, if the node says so.
+    /// The node's maintenance, and the time at which it began if the node says so.
     pub fn of(node: &Node, claim: Option<Claim>) -> (Self, Option<Time>) {
         // Kubernetes adds this taint to a cordoned node, with the time.
         let cordoned_at = node.taint("node.kubernetes.io/unschedulable").and_then(|taint| taint.time_added);

@@ -1,4 +1,4 @@
-//! Everything that the watches have told us. Iteration is ordered, so simulations replay.
+//! The cache of all watched objects. Iteration is ordered, so that a simulation gives the same result each time.
 
 mod pods;
 mod table;
@@ -15,7 +15,7 @@ use super::{
     TaintTarget, Uid, UnavailableBudget, Workload,
 };
 
-/// What is watched, one watch a kind.
+/// The kinds that are watched. Each has one watch.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display, EnumIter, IntoStaticStr,
 )]
@@ -113,7 +113,7 @@ impl Fleet {
             }
             Object::Pod(pod) => return self.pods.set(pod, exists),
             Object::DaemonSet(set) => {
-                // Its status changes with every pod; only a change that we keep is worth a pass.
+                // A DaemonSet's status changes with each of its pods. Only a change to a field that we keep matters.
                 let unchanged = exists && self.daemon_sets.get(&set.name) == Some(&set);
                 self.daemon_sets.set(set.name.clone(), exists.then_some(set));
                 return if unchanged { Touched::Nothing } else { Touched::Everything };
@@ -238,7 +238,7 @@ impl Fleet {
         self.workloads.values()
     }
 
-    /// The controller that decides how many of this pod there are: past a ReplicaSet, its owner.
+    /// The controller that decides how many replicas of this pod there are. For a ReplicaSet's pod, that is its Deployment.
     pub fn workload_of<'a>(&'a self, pod: &'a Pod) -> Option<&'a Owner> {
         let owner = pod.spec.owner.as_ref()?;
         let above = || self.workload(&owner.uid)?.owner.as_ref();

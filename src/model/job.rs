@@ -37,7 +37,7 @@ pub struct JobStatus {
     pub phase: JobPhase,
     pub reason: String,
     pub message: String,
-    /// The pod that the job means, recorded before acting so that a namesake is spared.
+    /// The pod that the job means, recorded before acting so that a later pod of the same name is spared.
     pub pod_uid: Option<Uid>,
     pub node: Option<Name>,
     pub finished_at: Option<Time>,

@@ -72,7 +72,7 @@ impl Node {
         self.taints.iter().find(|taint| &*taint.key == key)
     }
 
-    /// Whether it stands for a service such as Fargate, and not for a machine that could run an agent.
+    /// Whether the node stands for a service such as Fargate, and not for a machine that could run an agent.
     pub fn is_virtual(&self) -> bool {
         const LABELS: [(&str, &str); 3] = [
             ("eks.amazonaws.com/compute-type", "fargate"),

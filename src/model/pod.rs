@@ -11,16 +11,16 @@ use super::{Annotations, Labels, Name, ObjectName, Owner, Placement, QosLevel, T
 pub struct Pod {
     pub name: ObjectName,
     pub uid: Uid,
-    /// `None` until it is scheduled.
+    /// `None` until the pod is scheduled.
     pub node: Option<Name>,
     pub created: Time,
     pub phase: PodPhase,
     pub ready: bool,
     /// When the Ready condition last changed, by the node's clock.
     pub ready_changed: Option<Time>,
-    /// It reads unready, although its containers and its readiness gates all read ready.
+    /// The pod's Ready condition is false, although all its containers and readiness gates are ready.
     pub unready_without_cause: bool,
-    /// Until when Karpenter's `do-not-disrupt` annotation protects it. The default has long passed.
+    /// Until when Karpenter's `do-not-disrupt` annotation protects the pod. Without one, it is a time long past.
     pub do_not_disrupt_until: Time,
     pub image_mismatch: Option<Arc<ImageMismatch>>,
     pub deletion: Option<Deletion>,
@@ -33,7 +33,7 @@ pub struct Pod {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PodSpec {
-    /// The owner that is its controller.
+    /// The owner reference that is marked as the pod's controller.
     pub owner: Option<Owner>,
     pub mirror: bool,
     pub priority: i32,
@@ -46,7 +46,7 @@ pub struct PodSpec {
     pub resources: Vec<Name>,
     /// A hash of the images of its containers and sidecars, which tells that one has changed.
     pub images: u64,
-    /// Without affinity for a DaemonSet's pod, where it only names the node and defeats sharing.
+    /// A DaemonSet's pod has its affinity left out. It only names the node, and would keep pods from sharing a spec.
     pub placement: Placement,
 }
 
@@ -72,7 +72,7 @@ pub enum PodPhase {
     Finished,
 }
 
-/// In the order that pods are moved.
+/// The variants are in the order in which pods are moved.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum QosClass {
     #[default]
@@ -107,7 +107,7 @@ impl Pod {
         self.is_active() && self.ready
     }
 
-    /// The node that it runs on, or that a DaemonSet made it for.
+    /// The node that the pod runs on, or that a DaemonSet made the pod for.
     pub fn intended_node(&self) -> Option<&Name> {
         self.node.as_ref().or(self.spec.placement.node_name.as_ref())
     }

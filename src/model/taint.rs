@@ -63,7 +63,7 @@ impl Taint {
         Self { key, value, effect, time_added: None, qos_level: None, other: BTreeMap::new() }
     }
 
-    /// Whether this taint is ours, judged with no configuration. The value alone is not enough:
+    /// Whether this taint is ours, as far as that can be told without the configuration. The value alone is not enough:
     /// `dedicated=fleetwarden:NoSchedule` is somebody else's. A kubelet that registers with our
     /// taint cannot set `timeAdded`, so our key prefix stands in for it.
     pub fn is_ours(&self) -> bool {

@@ -18,12 +18,12 @@ impl Owner {
         &*self.kind == kind && self.api_version.split_once('/').is_some_and(|(own, _)| own == group)
     }
 
-    /// Of any group: OpenKruise's and others' are pinned to their node just the same.
+    /// The API group is ignored, because the pods of OpenKruise's and others' DaemonSets are tied to their node too.
     pub fn is_daemon_set(&self) -> bool {
         self.kind.ends_with("DaemonSet")
     }
 
-    /// Whether it is known to run one pod on each node. Datadog's ExtendedDaemonSet does so through a
+    /// Whether the owner is known to run one pod on each node. Datadog's ExtendedDaemonSet does so through a
     /// kind of its own, and OpenKruise's BroadcastJob too.
     pub fn is_per_node(&self) -> bool {
         self.kind.contains("DaemonSet") || matches!(&*self.kind, "BroadcastJob" | "Node")
@@ -53,9 +53,9 @@ impl fmt::Display for Owner {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Workload {
     pub namespace: Name,
-    /// How the objects that it owns refer to it.
+    /// The owner reference by which its pods or ReplicaSets refer to this workload.
     pub identity: Owner,
-    /// Its own controller.
+    /// The workload's own controller, such as a ReplicaSet's Deployment.
     pub owner: Option<Owner>,
     /// Desired replicas. For a Job: its parallelism, less what it no longer needs to complete.
     pub replicas: usize,

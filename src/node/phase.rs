@@ -94,3 +94,38 @@ impl Phase {
         matches!(self, Self::DrainDue { .. } | Self::Draining { .. })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{Phase::*, Trigger::*, *};
+    use crate::config::Config;
+
+    const AT: fn(i64) -> Time = Time::from_secs;
+
+    /// The phases that an agent, failing from 100 s and tainted at 120 s, passes through.
+    fn phases(steps: &[(Trigger, i64)]) -> Vec<Phase> {
+        let config =
+            Config::parse("agents: [{name: gpu, resource: a.io/gpu, taint: {}, evict: {after: 30s}}]").unwrap();
+        let mut record = HealthRecord::default();
+        (record.failing_since, record.tainted_at) = (Some(AT(100)), Some(AT(120)));
+        let step = |phase: &mut Phase, (trigger, now): &(Trigger, i64)| {
+            *phase = phase.next(*trigger, &record, &config.agents[0], AT(*now));
+            Some(*phase)
+        };
+        steps.iter().scan(Idle, step).collect()
+    }
+
+    #[test]
+    fn a_drain_needs_its_time_and_a_token_and_another_token_after_a_stop() {
+        let (tainted, since) = (Tainted { drain_at: Some(AT(150)) }, AT(150));
+        let (due, draining) = (DrainDue { since }, Draining { since });
+        assert_eq!(
+            phases(&[(Observed, 149), (DrainStarted, 149), (Observed, 150), (Observed, 900)]),
+            [tainted, tainted, due, due]
+        );
+        assert_eq!(
+            phases(&[(Observed, 150), (DrainStarted, 150), (Observed, 151), (DrainStopped, 152), (Observed, 153)]),
+            [due, draining, draining, due, due]
+        );
+    }
+}

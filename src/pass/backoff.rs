@@ -22,7 +22,7 @@ impl Backoff {
             Reason::PodWait(PodWait::DisruptionBudget | PodWait::BudgetNotObserved | PodWait::UnavailableBudget) => {
                 (1, 4)
             }
-            // Only a person can mend this.
+            // Only a person can fix this.
             Reason::PodWait(PodWait::OverlappingBudgets) => (60, 300),
             // A retry is unlikely to help, and each one is a write that others see.
             Reason::NodeWait(NodeWait::WriteNotStored | NodeWait::WriteUndone) => (10, 600),
@@ -42,7 +42,7 @@ impl Backoff {
     }
 }
 
-/// Counts how often another writer has undone one of our writes.
+/// Counts how often another writer has reverted one of our writes.
 #[derive(Clone, Debug, Default)]
 pub struct RevertCount {
     seen_one: bool,
@@ -50,7 +50,7 @@ pub struct RevertCount {
 }
 
 impl RevertCount {
-    /// The first may be a person's doing, so the write is repeated at once. Returns whether this one begins the back-off.
+    /// A person may have made the first revert, so that write is repeated at once. Returns whether a back-off begins.
     pub fn note(&mut self, refusal: Refusal, now: Time) -> bool {
         let begins = self.seen_one && self.backoff.is_none();
         if std::mem::replace(&mut self.seen_one, true) {

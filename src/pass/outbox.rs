@@ -23,7 +23,7 @@ impl Notice {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Subject {
-    /// Its Events go on the state ConfigMap.
+    /// The controller's own Events go on the state ConfigMap.
     Controller,
     Node {
         name: Name,

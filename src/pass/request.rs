@@ -1,4 +1,4 @@
-//! What the core asks of the outside world, and what it is told in return.
+//! What the core asks of the outside world, and the replies that it gets.
 //!
 //! Every [`Request`] gets exactly one [`Reply`] within [`REPLY_DEADLINE`], and the edge never
 //! retries: a retry goes through the next sync, so that holds cover it.
@@ -96,7 +96,7 @@ pub struct RemovePod {
     pub pod: ObjectName,
     pub uid: Uid,
     pub method: Method,
-    /// `None` sends none, which leaves the pod's own.
+    /// With `None`, the pod keeps its own grace period.
     pub grace_seconds: Option<u32>,
     /// Why, in a sentence.
     pub message: String,
@@ -133,7 +133,7 @@ pub struct WriteBudget {
     pub status: BudgetStatus,
 }
 
-/// A live read of a pod, by name, before its reservation in a budget may lapse.
+/// A live read of a pod, by name, before its reservation in a budget may expire.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ReadReserved {
     pub budget: ObjectName,
@@ -151,7 +151,7 @@ pub enum Outcome {
     /// The server said no, and changed nothing. The reason is `DisruptionBudget`,
     /// `BudgetNotObserved`, `OverlappingBudgets`, `UnavailableBudget`, `WebhookDenied`,
     /// `Forbidden`, `Throttled`, `ApiError`, or `NotLeader` for a write that was never sent.
-    /// Only with `WriteNotStored` may the server have stored something: not what we sent.
+    /// The exception is `WriteNotStored`, where the server has stored something other than what we sent.
     Refused {
         refusal: Refusal,
         retry_after: Option<Duration>,
@@ -161,7 +161,7 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    /// What to tell of a request that did not succeed, and the server's Retry-After.
+    /// The reason to give for a request that did not succeed, and the server's Retry-After.
     pub fn refusal(&self) -> (Refusal, Option<Duration>) {
         match self {
             Self::Refused { refusal, retry_after } => (refusal.clone(), *retry_after),

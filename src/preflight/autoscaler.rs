@@ -13,7 +13,7 @@ const UNCOPIED: [&str; 3] = [
     "ignore-taint.cluster-autoscaler.kubernetes.io/",
 ];
 
-/// A provider may run it out of sight, where only its taints show.
+/// A cloud provider may run the autoscaler outside the cluster, so that only its taints show.
 fn has_cluster_autoscaler(fleet: &Fleet) -> bool {
     fleet.pods().any(|pod| pod.is_active() && pod.name.name.contains("cluster-autoscaler"))
         || fleet.nodes().flat_map(|node| &node.taints).any(|taint| taint.key.ends_with("ClusterAutoscaler"))

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
-/// Enough names to start looking; a message gives the whole count.
+/// A message names at most this many objects, and counts the rest.
 const MAX_NAMES: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
@@ -13,7 +13,7 @@ const MAX_NAMES: usize = 3;
 pub enum Severity {
     /// The configuration would not do what it says, or would do harm.
     Problem,
-    /// It may be intended.
+    /// The finding may be what the user intends.
     Warning,
 }
 

@@ -21,7 +21,7 @@ pub struct Forecast {
     pub nodes_tainted: usize,
     pub nodes_drained: usize,
     pub pods_removed: usize,
-    /// Taints, untaints and evictions, each at its seconds from now.
+    /// Taints, untaints and evictions, each with its time in seconds from now.
     pub actions: Vec<Moment>,
     /// What would still wait at the end.
     pub blocked_nodes: Vec<BlockedNodes>,

@@ -1,4 +1,4 @@
-//! The order in which pods go: what matters least first, and a batch Job's pods together.
+//! The order in which pods go: the least important first, and a batch Job's pods together.
 
 use std::{cmp::Reverse, collections::HashMap, sync::Arc};
 
@@ -20,7 +20,7 @@ pub fn sort(mut candidates: Vec<Candidate>, in_flight: &[Arc<Pod>]) -> Vec<Candi
 
     let mut migrating: HashMap<&Uid, usize> = HashMap::new();
     in_flight.iter().filter_map(|pod| batch_job(pod)).for_each(|job| *migrating.entry(job).or_default() += 1);
-    // A Job's pods all take the place of its first.
+    // All pods of a Job take the position of the Job's first pod.
     let mut places: HashMap<Uid, usize> = HashMap::new();
     let place = |(rank, candidate): (usize, Candidate)| {
         let job = batch_job(&candidate.pod);

@@ -42,7 +42,7 @@ impl Pods {
             // The table keeps its first key; sharing the text avoids holding the name twice.
             pod.name = old.name.clone();
         }
-        // A relist can show a namesake on another node without the deletion in between.
+        // A relist can show a new pod of the same name on another node without the deletion in between.
         let touched = match (old.and_then(|old| old.intended_node().cloned()), pod.intended_node().cloned()) {
             (Some(before), Some(after)) if before != after => Touched::Everything,
             (before, after) => after.or(before).map_or(Touched::Nothing, Touched::Node),
