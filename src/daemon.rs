@@ -10,13 +10,13 @@ mod clock;
 mod config_file;
 mod config_source;
 mod configuration;
-mod contact;
+mod connectivity;
 mod driver;
 mod handle;
 mod http;
 mod listen;
 mod metrics;
-mod single;
+mod object_cache;
 pub mod webhook;
 mod writes;
 
@@ -37,24 +37,20 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-pub use self::{
-    config_source::{ConfigSource, NoConfiguration},
-    handle::Handle,
-};
+pub use self::config_source::{ConfigSource, NoConfiguration};
 use self::{
-    contact::Contact,
-    driver::{Driver, Inbox, Observed, Outlets},
+    connectivity::Connectivity,
+    driver::{Driver, Inbox, Observed, Outputs},
+    handle::Handle,
     metrics::Metrics,
     writes::Writes,
 };
 use crate::{
-    cluster,
     cluster::{
-        Cluster, Source,
+        self, Cluster, Source,
         events::EventSink,
         lease::{Claim, Election},
-        state,
-        state::StateStore,
+        state::{self, StateStore},
     },
     controller::WatchPlan,
     model::Name,
@@ -80,7 +76,7 @@ pub async fn run(cluster: Cluster, options: Options) -> Result<()> {
     let identity = options.identity;
     info!(version = %env!("CARGO_PKG_VERSION"), %identity, namespace = %cluster.namespace, "starting");
     let metrics = Metrics::install()?;
-    let (contact, client) = Contact::track(metrics::counting(cluster.client));
+    let (connectivity, client) = Connectivity::track(metrics::counting(cluster.client));
     let cluster = Cluster { client, ..cluster };
     let Cluster { client, namespace } = &cluster;
     // None of these tasks ends before the stop.
@@ -105,32 +101,33 @@ pub async fn run(cluster: Cluster, options: Options) -> Result<()> {
     tasks.spawn(cluster::watch::fleet(client.clone(), watch_plan.subscribe(), sender.clone(), Observed::Fleet));
     let state = Source::named(namespace, state::NAME);
     let wrap = |event| Observed::State(Box::new(event));
-    tasks.spawn(cluster::watch::follow(client.clone(), state, watch_plan.subscribe(), sender.clone(), wrap));
+    tasks.spawn(cluster::watch::follow(client.clone(), state, watch_plan.subscribe(), sender, wrap));
 
     let claim = watch::Sender::<Claim>::new((!options.leader_elect).then(|| Instant::now() + FOREVER));
     let mut election = options.leader_elect.then(|| Election::new(client.clone(), namespace, &identity));
     let (synced, once_synced) = oneshot::channel();
     let (events, sending_events) = EventSink::new(client.clone(), namespace.as_str().into(), identity.clone());
     let sending_events = tokio::spawn(sending_events);
-    let (handle, questions) = Handle::new();
+    let (handle, queries) = Handle::new();
     routes.driver.get_or_init(|| handle.clone());
 
-    let guarded = watch::Sender::default();
+    let budget_namespaces = watch::Sender::default();
     let closing = watch::Sender::new(());
-    let links = webhook::Links { handle, guarded: guarded.subscribe(), observed: sender, closing: closing.subscribe() };
+    let channels =
+        webhook::Channels { handle, budget_namespaces: budget_namespaces.subscribe(), closing: closing.subscribe() };
     let shutdown_delay = options.webhook.shutdown_delay();
-    if let Some(certificate) = webhook::start(options.webhook, &cluster, links, &mut tasks).await? {
-        tasks.spawn(contact.clone().keep_up(client.clone()));
-        routes.webhook.get_or_init(|| http::WebhookNeeds { certificate, contact });
+    if let Some(certificate) = webhook::start(options.webhook, &cluster, channels, &mut tasks).await? {
+        tasks.spawn(connectivity.clone().keep_alive(client.clone()));
+        routes.webhook.get_or_init(|| http::WebhookReadiness { certificate, connectivity });
     }
     let stop = stop.then(|()| sleep(shutdown_delay)).then(|()| webhook::close(closing));
 
-    let inbox = Inbox { observed, readings, questions, claim: claim.subscribe() };
+    let inbox = Inbox { observed, readings, queries, claim: claim.subscribe() };
     let writes = Writes::new(client.clone(), store, claim.subscribe());
     let driver = Driver::new(
         identity,
         configuration,
-        Outlets { writes, events, metrics, watch_plan, guarded, synced: Some(synced) },
+        Outputs { writes, events, metrics, watch_plan, budget_namespaces, synced: Some(synced) },
     );
     let campaign = async {
         // A replica that cannot see the cluster must not keep the Lease from one that can.

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     cluster::{
         Cluster,
-        marks::{self, Marks},
+        cleanup::{self, TaintRemover},
         overview::{Overview, Stop, await_stop, with_store},
     },
     config::parse_duration,
@@ -68,7 +68,7 @@ pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
         }
         let config = overview.config().unwrap_or_default();
         for target in [TaintTarget::Node, TaintTarget::CustomNodeResource] {
-            cleanup.remove_taints(&Marks { client: &cluster.client, config: &config }, target).await;
+            cleanup.remove_taints(&TaintRemover { client: &cluster.client, config: &config }, target).await;
             if cleanup.remaining.is_some() {
                 return Ok(overview);
             }
@@ -87,7 +87,7 @@ impl Cleanup {
         if overview.paused().is_none()
             && let Err(error) = with_store(cluster, async |store| store.pause(&note).await).await
         {
-            if overview.leader().is_some() || !marks::is_namespace_gone(cluster).await {
+            if overview.leader().is_some() || !cleanup::is_namespace_gone(cluster).await {
                 return Err(error).context("nothing was removed, because the controller cannot be paused");
             }
             self.warnings.push(format!(
@@ -110,13 +110,13 @@ impl Cleanup {
         Ok(())
     }
 
-    async fn remove_taints(&mut self, marks: &Marks<'_>, target: TaintTarget) {
-        let found = match marks.find(target).await {
+    async fn remove_taints(&mut self, remover: &TaintRemover<'_>, target: TaintTarget) {
+        let found = match remover.find(target).await {
             Ok(found) => found,
             Err(failure)
                 if failure.code() == Some(403)
                     && target != TaintTarget::Node
-                    && !marks.config.needs(Kind::CustomNodeResource) =>
+                    && !remover.config.needs(Kind::CustomNodeResource) =>
             {
                 return self.warnings.push(format!("not allowed to look for taints on {target}s, which no agent uses"));
             }
@@ -124,7 +124,7 @@ impl Cleanup {
         };
         // A refusal is about one node. With the API server away, each further one would take its own retries.
         let (dry_run, is_away) = (self.dry_run, Cell::new(false));
-        let remove = async |marked| (marked, if dry_run { Ok(()) } else { marks.remove(marked).await });
+        let remove = async |marked| (marked, if dry_run { Ok(()) } else { remover.remove(marked).await });
         let mut results: Vec<_> = stream::iter(&found)
             .take_while(|_| ready(!is_away.get()))
             .map(remove)
@@ -154,23 +154,23 @@ impl Cleanup {
     /// An installation without budgets has neither object, and grants no right to them.
     async fn remove_webhook(&mut self, cluster: &Cluster) {
         const KIND: &str = "ValidatingWebhookConfiguration";
-        let removed = match marks::has_webhook(cluster).await {
-            Ok(true) if !self.dry_run => marks::delete_webhook(cluster).await,
+        let removed = match cleanup::has_webhook(cluster).await {
+            Ok(true) if !self.dry_run => cleanup::delete_webhook(cluster).await,
             Err(failure) if failure.code() == Some(403) => {
-                return self.warnings.push(format!("not allowed to look for {KIND} {}", marks::WEBHOOK));
+                return self.warnings.push(format!("not allowed to look for {KIND} {}", cleanup::WEBHOOK));
             }
             found => found,
         };
         match removed {
-            Ok(true) => self.note(KIND, marks::WEBHOOK, None),
+            Ok(true) => self.note(KIND, cleanup::WEBHOOK, None),
             Ok(false) => {}
-            Err(failure) => return self.failures.push(format!("{KIND} {} may remain: {failure}", marks::WEBHOOK)),
+            Err(failure) => return self.failures.push(format!("{KIND} {} may remain: {failure}", cleanup::WEBHOOK)),
         }
         if !self.dry_run {
-            match marks::delete_webhook_secret(cluster).await {
-                Ok(true) => self.note("Secret", marks::WEBHOOK_SECRET, None),
+            match cleanup::delete_webhook_secret(cluster).await {
+                Ok(true) => self.note("Secret", cleanup::WEBHOOK_SECRET, None),
                 Ok(false) => {}
-                Err(failure) => self.warnings.push(format!("Secret {} may remain: {failure}", marks::WEBHOOK_SECRET)),
+                Err(failure) => self.warnings.push(format!("Secret {} may remain: {failure}", cleanup::WEBHOOK_SECRET)),
             }
         }
     }

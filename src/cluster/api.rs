@@ -9,10 +9,15 @@ use http::{
 };
 use http_body_util::{BodyExt, Limited};
 use kube::{Client, client::Body, core::Status};
+use prost::Message;
+
+use crate::pass::REPLY_DEADLINE;
 
 pub type Decoder<T> = fn(&[u8]) -> anyhow::Result<T>;
 
 pub const JSON: &str = "application/json";
+pub const MERGE_PATCH: &str = "application/merge-patch+json";
+pub const PROTOBUF_MAGIC: &[u8] = b"k8s\0";
 
 /// The most that we buffer of one object. etcd stores 1.5 MiB by default, and JSON is larger.
 pub const MAX_OBJECT_BYTES: usize = 16 << 20;
@@ -54,7 +59,16 @@ impl Failure {
 
     /// The server is away or overwhelmed, so that other requests would fare no better.
     pub fn is_outage(&self) -> bool {
-        matches!(self, Self::Unanswered(_)) || self.code().is_some_and(super::call::is_busy)
+        matches!(self, Self::Unanswered(_)) || self.is_busy()
+    }
+
+    /// Whether the API server answered, but throttled the request or failed on its own side.
+    pub fn is_busy(&self) -> bool {
+        matches!(self.code(), Some(429 | 500..))
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        self.code() == Some(409)
     }
 
     pub fn is_not_found(&self) -> bool {
@@ -74,6 +88,27 @@ impl From<kube::Error> for Failure {
 pub async fn within<T>(limit: Duration, call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     let late = |_| Failure::unanswered(format_args!("no answer from the API server within {limit:?}"));
     tokio::time::timeout(limit, call).await.map_err(late)?
+}
+
+/// Runs one of kube's typed calls with the usual deadline.
+pub async fn call<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
+    within(REPLY_DEADLINE, async { Ok(call.await?) }).await
+}
+
+/// Turns a 404 into `false`, and a success into `true`.
+pub fn existed<T>(result: Result<T, Failure>) -> Result<bool, Failure> {
+    match result {
+        Err(failure) if failure.is_not_found() => Ok(false),
+        result => result.map(|_| true),
+    }
+}
+
+/// Gives the cause of an error in one line. kube's own text for a refusal repeats the whole Status.
+pub fn root_cause(error: &anyhow::Error) -> String {
+    match error.downcast_ref() {
+        Some(kube::Error::Api(status)) => status.message.clone(),
+        _ => error.root_cause().to_string(),
+    }
 }
 
 /// Makes text inert in a path or a query.
@@ -158,7 +193,7 @@ pub async fn send(client: &Client, request: http::request::Builder, body: Body) 
     // Throttling and proxies answer in plain text.
     let status = serde_json::from_slice(&body)
         .ok()
-        .or_else(|| super::list::protobuf::status(&body))
+        .or_else(|| protobuf_status(&body))
         .unwrap_or_else(|| Status::failure(String::from_utf8_lossy(&body).trim(), ""));
     Err(Failure::Refused { status: status.with_code(code).boxed(), retry_after: seconds.map(Duration::from_secs) })
 }
@@ -166,4 +201,24 @@ pub async fn send(client: &Client, request: http::request::Builder, body: Body) 
 pub async fn whole(response: Response<Body>) -> Result<Bytes, Failure> {
     let body = Limited::new(response.into_body(), MAX_OBJECT_BYTES);
     Ok(body.collect().await.map_err(Failure::unanswered)?.to_bytes())
+}
+
+#[derive(Message)]
+struct ProtobufEnvelope {
+    #[prost(message, required, tag = "2")]
+    status: ProtobufStatus,
+}
+
+#[derive(Clone, Message)]
+struct ProtobufStatus {
+    #[prost(string, tag = "3")]
+    message: String,
+    #[prost(string, tag = "4")]
+    reason: String,
+}
+
+/// A request for protobuf is refused in protobuf.
+fn protobuf_status(body: &[u8]) -> Option<Status> {
+    let ProtobufEnvelope { status } = ProtobufEnvelope::decode(body.strip_prefix(PROTOBUF_MAGIC)?).ok()?;
+    Some(Status::failure(&status.message, &status.reason))
 }

@@ -2,15 +2,12 @@
 
 pub mod probe;
 pub mod registration;
-mod resource;
 
 use kube::Client;
 use serde_json::json;
 
-pub use self::resource::{PodUnavailableBudget, decode};
-pub use super::api::Failure;
 use super::{
-    api,
+    api::{self, Failure},
     source::{PODS, UNAVAILABLE_BUDGETS},
 };
 use crate::{
@@ -35,7 +32,7 @@ pub async fn swap_status(client: &Client, write: &WriteBudget) -> Result<(), Fai
         {"op": "replace", "path": "/metadata/resourceVersion", "value": write.version},
         {"op": "add", "path": "/status", "value": write.status},
     ]);
-    match api::patch(client, &url, "application/json-patch+json", &patch, decode).await? {
+    match api::patch(client, &url, "application/json-patch+json", &patch, UNAVAILABLE_BUDGETS.decode).await? {
         Object::UnavailableBudget(stored) if stored.status == write.status => Ok(()),
         _ => Err(Failure::status_not_stored()),
     }

@@ -10,10 +10,10 @@ use kube::{
 use serde_json::json;
 
 use super::{
-    api::Failure,
-    call::{ask, existed, insist, persist},
-    job::{PodMigrationJob, PodMigrationJobSpec, PodMigrationJobStatus, PodRef},
+    api::{self, Failure},
+    crd::job::{PodMigrationJob, PodMigrationJobSpec, PodMigrationJobStatus, PodRef},
     list,
+    retry::{retry, retry_idempotent},
     source::PODS,
 };
 use crate::model::{JobRequest, Node, Object, Pod};
@@ -24,7 +24,8 @@ const RUN_LABEL: &str = "fleetwarden.io/drain";
 pub async fn cordon(client: &Client, node: &Node) -> Result<()> {
     let api = Api::<k8s_openapi::api::core::v1::Node>::all(client.clone());
     let patch = Patch::Merge(json!({"metadata": {"uid": node.uid}, "spec": {"unschedulable": true}}));
-    let cordoned = persist(async || ask(api.patch_metadata(&node.name, &PatchParams::default(), &patch)).await).await;
+    let cordoned =
+        retry_idempotent(async || api.patch_metadata(&node.name, &PatchParams::default(), &patch).await).await;
     cordoned.map(drop).with_context(|| format!("cannot cordon {}", node.name))
 }
 
@@ -53,7 +54,7 @@ impl Jobs {
     /// Fails if the resource is not installed, or not ours to list.
     pub async fn open(client: &Client) -> Result<Self> {
         let jobs = Self { client: client.clone(), run: format!("{:08x}", fastrand::u32(..)) };
-        match insist(async || jobs.statuses().await).await {
+        match retry(Failure::is_busy, async || jobs.statuses().await).await {
             Err(failure) if failure.is_not_found() => bail!(
                 "the PodMigrationJob resource is not installed; install it with: fleetwarden crds | kubectl apply --server-side -f -"
             ),
@@ -88,9 +89,9 @@ impl Jobs {
         };
         let mut job = PodMigrationJob::new(&self.name(pod), spec);
         job.labels_mut().insert(RUN_LABEL.to_owned(), self.run.clone());
-        let api = self.beside(pod);
-        persist(async || match ask(api.create(params, &job)).await {
-            Err(failure) if failure.code() == Some(409) => Ok(()),
+        let api = self.api_for(pod);
+        retry_idempotent(async || match api.create(params, &job).await {
+            Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
             created => created.map(drop),
         })
         .await
@@ -99,20 +100,20 @@ impl Jobs {
     /// Each job's status, by its pod's UID.
     pub async fn statuses(&self) -> Result<HashMap<String, PodMigrationJobStatus>, Failure> {
         let api = Api::<PodMigrationJob>::all(self.client.clone());
-        let jobs = ask(api.list(&ListParams::default().labels(&self.selector()))).await?;
+        let jobs = api::call(api.list(&ListParams::default().labels(&self.selector()))).await?;
         Ok(jobs.into_iter().filter_map(|job| Some((job.spec.pod_ref.uid?, job.status.unwrap_or_default()))).collect())
     }
 
     pub async fn withdraw(&self, pod: &Pod) -> Result<(), Failure> {
-        let (api, name) = (self.beside(pod), self.name(pod));
-        existed(persist(async || ask(api.delete(&name, &DeleteParams::default())).await).await).map(drop)
+        let (api, name) = (self.api_for(pod), self.name(pod));
+        api::existed(retry_idempotent(async || api.delete(&name, &DeleteParams::default()).await).await).map(drop)
     }
 
     fn name(&self, pod: &Pod) -> String {
         format!("drain-{}-{}", self.run, pod.uid)
     }
 
-    fn beside(&self, pod: &Pod) -> Api<PodMigrationJob> {
+    fn api_for(&self, pod: &Pod) -> Api<PodMigrationJob> {
         Api::namespaced(self.client.clone(), &pod.name.namespace)
     }
 }

@@ -19,19 +19,22 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use super::api::{Failure, within};
+use super::{
+    api::{Failure, within},
+    retry::retry,
+};
 
 type Result<T> = std::result::Result<T, Failure>;
 
 pub const NAME: &str = "fleetwarden";
 
-const DURATION: Duration = Duration::from_secs(15);
+const LEASE_DURATION: Duration = Duration::from_secs(15);
 /// The rest of [`DURATION`] is for writes that the API server has received and not yet applied.
-const TERM: Duration = Duration::from_secs(10);
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 /// After a failed attempt, while the last renewal still stands.
 const RETRY_AFTER: Duration = Duration::from_millis(500);
-const LOOK_EVERY: Duration = Duration::from_millis(1500);
+const POLL_EVERY: Duration = Duration::from_millis(1500);
 /// Short enough that one hung renewal leaves time for another within the term.
 const ATTEMPT_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -43,13 +46,13 @@ pub struct Election {
     identity: String,
     /// The Lease as our last write left it. It spares a read before each renewal.
     held: Option<Lease>,
-    rival: Option<Rival>,
+    other: Option<OtherHolder>,
     has_written: bool,
 }
 
 /// Another replica's claim, as last read.
 #[derive(Debug, PartialEq)]
-struct Rival {
+struct OtherHolder {
     spec: LeaseSpec,
     expires: Instant,
 }
@@ -60,7 +63,7 @@ impl Election {
             api: Api::namespaced(client, namespace),
             identity: identity.to_owned(),
             held: None,
-            rival: None,
+            other: None,
             has_written: false,
         }
     }
@@ -85,18 +88,17 @@ impl Election {
 
     /// Hands the Lease on at once. The caller has stopped writing.
     pub async fn resign(&self, limit: Duration) -> Result<()> {
-        if self.has_written { within(limit, self.vacate()).await } else { Ok(()) }
+        // A renewal that was cancelled may still be applied, and then causes a conflict.
+        let release = retry(Failure::is_conflict, async || self.release().await);
+        if self.has_written { within(limit, release).await } else { Ok(()) }
     }
 
-    /// Reads afresh, and again after a conflict: a renewal that was cut short may yet be applied.
-    async fn vacate(&self) -> Result<()> {
-        while let Some(mut lease) = self.api.get_opt(NAME).await? {
-            let Some(spec) = lease.spec.as_mut().filter(|spec| holder(spec) == Some(&self.identity)) else { break };
+    async fn release(&self) -> Result<()> {
+        let Some(mut lease) = self.api.get_opt(NAME).await? else { return Ok(()) };
+        if let Some(spec) = lease.spec.as_mut().filter(|spec| holder(spec) == Some(&self.identity)) {
             spec.holder_identity = None;
-            match self.api.replace(NAME, &PostParams::default(), &lease).await.map_err(Failure::from) {
-                Err(failure) if failure.code() == Some(409) => {}
-                written => return written.map(|_| info!("released the Lease")),
-            }
+            self.api.replace(NAME, &PostParams::default(), &lease).await?;
+            info!("released the Lease");
         }
         Ok(())
     }
@@ -105,8 +107,8 @@ impl Election {
         if self.held.is_some() {
             return began + RENEW_EVERY;
         }
-        let expiry = self.rival.as_ref().map(|rival| rival.expires).filter(|expires| *expires > began);
-        expiry.into_iter().fold(began + LOOK_EVERY, Instant::min)
+        let expiry = self.other.as_ref().map(|other| other.expires).filter(|expires| *expires > began);
+        expiry.into_iter().fold(began + POLL_EVERY, Instant::min)
     }
 
     /// An error leaves the last claim to run out.
@@ -120,8 +122,8 @@ impl Election {
         let now = Instant::now();
         let is_ours = current.as_ref().and_then(|lease| holder(lease.spec.as_ref()?)) == Some(&self.identity);
         let spec = current.as_ref().map(|lease| lease.spec.clone().unwrap_or_default());
-        self.rival = observe(self.rival.take(), spec, &self.identity, now);
-        if self.rival.as_ref().is_some_and(|rival| rival.expires > now) {
+        self.other = observe(self.other.take(), spec, &self.identity, now);
+        if self.other.as_ref().is_some_and(|other| other.expires > now) {
             return Ok(None);
         }
         match self.write(current).await? {
@@ -134,7 +136,7 @@ impl Election {
     /// `None` if another writer came first.
     async fn write(&mut self, current: Option<Lease>) -> Result<Claim> {
         let (sent, params) = (Instant::now(), PostParams::default());
-        self.rival = self.rival.take().filter(|rival| rival.expires > sent);
+        self.other = self.other.take().filter(|other| other.expires > sent);
         self.has_written = true;
         let exists = current.is_some();
         let metadata = ObjectMeta { name: Some(NAME.to_owned()), ..ObjectMeta::default() };
@@ -145,7 +147,7 @@ impl Election {
         match written {
             Ok(lease) => {
                 self.held = Some(lease);
-                Ok(Some(sent + TERM))
+                Ok(Some(sent + RENEW_DEADLINE))
             }
             Err(kube::Error::Api(status)) if status.code == 409 || (exists && status.code == 404) => Ok(None),
             Err(error) => Err(error.into()),
@@ -153,17 +155,22 @@ impl Election {
     }
 }
 
-fn holder(spec: &LeaseSpec) -> Option<&str> {
+pub(super) fn duration(spec: &LeaseSpec) -> Duration {
+    Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).try_into().unwrap_or(0))
+}
+
+pub(super) fn holder(spec: &LeaseSpec) -> Option<&str> {
     spec.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }
 
 /// Whose claim stands in our way, now that the Lease reads `spec`.
-fn observe(known: Option<Rival>, spec: Option<LeaseSpec>, identity: &str, now: Instant) -> Option<Rival> {
+fn observe(known: Option<OtherHolder>, spec: Option<LeaseSpec>, identity: &str, now: Instant) -> Option<OtherHolder> {
     let Some(spec) = spec else {
         // Deleting the Lease does not tell its holder to stop, and it may have renewed since we looked.
         let gone = LeaseSpec::default();
-        return known
-            .map(|known| if known.spec == gone { known } else { Rival { spec: gone, expires: now + DURATION } });
+        return known.map(|known| {
+            if known.spec == gone { known } else { OtherHolder { spec: gone, expires: now + LEASE_DURATION } }
+        });
     };
     let leader = holder(&spec).filter(|holder| *holder != identity)?;
     match known {
@@ -171,8 +178,7 @@ fn observe(known: Option<Rival>, spec: Option<LeaseSpec>, identity: &str, now: I
         Some(known) if holder(&known.spec) == Some(leader) => {}
         _ => info!(leader, "standing by"),
     }
-    let asked = Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).try_into().unwrap_or(0));
-    Some(Rival { spec, expires: now + asked.max(DURATION) })
+    Some(OtherHolder { expires: now + duration(&spec).max(LEASE_DURATION), spec })
 }
 
 fn claimed(mut spec: LeaseSpec, identity: &str) -> LeaseSpec {
@@ -182,7 +188,7 @@ fn claimed(mut spec: LeaseSpec, identity: &str) -> LeaseSpec {
         spec.acquire_time = Some(now.clone());
         spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
     }
-    LeaseSpec { renew_time: Some(now), lease_duration_seconds: DURATION.as_secs().try_into().ok(), ..spec }
+    LeaseSpec { renew_time: Some(now), lease_duration_seconds: LEASE_DURATION.as_secs().try_into().ok(), ..spec }
 }
 
 #[cfg(test)]
@@ -201,9 +207,9 @@ mod tests {
         let (start, spec) = (Instant::now(), renewed_at(0));
         let first = observe(None, spec.clone(), "us", start);
         let unchanged = observe(first, spec, "us", start + SECOND);
-        assert_eq!(unchanged.as_ref().unwrap().expires, start + DURATION);
+        assert_eq!(unchanged.as_ref().unwrap().expires, start + LEASE_DURATION);
         let renewed = observe(unchanged, renewed_at(4_000_000_000), "us", start + 2 * SECOND);
-        assert_eq!(renewed.unwrap().expires, start + 2 * SECOND + DURATION);
+        assert_eq!(renewed.unwrap().expires, start + 2 * SECOND + LEASE_DURATION);
     }
 
     #[test]
@@ -211,7 +217,7 @@ mod tests {
         let start = Instant::now();
         let deleted = observe(observe(None, renewed_at(0), "us", start), None, "us", start + SECOND);
         let still_deleted = observe(deleted, None, "us", start + 9 * SECOND);
-        assert_eq!(still_deleted.unwrap().expires, start + SECOND + DURATION);
+        assert_eq!(still_deleted.unwrap().expires, start + SECOND + LEASE_DURATION);
     }
 
     #[test]

@@ -19,7 +19,7 @@ use super::{
 };
 
 /// The API server itself gives up on a request after a minute.
-pub const PATIENCE: Duration = Duration::from_secs(65);
+pub const TIMEOUT: Duration = Duration::from_secs(65);
 pub const PAGE_SIZE: &str = "500";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -49,7 +49,7 @@ struct Page<T> {
 pub struct List<'a, T> {
     client: &'a Client,
     source: &'a Source<T>,
-    patience: Duration,
+    timeout: Duration,
     page: Page<T>,
     unreadable: usize,
     /// Where a watch goes on from, once [`List::next`] has returned `None`.
@@ -62,7 +62,7 @@ impl<'a, T> List<'a, T> {
         client: &'a Client,
         source: &'a Source<T>,
         freshness: &Freshness,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Self, Failure> {
         let query: &[_] = match freshness {
             Freshness::Cached if !source.consistent => &[("resourceVersion", "0")],
@@ -71,8 +71,8 @@ impl<'a, T> List<'a, T> {
             }
             _ => &[("limit", PAGE_SIZE)],
         };
-        let page = api::within(patience, Page::open(client, source, query)).await?;
-        Ok(Self { client, source, patience, page, unreadable: 0, version: String::new() })
+        let page = api::within(timeout, Page::open(client, source, query)).await?;
+        Ok(Self { client, source, timeout, page, unreadable: 0, version: String::new() })
     }
 
     pub async fn next(&mut self) -> Result<Option<T>, Failure> {
@@ -85,7 +85,7 @@ impl<'a, T> List<'a, T> {
                 }
             } else if page.buffer.len() > api::MAX_OBJECT_BYTES {
                 return Err(Failure::unanswered("an item of the list is larger than any object"));
-            } else if let Some(chunk) = api::within(self.patience, api::next_chunk(&mut page.body)).await? {
+            } else if let Some(chunk) = api::within(self.timeout, api::next_chunk(&mut page.body)).await? {
                 page.buffer.extend_from_slice(&chunk);
             } else {
                 let meta = page.splitter.finish().map_err(Failure::unanswered)?;
@@ -94,7 +94,7 @@ impl<'a, T> List<'a, T> {
                     return Ok(None);
                 }
                 let query = [("limit", PAGE_SIZE), ("continue", &meta.next_page)];
-                self.page = api::within(self.patience, Page::open(self.client, self.source, &query)).await?;
+                self.page = api::within(self.timeout, Page::open(self.client, self.source, &query)).await?;
             }
         }
     }
@@ -122,7 +122,7 @@ impl<T> Page<T> {
 }
 
 pub async fn collect<T>(client: &Client, source: &Source<T>) -> Result<Vec<T>, Failure> {
-    let mut list = match List::open(client, source, &Freshness::Cached, PATIENCE).await {
+    let mut list = match List::open(client, source, &Freshness::Cached, TIMEOUT).await {
         Err(failure) if source.optional && failure.is_not_found() => return Ok(Vec::new()),
         opened => opened?,
     };

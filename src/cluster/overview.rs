@@ -11,8 +11,9 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     Cluster,
-    call::{ask, insist, is_busy, repeat},
-    lease,
+    api::{self, Failure},
+    lease::{self, duration},
+    retry::retry,
     state::{State, StateError, StateStore},
 };
 use crate::{config::Config, controller::Report, model::Time, state::Release};
@@ -44,7 +45,7 @@ impl Overview {
 
         let (now, lease, state) = tokio::join!(
             cluster_time(&cluster.client),
-            insist(async || ask(leases.get_opt(lease::NAME)).await),
+            retry(Failure::is_busy, async || api::call(leases.get_opt(lease::NAME)).await),
             with_store(cluster, StateStore::read)
         );
         Ok(Self {
@@ -58,13 +59,13 @@ impl Overview {
     /// Reads until `settled` or for `patience`, and returns the last reading.
     pub async fn read_until(
         cluster: &Cluster,
-        patience: Duration,
+        timeout: Duration,
         mut settled: impl FnMut(&Self) -> bool,
     ) -> Result<Self> {
         let began = Instant::now();
         loop {
             let overview = Self::read(cluster).await?;
-            if settled(&overview) || began.elapsed() >= patience {
+            if settled(&overview) || began.elapsed() >= timeout {
                 return Ok(overview);
             }
             sleep(POLL_EVERY).await;
@@ -91,14 +92,14 @@ impl Overview {
     }
 
     pub fn leader(&self) -> Option<&str> {
-        let lapses = self.lease.as_ref().map_or(Time::default(), |lease| renewed(lease) + duration(lease));
+        let expires = self.lease.as_ref().map_or(Time::default(), |lease| renewed(lease) + duration(lease));
         // Under `--leader-elect=false` there are only reports, perhaps beside an old Lease.
-        let unelected = || self.recent_report().filter(|report| report.at > lapses).map(|report| &*report.leader);
-        self.holder().filter(|_| lapses > self.now).or_else(unelected)
+        let unelected = || self.recent_report().filter(|report| report.at > expires).map(|report| &*report.leader);
+        self.holder().filter(|_| expires > self.now).or_else(unelected)
     }
 
     fn holder(&self) -> Option<&str> {
-        self.lease.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+        lease::holder(self.lease.as_ref()?)
     }
 
     pub fn paused(&self) -> Option<&str> {
@@ -131,10 +132,10 @@ impl Overview {
 
 /// After a pause, waits until no write of the controller's can still arrive. The holder's clock may
 /// be wrong, so a Lease has lapsed only once we have seen it stay unchanged for its whole duration.
-pub async fn await_stop(cluster: &Cluster, patience: Duration) -> Result<Stop> {
+pub async fn await_stop(cluster: &Cluster, timeout: Duration) -> Result<Stop> {
     let (mut seen, mut seen_since) = (None, Instant::now());
     let mut stop = Stop::NoLeader;
-    Overview::read_until(cluster, patience, |overview| {
+    Overview::read_until(cluster, timeout, |overview| {
         if seen != overview.lease {
             (seen, seen_since) = (overview.lease.clone(), Instant::now());
         }
@@ -157,25 +158,18 @@ pub async fn with_store<T>(
     call: impl AsyncFn(&StateStore) -> Result<T, StateError>,
 ) -> Result<T, StateError> {
     let store = StateStore::new(cluster.client.clone(), &cluster.namespace);
-    repeat(
-        |error| matches!(error, StateError::Api(failure) if failure.code().is_some_and(is_busy)),
-        async || call(&store).await,
-    )
-    .await
+    let is_busy = |error: &StateError| matches!(error, StateError::Api(failure) if failure.is_busy());
+    retry(is_busy, async || call(&store).await).await
 }
 
 fn renewed(lease: &LeaseSpec) -> Time {
     lease.renew_time.as_ref().map_or(Time::default(), |time| time.0.into())
 }
 
-fn duration(lease: &LeaseSpec) -> Duration {
-    Duration::from_secs(lease.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok()).unwrap_or(0))
-}
-
 /// Our clock, kept within the API server's second: a laptop that is a minute fast would otherwise
 /// see no leader, and write releases that last too long.
 async fn cluster_time(client: &Client) -> Result<Time> {
-    let response = ask(client.send(Request::get("/version").body(Vec::new().into())?)).await?;
+    let response = api::call(client.send(Request::get("/version").body(Vec::new().into())?)).await?;
     let ours = Time::from(Timestamp::now());
     let date = response.headers().get(DATE).and_then(|date| DateTimeParser::new().parse_timestamp(date).ok());
     Ok(date.map(Time::from).map_or(ours, |theirs| ours.clamp(theirs, theirs + Duration::from_secs(1))))
@@ -216,7 +210,7 @@ mod tests {
     }
 
     #[test]
-    fn a_recent_report_does_not_outlive_a_lapsed_or_released_lease() {
+    fn a_recent_report_does_not_outlive_an_expired_or_released_lease() {
         assert_eq!(leader(Some(("holder", 980)), 982), None);
         assert_eq!(leader(Some(("", 998)), 999), None);
     }

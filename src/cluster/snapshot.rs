@@ -8,11 +8,12 @@ use std::{
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::Client;
+use serde_json::Value;
 
 use super::{
-    api,
-    call::insist,
+    api::{self, Failure},
     list,
+    retry::retry,
     source::{CUSTOM_NODES, DAEMON_SETS, DISRUPTION_BUDGETS, FLEET, NODES, PODS, Served, Source, UNAVAILABLE_BUDGETS},
 };
 use crate::{
@@ -40,10 +41,20 @@ pub async fn live_node(client: &Client, name: &str) -> Result<Vec<Object>> {
     read_node(client, name, true).await
 }
 
+/// One object as kubectl prints it. `None` for a kind that the fleet does not hold.
+pub fn decode_object(json: &Value) -> Result<Option<Object>> {
+    let served = FLEET
+        .iter()
+        .find(|served| json["apiVersion"] == served.api_version && json["kind"] == <&str>::from(served.kind));
+    served.map(|served| (served.decode)(&serde_json::to_vec(json)?)).transpose()
+}
+
 async fn read_node(client: &Client, name: &str, consistent: bool) -> Result<Vec<Object>> {
     let nodes = NODES.everywhere();
     let node = async {
-        insist(async || api::within(NODE_DEADLINE, nodes.get(client, name)).await).await.context("cannot read the node")
+        retry(Failure::is_busy, async || api::within(NODE_DEADLINE, nodes.get(client, name)).await)
+            .await
+            .context("cannot read the node")
     };
     let around = vec![
         PODS.everywhere().with_field("spec.nodeName", name).consistent(consistent),
@@ -72,7 +83,7 @@ async fn read_node(client: &Client, name: &str, consistent: bool) -> Result<Vec<
 async fn read_owner(client: &Client, namespace: &str, owner: &Owner) -> Result<Option<Object>> {
     let Some(served) = FLEET.iter().find(|served| <&str>::from(served.kind) == &*owner.kind) else { return Ok(None) };
     let source = served.within(namespace);
-    match insist(async || api::within(NODE_DEADLINE, source.get(client, &owner.name)).await).await {
+    match retry(Failure::is_busy, async || api::within(NODE_DEADLINE, source.get(client, &owner.name)).await).await {
         Err(failure) if failure.code() == Some(403) => Ok(None),
         answer => answer.with_context(|| format!("cannot read {owner}")),
     }
@@ -80,7 +91,7 @@ async fn read_owner(client: &Client, namespace: &str, owner: &Owner) -> Result<O
 
 async fn read(client: &Client, sources: Vec<Source<Object>>) -> Result<Vec<Object>> {
     let lists = stream::iter(sources).map(|source| async move {
-        match insist(async || list::collect(client, &source).await).await {
+        match retry(Failure::is_busy, async || list::collect(client, &source).await).await {
             Err(failure) if failure.code() == Some(403) && !source.needed => Ok(Vec::new()),
             listed => listed.with_context(|| format!("cannot list {}", source.path)),
         }

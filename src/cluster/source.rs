@@ -5,7 +5,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{
     api::{self, Decoder, Failure},
-    budget, decode,
+    decode,
 };
 use crate::model::{Kind, Object};
 
@@ -122,8 +122,12 @@ pub const CUSTOM_NODES: Served = Served::new(
 );
 pub const MIGRATION_JOBS: Served =
     Served::new(Kind::PodMigrationJob, "fleetwarden.io/v1alpha1", "podmigrationjobs", decode::migration_job);
-pub const UNAVAILABLE_BUDGETS: Served =
-    Served::new(Kind::PodUnavailableBudget, "fleetwarden.io/v1alpha1", "podunavailablebudgets", budget::decode);
+pub const UNAVAILABLE_BUDGETS: Served = Served::new(
+    Kind::PodUnavailableBudget,
+    "fleetwarden.io/v1alpha1",
+    "podunavailablebudgets",
+    decode::unavailable_budget,
+);
 
 pub const FLEET: &[Served] = &[
     NODES,

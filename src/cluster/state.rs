@@ -14,7 +14,10 @@ use kube::{
 use serde_json::{Value, json};
 
 pub use self::format::{KeptConfig, State};
-use super::api::{Failure, within};
+use super::{
+    api::{Failure, call, within},
+    retry::retry,
+};
 use crate::{
     controller::{SaveState, Saved},
     model::{NodeWait, Reason, RequestError, Time},
@@ -28,13 +31,11 @@ pub const NAME: &str = "fleetwarden-state";
 pub const MAX_RELEASES: usize = 32;
 /// The longest reason for a pause or a release, and the longest name of a released scope.
 pub const MAX_TEXT_BYTES: usize = 1024;
-/// How often an operator's change is tried while the leader's writes overtake it.
-const ATTEMPTS: usize = 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StateError {
     #[error("ConfigMap {NAME}: {0}")]
-    Api(Failure),
+    Api(#[from] Failure),
     #[error("ConfigMap {NAME} kept changing; try again")]
     Contended,
     #[error("ConfigMap {NAME} does not exist, so no controller has run in this namespace")]
@@ -49,12 +50,6 @@ pub enum StateError {
     TextTooLong,
 }
 
-impl From<Failure> for StateError {
-    fn from(failure: Failure) -> Self {
-        Self::Api(failure)
-    }
-}
-
 impl StateError {
     fn reason(&self) -> Reason {
         match self {
@@ -65,7 +60,7 @@ impl StateError {
     }
 
     /// Someone changed, created or deleted the ConfigMap since it was read.
-    fn is_overtaken(&self) -> bool {
+    fn is_conflict(&self) -> bool {
         let Self::Api(Failure::Refused { status, .. }) = self else { return false };
         // A missing namespace is a 404 too, and no retry mends that.
         let of_config_map = status.details.as_ref().is_none_or(|details| details.kind != "namespaces");
@@ -86,7 +81,11 @@ impl StateStore {
 
     /// A live read. `None` if it does not exist.
     pub async fn read(&self) -> Result<Option<State>, StateError> {
-        Ok(answered(self.api.get_opt(NAME)).await?.as_ref().map(State::parse))
+        Ok(call(self.api.get_opt(NAME)).await?.as_ref().map(State::parse))
+    }
+
+    pub async fn is_paused(&self) -> Result<bool, StateError> {
+        Ok(self.read().await?.is_some_and(|state| state.stored.controls.paused.is_some()))
     }
 
     /// Performs the core's save, re-read included, within [`REPLY_DEADLINE`].
@@ -98,7 +97,7 @@ impl StateStore {
             };
             match written {
                 Ok(version) => Ok(Saved::Done { version }),
-                Err(error) if error.is_overtaken() => Ok(Saved::Conflict(self.read().await?.map(|state| state.stored))),
+                Err(error) if error.is_conflict() => Ok(Saved::Conflict(self.read().await?.map(|state| state.stored))),
                 Err(error) => Err(error),
             }
         };
@@ -111,22 +110,17 @@ impl StateStore {
         if note.len() > MAX_TEXT_BYTES {
             return Err(StateError::TextTooLong);
         }
-        for _ in 0..ATTEMPTS {
-            let mut written = self.patch(format::pause_patch(Some(note)), None).await;
-            if written.as_ref().is_err_and(StateError::is_overtaken) {
-                written = self.create(format::only_paused(note)).await;
-            }
-            if !written.as_ref().is_err_and(StateError::is_overtaken) {
-                return written.map(drop);
-            }
-        }
-        Err(StateError::Contended)
+        retry_on_conflict(async || match self.patch(format::pause_patch(Some(note)), None).await {
+            Err(error) if error.is_conflict() => self.create(format::only_paused(note)).await,
+            written => written,
+        })
+        .await
     }
 
     /// Clears the stop switch. A ConfigMap that does not exist is not paused.
     pub async fn resume(&self) -> Result<(), StateError> {
         match self.patch(format::pause_patch(None), None).await {
-            Err(error) if error.is_overtaken() => Ok(()),
+            Err(error) if error.is_conflict() => Ok(()),
             written => written.map(drop),
         }
     }
@@ -134,28 +128,25 @@ impl StateStore {
     /// Adds a release in place of any of the same scope, and drops those that have expired.
     /// One that has itself expired only ends the earlier one.
     pub async fn release(&self, release: &Release, now: Time) -> Result<(), StateError> {
-        for _ in 0..ATTEMPTS {
+        retry_on_conflict(async || {
             let state = self.read().await?.ok_or(StateError::Absent)?;
             state.stored.ledger.map_err(StateError::Format)?;
             let releases = with_release(state.stored.controls.releases, release, now)?;
-            match self.patch(format::releases_patch(&releases), Some(state.stored.version)).await {
-                Err(error) if error.is_overtaken() => {}
-                written => return written.map(drop),
-            }
-        }
-        Err(StateError::Contended)
+            self.patch(format::releases_patch(&releases), Some(state.stored.version)).await
+        })
+        .await
     }
 
     async fn patch(&self, mut patch: Value, if_version: Option<u64>) -> Result<u64, StateError> {
         if let Some(version) = if_version {
             patch["metadata"]["resourceVersion"] = json!(version.to_string());
         }
-        let written = answered(self.api.patch(NAME, &PatchParams::default(), &Patch::Merge(&patch))).await?;
+        let written = call(self.api.patch(NAME, &PatchParams::default(), &Patch::Merge(&patch))).await?;
         stored_version(&patch, &written)
     }
 
     async fn create(&self, map: ConfigMap) -> Result<u64, StateError> {
-        let written = answered(self.api.create(&PostParams::default(), &map)).await?;
+        let written = call(self.api.create(&PostParams::default(), &map)).await?;
         stored_version(&json!(map), &written)
     }
 }
@@ -167,8 +158,11 @@ fn stored_version(sent: &Value, stored: &ConfigMap) -> Result<u64, StateError> {
     }
 }
 
-async fn answered<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, StateError> {
-    Ok(within(REPLY_DEADLINE, async { Ok(call.await?) }).await?)
+async fn retry_on_conflict(write: impl AsyncFnMut() -> Result<u64, StateError>) -> Result<(), StateError> {
+    match retry(StateError::is_conflict, write).await {
+        Err(error) if error.is_conflict() => Err(StateError::Contended),
+        written => written.map(drop),
+    }
 }
 
 fn with_release(mut releases: Vec<Release>, new: &Release, now: Time) -> Result<Vec<Release>, StateError> {

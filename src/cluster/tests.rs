@@ -3,6 +3,7 @@
 mod decoding;
 mod jobs;
 mod requests;
+mod selectors;
 mod verdicts;
 mod watching;
 
@@ -11,7 +12,7 @@ use kube::{Client, CustomResourceExt};
 use serde_json::{Value, json};
 use testbed::{Cluster, Identity, Object as _, objects};
 
-use super::{Target, connect, job::PodMigrationJob};
+use super::{Target, connect, crd::job::PodMigrationJob};
 use crate::{
     model::{Method, Object, ObjectName, Pod},
     pass::RemovePod,
@@ -21,6 +22,10 @@ const NAMESPACE: &str = "default";
 
 async fn client_of(identity: &Identity) -> Result<Client> {
     Ok(connect(&Target { kubeconfig: Some(identity.kubeconfig.clone()), ..Target::default() }).await?.client)
+}
+
+fn pick<T: Clone>(rng: &mut fastrand::Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())].clone()
 }
 
 fn job_crd() -> Result<Value> {
@@ -54,7 +59,7 @@ fn name_of(object: &Value) -> ObjectName {
     ObjectName::new(object.text("/metadata/namespace"), object.name())
 }
 
-fn kill(pod: &Value, method: Method) -> RemovePod {
+fn remove_pod(pod: &Value, method: Method) -> RemovePod {
     RemovePod {
         pod: name_of(pod),
         uid: pod.uid().into(),

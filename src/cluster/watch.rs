@@ -17,13 +17,12 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-pub use self::fleet::{Seen, fleet};
+pub use self::fleet::fleet;
 use self::progress::{Progress, Rewound};
 use super::{
-    api,
-    api::Failure,
-    list,
-    list::{Freshness, List},
+    api::{self, Failure},
+    list::{self, Freshness, List},
+    retry::{backoff, jittered},
     source::Source,
 };
 use crate::controller::WatchPlan;
@@ -63,11 +62,11 @@ pub async fn follow<T, M>(
     wrap: impl Fn(Event<T>) -> M,
 ) {
     let (step, progress) = (Step::List(Freshness::Cached), Progress::default());
-    let follower =
-        Follower { client, source, sender: sender.clone(), wrap, step, progress, is_current: false, failures: 0 };
+    let watcher =
+        Watcher { client, source, sender: sender.clone(), wrap, step, progress, is_current: false, failures: 0 };
     tokio::select! {
         () = sender.closed() => {}
-        () = follower.run(plan) => {}
+        () = watcher.run(plan) => {}
     }
 }
 
@@ -79,7 +78,7 @@ enum Step {
     Absent,
 }
 
-struct Follower<T, M, W> {
+struct Watcher<T, M, W> {
     client: Client,
     source: Source<T>,
     sender: mpsc::Sender<M>,
@@ -92,7 +91,7 @@ struct Follower<T, M, W> {
     failures: u32,
 }
 
-impl<T, M, W: Fn(Event<T>) -> M> Follower<T, M, W> {
+impl<T, M, W: Fn(Event<T>) -> M> Watcher<T, M, W> {
     async fn run(mut self, mut plan: watch::Receiver<WatchPlan>) {
         let mut restores = plan.borrow().restores;
         loop {
@@ -114,7 +113,7 @@ impl<T, M, W: Fn(Event<T>) -> M> Follower<T, M, W> {
 
     async fn advance(&mut self, renewal: Duration) {
         let result = match &self.step {
-            Step::List(freshness) => self.list(freshness.clone(), list::PATIENCE).await,
+            Step::List(freshness) => self.list(freshness.clone(), list::TIMEOUT).await,
             Step::Watch(version) => self.resume(*version, renewal).await,
             Step::Absent => {
                 // After a failure the backoff has been the wait. A whole period on top would make the kind stale.
@@ -179,13 +178,12 @@ impl<T, M, W: Fn(Event<T>) -> M> Follower<T, M, W> {
         if self.failures.is_power_of_two() {
             tracing::warn!(path = self.source.path, failures = self.failures, error = %failure, "watch failed");
         }
-        let backoff = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(self.failures - 1));
         let asked = match failure {
-            Failure::Refused { retry_after: Some(asked), .. } => asked.min(list::PATIENCE),
+            Failure::Refused { retry_after: Some(asked), .. } => asked.min(list::TIMEOUT),
             _ => Duration::ZERO,
         };
         let longest = if self.failures <= BRIEF_FAILURES { renewal / 6 } else { renewal };
-        sleep(jittered(backoff.min(MAX_BACKOFF).min(longest)).max(asked)).await;
+        sleep(jittered(backoff(FIRST_BACKOFF, longest.min(MAX_BACKOFF), self.failures)).max(asked)).await;
     }
 
     async fn emit(&self, event: Event<T>) {
@@ -193,8 +191,8 @@ impl<T, M, W: Fn(Event<T>) -> M> Follower<T, M, W> {
         self.sender.send((self.wrap)(event)).await.ok();
     }
 
-    async fn list(&mut self, freshness: Freshness, patience: Duration) -> Result<(), Failure> {
-        let mut list = List::open(&self.client, &self.source, &freshness, patience).await?;
+    async fn list(&mut self, freshness: Freshness, timeout: Duration) -> Result<(), Failure> {
+        let mut list = List::open(&self.client, &self.source, &freshness, timeout).await?;
         if let Step::Absent = self.step {
             self.step = Step::List(freshness);
         }
@@ -304,10 +302,6 @@ impl<T, M, W: Fn(Event<T>) -> M> Follower<T, M, W> {
 /// How late an answer may be before its connection counts as dead.
 fn grace(renewal: Duration) -> Duration {
     (renewal / 2).clamp(Duration::from_secs(1), Duration::from_secs(10))
-}
-
-fn jittered(wait: Duration) -> Duration {
-    wait.mul_f64(0.5 + fastrand::f64() / 2.0)
 }
 
 #[derive(Deserialize)]

@@ -25,11 +25,11 @@ type Content = Result<Vec<u8>, String>;
 
 /// Sends what the file holds now, and then each settled change.
 pub async fn follow(path: PathBuf, readings: mpsc::Sender<Reading>) {
-    let mut settling = Settling::default();
+    let mut debouncer = Debouncer::default();
     loop {
         let path = path.clone();
         let Ok(content) = spawn_blocking(move || read(&path)).await else { return };
-        if let Some(content) = settling.observe(content) {
+        if let Some(content) = debouncer.observe(content) {
             let reading = content.and_then(|bytes| config::read(bytes.as_slice()).map_err(|error| error.to_string()));
             if readings.send(reading).await.is_err() {
                 return;
@@ -47,12 +47,12 @@ fn read(path: &Path) -> Content {
 }
 
 #[derive(Default)]
-struct Settling {
+struct Debouncer {
     last: Option<Content>,
     repeats: usize,
 }
 
-impl Settling {
+impl Debouncer {
     /// Hands the content back when it is the first, or has just settled.
     fn observe(&mut self, content: Content) -> Option<Content> {
         self.repeats = match &self.last {
@@ -70,8 +70,8 @@ mod tests {
     use super::*;
 
     fn settled(reads: &[&str]) -> Vec<String> {
-        let mut settling = Settling::default();
-        let settled = reads.iter().filter_map(|text| settling.observe(Ok(text.as_bytes().to_vec())));
+        let mut debouncer = Debouncer::default();
+        let settled = reads.iter().filter_map(|text| debouncer.observe(Ok(text.as_bytes().to_vec())));
         settled.map(|content| String::from_utf8(content.unwrap()).unwrap()).collect()
     }
 

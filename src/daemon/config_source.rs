@@ -10,13 +10,12 @@ use tokio::{
 };
 
 use super::{
-    config_file, configuration,
-    configuration::{Configuration, Reading},
-    single::{Single, Update},
+    config_file,
+    configuration::{self, Configuration, Reading},
+    object_cache::{ObjectCache, Update},
 };
 use crate::{
-    cluster,
-    cluster::{Cluster, Source, state::StateStore, watch::Event},
+    cluster::{self, Cluster, Source, state::StateStore, watch::Event},
     config::CONFIG_MAP_KEY,
     controller::WatchPlan,
 };
@@ -86,7 +85,7 @@ impl ConfigSource {
 }
 
 async fn read_config_map(mut events: mpsc::Receiver<Event<ConfigMap>>, readings: mpsc::Sender<Reading>) {
-    let mut map = Single::new();
+    let mut map = ObjectCache::new();
     while let Some(event) = events.recv().await {
         if let Some(Update::Is(map)) = map.apply(event) {
             readings.send(reading_of(map)).await.ok();

@@ -15,21 +15,14 @@ use tracing::{field::display, info, warn};
 use super::{
     clock::Clock,
     configuration::{Configuration, Reading},
-    handle::Question,
+    handle::Query,
     metrics::Metrics,
-    single::{Single, Update},
-    webhook,
-    webhook::Guarded,
+    object_cache::{ObjectCache, Update},
+    webhook::{self, BudgetNamespaces},
     writes::Writes,
 };
 use crate::{
-    budget::Enforcement,
-    cluster::{
-        events::EventSink,
-        lease::Claim,
-        state::State,
-        watch::{Event, Seen},
-    },
+    cluster::{events::EventSink, lease::Claim, state::State, watch::Event},
     controller::{Controller, Input, WatchPlan},
     model::{Kind, Name},
     pass::{Notice, Subject},
@@ -40,24 +33,23 @@ const SETTLE_DEADLINE: Duration = Duration::from_secs(5);
 
 #[expect(clippy::large_enum_variant, reason = "nearly every value is the large one")]
 pub enum Observed {
-    Fleet(Seen),
+    Fleet(Input),
     State(Box<Event<ConfigMap>>),
-    Enforcement(Enforcement),
 }
 
 pub struct Inbox {
     pub observed: mpsc::Receiver<Observed>,
     pub readings: mpsc::Receiver<Reading>,
-    pub questions: mpsc::Receiver<Question>,
+    pub queries: mpsc::Receiver<Query>,
     pub claim: watch::Receiver<Claim>,
 }
 
-pub struct Outlets {
+pub struct Outputs {
     pub writes: Writes,
     pub events: EventSink,
     pub metrics: Arc<Metrics>,
     pub watch_plan: watch::Sender<WatchPlan>,
-    pub guarded: watch::Sender<Guarded>,
+    pub budget_namespaces: watch::Sender<BudgetNamespaces>,
     /// Taken when every kind has been listed.
     pub synced: Option<oneshot::Sender<()>>,
 }
@@ -66,17 +58,17 @@ pub struct Driver {
     controller: Controller,
     clock: Clock,
     configuration: Configuration,
-    state: Single<ConfigMap>,
+    state: ObjectCache<ConfigMap>,
     /// As last announced.
     leading: bool,
-    out: Outlets,
+    out: Outputs,
 }
 
 impl Driver {
-    pub fn new(identity: Name, configuration: Configuration, out: Outlets) -> Self {
+    pub fn new(identity: Name, configuration: Configuration, out: Outputs) -> Self {
         let clock = Clock::start();
         let controller = Controller::new(configuration.config.clone(), identity, clock.now());
-        let mut driver = Self { controller, clock, configuration, state: Single::new(), leading: false, out };
+        let mut driver = Self { controller, clock, configuration, state: ObjectCache::new(), leading: false, out };
         let config = &driver.configuration.config;
         info!(agents = config.agents.len(), dry_run = config.dry_run, "configured");
         driver.configuration.warnings().for_each(|notice| log(&notice));
@@ -99,7 +91,7 @@ impl Driver {
                     }
                     self.sync();
                     // Passes can follow each other with no pause, and reviews must not wait their turn one by one.
-                    at_hand(&mut inbox.questions).for_each(|question| question(&self.controller, self.clock.now()));
+                    queued(&mut inbox.queries).for_each(|query| query(&mut self.controller, self.clock.now()));
                     // The Lease is renewed on this task, so that a driver that hangs loses it. One
                     // that is only busy must not.
                     yield_now().await;
@@ -110,7 +102,7 @@ impl Driver {
                 }
                 Some(reply) = self.out.writes.finished() => self.handle(reply?),
                 Some(reading) = inbox.readings.recv() => self.reconfigure(reading),
-                Some(question) = inbox.questions.recv() => question(&self.controller, self.clock.now()),
+                Some(query) = inbox.queries.recv() => query(&mut self.controller, self.clock.now()),
                 Ok(()) = inbox.claim.changed() => self.claim(*inbox.claim.borrow_and_update()),
             }
         }
@@ -124,7 +116,7 @@ impl Driver {
     }
 
     fn catch_up(&mut self, observed: &mut mpsc::Receiver<Observed>) {
-        at_hand(observed).for_each(|each| self.observe(each));
+        queued(observed).for_each(|each| self.observe(each));
         if let Some(synced) = self.out.synced.take_if(|_| self.controller.is_synced()) {
             let fleet = self.controller.fleet();
             info!(nodes = fleet.nodes().count(), pods = fleet.pods().count(), "synced");
@@ -134,19 +126,14 @@ impl Driver {
 
     fn observe(&mut self, observed: Observed) {
         let input = match observed {
-            Observed::Fleet(Seen::Change(change)) => Input::Watched(change),
-            Observed::Fleet(Seen::Heard(kind)) => Input::Heard(kind),
-            Observed::Fleet(Seen::Rewound(kind)) => Input::Rewound(kind),
-            Observed::Fleet(Seen::Unwatched(kind)) => Input::Unwatched(kind),
-            Observed::Enforcement(enforcement) => Input::Enforcement(enforcement),
+            Observed::Fleet(input) => input,
             Observed::State(event) => match self.state.apply(*event) {
                 None => return,
                 Some(Update::Heard) => Input::Heard(Kind::State),
                 Some(Update::Rewound) => Input::Rewound(Kind::State),
                 Some(Update::Is(map)) => {
-                    self.out
-                        .events
-                        .set_state_uid(map.as_ref().and_then(|map| map.metadata.uid.as_deref()).map(Into::into));
+                    let uid = map.as_ref().and_then(|map| map.metadata.uid.as_deref());
+                    self.out.events.set_state_uid(uid.map(Into::into));
                     Input::State(map.as_ref().map(State::parse_stored))
                 }
             },
@@ -159,15 +146,15 @@ impl Driver {
         let began = Instant::now();
         let effects = self.controller.sync(self.clock.now());
         self.out.metrics.record_sync(began.elapsed());
-        webhook::publish(&self.out.guarded, &self.controller, self.clock.now());
+        webhook::publish(&self.out.budget_namespaces, &self.controller, self.clock.now());
         let plan = self.controller.watch_plan();
         self.out.watch_plan.send_if_modified(|known| std::mem::replace(known, plan) != plan);
         if let Some(save) = effects.save {
             self.out.writes.save(save, self.configuration.kept.clone());
         }
-        effects.requests.into_iter().for_each(|request| self.out.writes.perform(request));
+        effects.requests.into_iter().for_each(|request| self.out.writes.execute(request));
         effects.notices.into_iter().for_each(|notice| self.announce(notice));
-        effects.attempts.into_iter().for_each(|tally| self.out.metrics.attempts().add(tally));
+        effects.attempts.into_iter().for_each(|attempt| self.out.metrics.attempts().add(attempt));
     }
 
     fn claim(&mut self, claim: Claim) {
@@ -210,7 +197,7 @@ impl Driver {
 }
 
 /// What waits now and no more, so that a long list cannot keep the rest waiting.
-fn at_hand<T>(receiver: &mut mpsc::Receiver<T>) -> impl Iterator<Item = T> {
+fn queued<T>(receiver: &mut mpsc::Receiver<T>) -> impl Iterator<Item = T> {
     let waiting = receiver.len();
     std::iter::from_fn(|| receiver.try_recv().ok()).take(waiting)
 }

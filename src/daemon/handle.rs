@@ -2,35 +2,42 @@
 
 use tokio::sync::{mpsc, oneshot};
 
-use crate::{controller::Controller, model::Time};
+use crate::{
+    controller::{Controller, Input},
+    model::Time,
+};
 
 const QUEUE: usize = 256;
 
-pub(super) type Question = Box<dyn FnOnce(&Controller, Time) + Send>;
+pub(super) type Query = Box<dyn FnOnce(&mut Controller, Time) + Send>;
 
 #[derive(Clone)]
-pub struct Handle(mpsc::Sender<Question>);
+pub struct Handle(mpsc::Sender<Query>);
 
 impl Handle {
-    pub(super) fn new() -> (Self, mpsc::Receiver<Question>) {
-        let (sender, questions) = mpsc::channel(QUEUE);
-        (Self(sender), questions)
+    pub(super) fn new() -> (Self, mpsc::Receiver<Query>) {
+        let (sender, queries) = mpsc::channel(QUEUE);
+        (Self(sender), queries)
     }
 
     /// Runs `question` on the driver, between its passes, so it must be quick. `None` once the
     /// driver has stopped. It waits for a driver that has yet to start: give it a deadline.
-    pub async fn ask<T: Send + 'static>(
+    pub async fn query<T: Send + 'static>(
         &self,
-        question: impl FnOnce(&Controller, Time) -> T + Send + 'static,
+        query: impl FnOnce(&Controller, Time) -> T + Send + 'static,
     ) -> Option<T> {
         let (reply, answer) = oneshot::channel();
-        let question = move |controller: &Controller, now| {
+        let query = move |controller: &mut Controller, now| {
             // After a stall, nobody waits for most of the queue any more.
             if !reply.is_closed() {
-                drop(reply.send(question(controller, now)));
+                drop(reply.send(query(controller, now)));
             }
         };
-        self.0.send(Box::new(question)).await.ok()?;
+        self.0.send(Box::new(query)).await.ok()?;
         answer.await.ok()
+    }
+
+    pub async fn send(&self, input: Input) {
+        self.0.send(Box::new(|controller, now| controller.handle(input, now))).await.ok();
     }
 }

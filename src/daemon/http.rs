@@ -20,10 +20,10 @@ use hyper_util::{
 use tokio::{net::TcpListener, sync::watch, task::JoinSet, time::timeout};
 
 use super::{
-    Handle,
-    contact::Contact,
+    connectivity::Connectivity,
+    handle::Handle,
     metrics::{Metrics, Snapshot},
-    webhook::Serving,
+    webhook::ServingCert,
 };
 use crate::{controller::Controller, model::Time};
 
@@ -37,23 +37,23 @@ pub struct Routes {
     /// Empty until there is a configuration to start the driver with.
     pub driver: OnceLock<Handle>,
     /// Empty without the webhook.
-    pub webhook: OnceLock<WebhookNeeds>,
+    pub webhook: OnceLock<WebhookReadiness>,
 }
 
 /// What a replica needs in order to belong in the webhook's Service.
 ///
 /// Current watches are not among them. A replica with stale watches refuses each review at once,
 /// whereas a Service that every replica has left would admit each one under failurePolicy Ignore.
-pub struct WebhookNeeds {
-    pub certificate: watch::Receiver<Option<Serving>>,
-    pub contact: Contact,
+pub struct WebhookReadiness {
+    pub certificate: watch::Receiver<Option<ServingCert>>,
+    pub connectivity: Connectivity,
 }
 
 impl Routes {
     /// `None` before the driver has started.
-    async fn ask<T: Send + 'static>(&self, question: fn(&Controller, Time) -> T) -> Result<Option<T>, Unavailable> {
+    async fn query<T: Send + 'static>(&self, query: fn(&Controller, Time) -> T) -> Result<Option<T>, Unavailable> {
         let Some(driver) = self.driver.get() else { return Ok(None) };
-        let answer = timeout(ANSWER_DEADLINE, driver.ask(question)).await.ok().flatten();
+        let answer = timeout(ANSWER_DEADLINE, driver.query(query)).await.ok().flatten();
         answer.map(Some).ok_or((StatusCode::SERVICE_UNAVAILABLE, "the controller does not answer\n"))
     }
 }
@@ -81,17 +81,17 @@ pub async fn serve(mut listener: TcpListener, routes: Arc<Routes>) {
 
 /// Fails only if a restart would help, which it does not while the API server is away.
 async fn healthz(State(routes): State<Arc<Routes>>) -> Result<&'static str, Unavailable> {
-    routes.ask(|_, _| ()).await.map(|_| "ok\n")
+    routes.query(|_, _| ()).await.map(|_| "ok\n")
 }
 
 async fn readyz(State(routes): State<Arc<Routes>>) -> Result<&'static str, Unavailable> {
     let webhook = routes.webhook.get();
-    match routes.ask(|controller, _| controller.is_synced()).await? {
+    match routes.query(|controller, _| controller.is_synced()).await? {
         // Under failurePolicy Ignore, a review sent to such a replica would be admitted.
-        Some(true) if webhook.is_some_and(|needs| needs.certificate.borrow().is_none()) => {
+        Some(true) if webhook.is_some_and(|webhook| webhook.certificate.borrow().is_none()) => {
             Err((StatusCode::SERVICE_UNAVAILABLE, "the webhook has no certificate yet\n"))
         }
-        Some(true) if webhook.is_some_and(|needs| needs.contact.is_lost()) => {
+        Some(true) if webhook.is_some_and(|webhook| webhook.connectivity.is_lost()) => {
             Err((StatusCode::SERVICE_UNAVAILABLE, "the API server does not answer this replica\n"))
         }
         Some(true) => Ok("ok\n"),
@@ -101,6 +101,6 @@ async fn readyz(State(routes): State<Arc<Routes>>) -> Result<&'static str, Unava
 }
 
 async fn metrics(State(routes): State<Arc<Routes>>) -> Result<impl IntoResponse, Unavailable> {
-    let snapshot = routes.ask(Snapshot::of).await?;
+    let snapshot = routes.query(Snapshot::of).await?;
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], routes.metrics.render(snapshot.as_ref())))
 }

@@ -1,17 +1,17 @@
 //! The validating webhook of PodUnavailableBudgets. Every replica serves it; the leader registers it.
 
-mod authority;
+mod batcher;
+mod body;
+mod ca;
 mod certificate;
-mod intake;
-mod judge;
-mod prober;
-mod proof;
-mod registrar;
+mod handler;
+mod reachability;
+mod reconciler;
 mod review;
 mod server;
-mod teller;
 #[cfg(test)]
 mod tests;
+mod tls;
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
@@ -19,14 +19,16 @@ use anyhow::{Context, Result, ensure};
 use clap::ArgGroup;
 use http::Uri;
 use kube::Api;
-use tokio::{
-    sync::{mpsc, watch},
-    task::JoinSet,
-};
+use tokio::{sync::watch, task::JoinSet};
 
-pub use self::{certificate::Serving, registrar::Guarded};
-use self::{certificate::Source, judge::Judge, prober::Prober, proof::Proof, registrar::Registrar};
-use super::{Handle, driver::Observed};
+use self::{
+    certificate::Source,
+    handler::AdmissionHandler,
+    reachability::{ProbeResults, ReachabilityCheck},
+    reconciler::RegistrationReconciler,
+};
+pub use self::{reconciler::BudgetNamespaces, tls::ServingCert};
+use super::handle::Handle;
 use crate::{
     cluster::{
         Cluster,
@@ -77,25 +79,24 @@ fn https_url(text: &str) -> Result<Uri> {
 }
 
 /// The webhook's ends of the driver's channels.
-pub struct Links {
+pub struct Channels {
     pub handle: Handle,
-    pub guarded: watch::Receiver<Guarded>,
-    pub observed: mpsc::Sender<Observed>,
+    pub budget_namespaces: watch::Receiver<BudgetNamespaces>,
     pub closing: watch::Receiver<()>,
 }
 
 /// Lets the reviews under way end. One that we dropped would be admitted under `Ignore`.
 pub async fn close(closing: watch::Sender<()>) {
     closing.send_replace(());
-    tokio::time::timeout(judge::DEADLINE, closing.closed()).await.ok();
+    tokio::time::timeout(review::DEADLINE, closing.closed()).await.ok();
 }
 
 /// Wakes the registrar if what it should register has changed.
-pub fn publish(guarded: &watch::Sender<Guarded>, controller: &Controller, now: Time) {
+pub fn publish(budget_namespaces: &watch::Sender<BudgetNamespaces>, controller: &Controller, now: Time) {
     let namespaces = || controller.fleet().unavailable_budgets().map(|budget| budget.name.namespace.clone()).collect();
     let wanted = (controller.is_leader(now) && controller.sees_budgets(now)).then(namespaces);
-    if *guarded.borrow() != wanted {
-        guarded.send_replace(wanted);
+    if *budget_namespaces.borrow() != wanted {
+        budget_namespaces.send_replace(wanted);
     }
 }
 
@@ -103,9 +104,9 @@ pub fn publish(guarded: &watch::Sender<Guarded>, controller: &Controller, now: T
 pub async fn start(
     options: Options,
     cluster: &Cluster,
-    links: Links,
+    channels: Channels,
     tasks: &mut JoinSet<()>,
-) -> Result<Option<watch::Receiver<Option<Serving>>>> {
+) -> Result<Option<watch::Receiver<Option<ServingCert>>>> {
     let Some(listen) = options.webhook_listen else { return Ok(None) };
     let Cluster { client, namespace } = cluster;
     let (host, address) = match options.webhook_url {
@@ -123,7 +124,7 @@ pub async fn start(
             serving.send_replace(source.refresh().await.context("--webhook-cert-dir")?);
             source
         }
-        None => Source::Own {
+        None => Source::SelfSigned {
             secrets: Box::new(Api::namespaced(client.clone(), namespace)),
             store: Box::new(store.clone()),
             host,
@@ -132,22 +133,27 @@ pub async fn start(
     };
     let listener = super::listen::bind(listen).await?;
     tracing::info!(address = %listener.local_addr()?, "serving the webhook");
-    let registrar = Registrar {
+    let reconciler = RegistrationReconciler {
         api: Api::all(client.clone()),
         store,
-        prober: Prober {
+        reachability: ReachabilityCheck {
             client: client.clone(),
-            driver: links.handle.clone(),
+            driver: channels.handle.clone(),
             port: listener.local_addr()?.port(),
-            proof: Proof::default(),
+            results: ProbeResults::default(),
         },
         address,
         failure_policy: options.webhook_failure_policy,
-        never: ["kube-system".into(), namespace.as_str().into()].into(),
+        exempt: ["kube-system".into(), namespace.as_str().into()].into(),
         written: None,
     };
-    tasks.spawn(server::serve(listener, serving.subscribe(), Judge::new(client.clone(), links.handle), links.closing));
-    tasks.spawn(registrar.run(links.guarded, serving.subscribe(), links.observed));
+    tasks.spawn(server::serve(
+        listener,
+        serving.subscribe(),
+        AdmissionHandler::new(client.clone(), channels.handle),
+        channels.closing,
+    ));
+    tasks.spawn(reconciler.run(channels.budget_namespaces, serving.subscribe()));
     let in_use = serving.subscribe();
     tasks.spawn(source.follow(serving));
     Ok(Some(in_use))

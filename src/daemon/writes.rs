@@ -11,8 +11,8 @@ use tokio::{
 };
 
 use crate::{
-    cluster,
     cluster::{
+        self,
         lease::Claim,
         state::{KeptConfig, StateStore},
     },
@@ -29,7 +29,7 @@ pub struct Writes {
 }
 
 #[derive(Debug, PartialEq)]
-enum Lapsed {
+enum LeaseLost {
     BeforeSending,
     InFlight,
 }
@@ -39,11 +39,11 @@ impl Writes {
         Self { client, store, claim, running: JoinSet::new() }
     }
 
-    pub fn perform(&mut self, request: Request) {
+    pub fn execute(&mut self, request: Request) {
         let (client, claim) = (self.client.clone(), self.claim.clone());
         self.running.spawn(async move {
-            let reply = while_leading(claim, cluster::perform(&client, request.clone())).await;
-            Input::Reply(reply.unwrap_or_else(|lapsed| cut_short(request, &lapsed)))
+            let reply = while_leading(claim, cluster::execute(&client, request.clone())).await;
+            Input::Reply(reply.unwrap_or_else(|lost| cancelled_reply(request, &lost)))
         });
     }
 
@@ -62,26 +62,26 @@ impl Writes {
 }
 
 /// Starts `write` only under a live claim, and drops it the moment that the claim ends.
-async fn while_leading<T>(mut claim: watch::Receiver<Claim>, write: impl Future<Output = T>) -> Result<T, Lapsed> {
+async fn while_leading<T>(mut claim: watch::Receiver<Claim>, write: impl Future<Output = T>) -> Result<T, LeaseLost> {
     let mut write = std::pin::pin!(write);
-    let mut lapsed = Lapsed::BeforeSending;
+    let mut lost = LeaseLost::BeforeSending;
     loop {
         let until = claim.borrow_and_update().filter(|until| *until > Instant::now());
-        let Some(until) = until else { return Err(lapsed) };
+        let Some(until) = until else { return Err(lost) };
         tokio::select! {
             biased;
             () = sleep_until(until) => {}
             Ok(()) = claim.changed() => {}
             result = &mut write => return Ok(result),
         }
-        lapsed = Lapsed::InFlight;
+        lost = LeaseLost::InFlight;
     }
 }
 
-fn cut_short(request: Request, lapsed: &Lapsed) -> Reply {
-    let outcome = match lapsed {
-        Lapsed::BeforeSending => Outcome::Refused { refusal: Hold::NotLeader.into(), retry_after: None },
-        Lapsed::InFlight => Outcome::Unknown("leadership ended before the answer came".into()),
+fn cancelled_reply(request: Request, lost: &LeaseLost) -> Reply {
+    let outcome = match lost {
+        LeaseLost::BeforeSending => Outcome::Refused { refusal: Hold::NotLeader.into(), retry_after: None },
+        LeaseLost::InFlight => Outcome::Unknown("leadership ended before the answer came".into()),
     };
     match request {
         Request::SetTaints(request) => Reply::SetTaints(request, outcome),
@@ -107,7 +107,7 @@ mod tests {
     async fn a_write_is_not_begun_without_a_live_claim() {
         for claim in [None, Some(Instant::now())] {
             let (_lease, claim) = watch::channel(claim);
-            assert_eq!(while_leading(claim, async { "written" }).await, Err(Lapsed::BeforeSending));
+            assert_eq!(while_leading(claim, async { "written" }).await, Err(LeaseLost::BeforeSending));
         }
     }
 
@@ -119,7 +119,7 @@ mod tests {
                 lease.send_replace(later);
                 pending::<()>().await;
             };
-            assert_eq!(while_leading(claim, hanging).await, Err(Lapsed::InFlight));
+            assert_eq!(while_leading(claim, hanging).await, Err(LeaseLost::InFlight));
         }
     }
 

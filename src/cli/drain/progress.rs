@@ -9,7 +9,7 @@ use crate::{
         advice::{Advice, word},
         output::{Cell, Page, bad, count, good, span, warn},
     },
-    cluster::job::PodMigrationJobStatus,
+    cluster::crd::job::PodMigrationJobStatus,
     model::{Ineligible, JobPhase, JobReason, ObjectName, Pod, PodProgress, Reason, Refusal},
 };
 

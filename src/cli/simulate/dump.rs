@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use serde_saphyr::{budget, options};
 
-use crate::{cluster::decode, model::Object};
+use crate::{cluster::snapshot, model::Object};
 
 const MAX_MEBIBYTES: usize = 256;
 const MAX_BYTES: usize = MAX_MEBIBYTES << 20;
@@ -36,7 +36,7 @@ impl TryFrom<Value> for Item {
             found.ok_or_else(|| format!("an object has no {}", pointer[1..].replace('/', ".")))
         };
         let (kind, _, name) = (text("/kind")?, text("/apiVersion")?, text("/metadata/name")?);
-        let object = decode::object(&value).map_err(|error| {
+        let object = snapshot::decode_object(&value).map_err(|error| {
             // The decoder's line and column are of its own copy, not of the file.
             let cause = format!("{error:#}");
             format!("{kind} {name}: {}", cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause))

@@ -12,7 +12,10 @@ use http_body_util::BodyExt;
 use kube::Client;
 
 use crate::{
-    cluster::{api, api::Failure, source::UNAVAILABLE_BUDGETS},
+    cluster::{
+        api::{self, Failure},
+        source::UNAVAILABLE_BUDGETS,
+    },
     model::ObjectName,
     pass::REPLY_DEADLINE,
 };
@@ -44,7 +47,7 @@ pub enum Outcome {
 pub async fn send(client: &Client, budget: &ObjectName) -> Outcome {
     let url = UNAVAILABLE_BUDGETS.within(&budget.namespace).url_of(&budget.name);
     let request = Request::patch(format!("{url}/status?dryRun=All&fieldManager={FIELD_MANAGER}"))
-        .header(CONTENT_TYPE, "application/merge-patch+json")
+        .header(CONTENT_TYPE, api::MERGE_PATCH)
         .header(ACCEPT, api::JSON);
     let is_answered = async {
         let (head, mut body) = api::send(client, request, b"{}".to_vec().into()).await?.into_parts();

@@ -11,6 +11,8 @@ use super::probe;
 use crate::{budget::admit::NO_PROTECT, model::Name};
 
 pub const NAME: &str = "fleetwarden";
+/// The Secret that holds the webhook's certificate authority.
+pub const CA_SECRET: &str = "fleetwarden-webhook-ca";
 pub const PATH: &str = "/validate";
 pub const TIMEOUT_SECONDS: u64 = 10;
 
@@ -55,7 +57,7 @@ pub struct Registration {
     pub address: Address,
     pub failure_policy: FailurePolicy,
     /// PEM. Without one, the field is left to whoever injects it.
-    pub authority: Option<String>,
+    pub ca_bundle: Option<String>,
     pub namespaces: BTreeSet<Name>,
 }
 
@@ -85,8 +87,8 @@ impl Registration {
                 json!({"service": {"namespace": namespace, "name": name, "port": 443, "path": PATH}})
             }
         };
-        if let Some(authority) = &self.authority {
-            client["caBundle"] = BASE64_STANDARD.encode(authority).into();
+        if let Some(ca_bundle) = &self.ca_bundle {
+            client["caBundle"] = BASE64_STANDARD.encode(ca_bundle).into();
         }
         client
     }

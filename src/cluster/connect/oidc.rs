@@ -74,7 +74,7 @@ impl Oidc {
     async fn refresh(&mut self) -> Result<()> {
         ensure!(!self.setting(REFRESH_TOKEN).is_empty(), "there is no {REFRESH_TOKEN}; sign in again");
         let issuer = self.setting("idp-issuer-url").trim_end_matches('/');
-        let discovery = self.ask(Request::get(format!("{issuer}/.well-known/openid-configuration")), "").await?;
+        let discovery = self.request(Request::get(format!("{issuer}/.well-known/openid-configuration")), "").await?;
         let endpoint = discovery["token_endpoint"].as_str().context("the issuer names no token_endpoint")?;
 
         // Issuers take the client's credentials either in a header or in the form.
@@ -83,9 +83,9 @@ impl Oidc {
         let form = format!("grant_type=refresh_token&refresh_token={token}");
         let basic = format!("Basic {}", BASE64_STANDARD.encode(format!("{id}:{secret}")));
         let secret = if secret.is_empty() { secret } else { format!("&client_secret={secret}") };
-        let answer = match self.ask(post().header(AUTHORIZATION, basic), &form).await {
+        let answer = match self.request(post().header(AUTHORIZATION, basic), &form).await {
             Ok(answer) => answer,
-            Err(_) => self.ask(post(), &format!("{form}&client_id={id}{secret}")).await?,
+            Err(_) => self.request(post(), &format!("{form}&client_id={id}{secret}")).await?,
         };
 
         for (key, field) in [(REFRESH_TOKEN, "refresh_token"), (ID_TOKEN, "id_token")] {
@@ -101,7 +101,7 @@ impl Oidc {
         Ok(())
     }
 
-    async fn ask(&self, request: http::request::Builder, body: &str) -> Result<Value> {
+    async fn request(&self, request: http::request::Builder, body: &str) -> Result<Value> {
         let mut request = request.body(Body::from(body.as_bytes().to_vec())).context("the issuer's URL")?;
         let url = request.uri().clone();
         *request.uri_mut() = url.path_and_query().cloned().map(Uri::from).unwrap_or_default();

@@ -5,14 +5,13 @@
 
 use anyhow::{Context, Result, ensure};
 use bytes::{Buf, Bytes, BytesMut};
-use kube::core::Status;
 use prost::{Message, encoding::decode_varint};
 
 use super::{ListMeta, Splitter};
+use crate::cluster::api::PROTOBUF_MAGIC;
 
 pub const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";
 pub const OR_JSON: &str = "application/vnd.kubernetes.protobuf, application/json";
-const MAGIC: &[u8] = b"k8s\0";
 const LENGTH_DELIMITED: u64 = 2;
 
 #[derive(Default)]
@@ -39,9 +38,9 @@ fn peek_field(bytes: &[u8]) -> Result<Option<Field>> {
 impl Splitter for Items {
     fn next_item(&mut self, buffer: &mut BytesMut) -> Result<Option<Bytes>> {
         if !self.past_magic {
-            let Some(prefix) = buffer.get(..MAGIC.len()) else { return Ok(None) };
-            ensure!(prefix == MAGIC, "the answer is not Kubernetes protobuf");
-            buffer.advance(MAGIC.len());
+            let Some(prefix) = buffer.get(..PROTOBUF_MAGIC.len()) else { return Ok(None) };
+            ensure!(prefix == PROTOBUF_MAGIC, "the answer is not Kubernetes protobuf");
+            buffer.advance(PROTOBUF_MAGIC.len());
             self.past_magic = true;
         }
         while let Some(field) = peek_field(buffer)? {
@@ -74,26 +73,6 @@ impl Splitter for Items {
     }
 }
 
-#[derive(Message)]
-struct Refusal {
-    #[prost(message, required, tag = "2")]
-    status: RefusalStatus,
-}
-
-#[derive(Clone, Message)]
-struct RefusalStatus {
-    #[prost(string, tag = "3")]
-    message: String,
-    #[prost(string, tag = "4")]
-    reason: String,
-}
-
-/// A request for protobuf is refused in protobuf.
-pub fn status(body: &[u8]) -> Option<Status> {
-    let Refusal { status } = Refusal::decode(body.strip_prefix(MAGIC)?).ok()?;
-    Some(Status::failure(&status.message, &status.reason))
-}
-
 #[cfg(test)]
 mod tests {
     use super::{super::split, *};
@@ -106,7 +85,7 @@ mod tests {
 
     fn list() -> Vec<u8> {
         let list = [field(1, &field(2, b"7")), field(2, &[0x80; 200]), field(2, b"last")].concat();
-        [MAGIC, &field(1, b"type"), &field(2, &list)].concat()
+        [PROTOBUF_MAGIC, &field(1, b"type"), &field(2, &list)].concat()
     }
 
     #[test]

@@ -1,7 +1,7 @@
 use super::*;
 use crate::{
     cluster::{
-        api, decode, list, snapshot,
+        api, list, snapshot,
         source::{FLEET, PODS},
     },
     model::{
@@ -200,7 +200,7 @@ async fn kubectl_output_reads_like_a_list(cluster: &Cluster, client: &Client) ->
     for format in ["json", "yaml"] {
         let arguments = ["get", "nodes,all,pdb", "--all-namespaces", "-o", format];
         let printed: Value = serde_saphyr::from_str(&cluster.admin.kubectl(&arguments).await?.success()?)?;
-        let decoded = printed.items("/items").iter().filter_map(|item| decode::object(item).transpose());
+        let decoded = printed.items("/items").iter().filter_map(|item| snapshot::decode_object(item).transpose());
         let decoded = decoded.collect::<Result<Vec<_>>>()?;
         assert_eq!(decoded.len(), listed.len());
         assert_eq!(decoded.iter().find(|object| !listed.contains(object)), None);

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::{
-    cluster::{list, perform, source::MIGRATION_JOBS},
+    cluster::{execute, list, source::MIGRATION_JOBS},
     model::{JobPhase, JobRequest, JobStatus, MigrationJob, Time},
     pass::{Outcome, Recheck, Reply, Request, WriteJob},
 };
@@ -95,7 +95,7 @@ async fn a_recheck_reads_just_the_named_jobs_with_the_controllers_rights(client:
     let jobs = ["sound", "withdrawn"].map(|name| ObjectName::new(NAMESPACE, name)).into();
     let recheck = Recheck { jobs, ..Recheck::default() };
     let expected = Reply::Recheck(recheck.clone(), Ok(vec![Object::MigrationJob(read(client, "sound").await?)]));
-    assert_eq!(perform(client, Request::Recheck(recheck)).await, expected);
+    assert_eq!(execute(client, Request::Recheck(recheck)).await, expected);
     Ok(())
 }
 
@@ -103,7 +103,7 @@ async fn status_is_written_and_a_job_deleted_only_as_last_seen(cluster: &Cluster
     let write = async |job: &MigrationJob, status: Option<&JobStatus>| {
         let (name, uid, version) = (job.name.clone(), job.uid.clone(), job.version.clone());
         let request = WriteJob { job: name, uid, version, status: status.cloned() };
-        match perform(client, Request::WriteJob(request)).await {
+        match execute(client, Request::WriteJob(request)).await {
             Reply::WriteJob(_, outcome) => outcome,
             other => panic!("{other:?}"),
         }

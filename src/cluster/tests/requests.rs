@@ -6,7 +6,7 @@ use tokio::net::TcpListener;
 
 use super::*;
 use crate::{
-    cluster::{perform, source::CUSTOM_NODES},
+    cluster::{execute, source::CUSTOM_NODES},
     model::{Fleet, NodeWait, Owner, PodWait, Reason, RequestError, Taint, TaintEffect, TaintTarget, Time},
     pass::{Outcome, PodSearch, ReadScale, Recheck, Reply, Request, SetTaints},
 };
@@ -19,14 +19,14 @@ struct Edge {
 
 impl Edge {
     async fn write(&self, request: Request) -> Outcome {
-        match perform(&self.client, request).await {
+        match execute(&self.client, request).await {
             Reply::RemovePod(_, outcome) | Reply::SetTaints(_, outcome) => outcome,
             other => panic!("{other:?}"),
         }
     }
 
     async fn evict(&self, pod: &Value) -> Outcome {
-        self.write(Request::RemovePod(kill(pod, Method::Evict))).await
+        self.write(Request::RemovePod(remove_pod(pod, Method::Evict))).await
     }
 
     async fn ready_pod(&self, name: &str) -> Result<Value> {
@@ -51,8 +51,8 @@ async fn each_answer_of_the_server_has_its_own_outcome() -> Result<()> {
     let proxy = Proxy::start(&cluster, &cluster.controller).await?;
     let edge = Edge { client: client_of(&proxy.identity).await?, cluster, proxy };
     only_the_pod_that_was_meant_is_removed(&edge).await?;
-    budgets_are_told_apart(&edge).await?;
-    webhooks_are_told_apart(&edge).await?;
+    each_budget_refusal_has_its_own_reason(&edge).await?;
+    each_webhook_refusal_has_its_own_reason(&edge).await?;
     faults_are_not_retried(&edge).await?;
     taints_are_written_only_over_the_version_seen(&edge).await?;
     a_taint_that_a_policy_alters_is_not_taken_for_stored(&edge).await?;
@@ -64,7 +64,7 @@ async fn each_answer_of_the_server_has_its_own_outcome() -> Result<()> {
 async fn only_the_pod_that_was_meant_is_removed(edge: &Edge) -> Result<()> {
     for (method, grace_seconds, granted) in [(Method::Evict, None, 30), (Method::Delete, Some(7), 7)] {
         let pod = edge.ready_pod(&method.to_string()).await?;
-        let meant = RemovePod { grace_seconds, ..kill(&pod, method) };
+        let meant = RemovePod { grace_seconds, ..remove_pod(&pod, method) };
         let namesake = RemovePod { uid: "another".into(), ..meant.clone() };
         assert_eq!(edge.write(Request::RemovePod(namesake)).await, Outcome::Conflict);
         assert_eq!(edge.cluster.get(&pod.path()).await?, pod, "{method} touched a namesake");
@@ -83,7 +83,7 @@ async fn only_the_pod_that_was_meant_is_removed(edge: &Edge) -> Result<()> {
     Ok(())
 }
 
-async fn budgets_are_told_apart(edge: &Edge) -> Result<()> {
+async fn each_budget_refusal_has_its_own_reason(edge: &Edge) -> Result<()> {
     let pod = edge.ready_pod("guarded").await?;
     let budget = edge.cluster.create(objects::pdb(NAMESPACE, "first-budget", "guarded", 0)).await?;
     assert_refused(edge.evict(&pod).await, PodWait::BudgetNotObserved.into(), "first-budget", Some(10));
@@ -97,7 +97,7 @@ async fn budgets_are_told_apart(edge: &Edge) -> Result<()> {
 }
 
 /// The webhook answers as the pod's name says.
-async fn webhooks_are_told_apart(edge: &Edge) -> Result<()> {
+async fn each_webhook_refusal_has_its_own_reason(edge: &Edge) -> Result<()> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("https://{}", listener.local_addr()?);
     let server = edge.cluster.certificate.serve(listener, async |request| {
@@ -226,7 +226,7 @@ async fn a_recheck_reports_what_exists(edge: &Edge) -> Result<()> {
         jobs: Vec::new(),
         searches: vec![PodSearch { namespace: "kube-system".into(), consistent: true }],
     };
-    let Reply::Recheck(_, Ok(objects)) = perform(&edge.client, Request::Recheck(recheck.clone())).await else {
+    let Reply::Recheck(_, Ok(objects)) = execute(&edge.client, Request::Recheck(recheck.clone())).await else {
         anyhow::bail!("the recheck failed");
     };
     assert_eq!(pods(&objects).map(|pod| &*pod.name.name).collect::<Vec<_>>(), ["cni-new", "cni-known"]);
@@ -235,7 +235,7 @@ async fn a_recheck_reports_what_exists(edge: &Edge) -> Result<()> {
     assert_eq!(fleet.daemon_sets().count(), 1);
 
     edge.proxy.inject_times(1, Fault::Status(500), |call| call.touches("cni-known"));
-    let reply = perform(&edge.client, Request::Recheck(recheck)).await;
+    let reply = execute(&edge.client, Request::Recheck(recheck)).await;
     assert!(matches!(reply, Reply::Recheck(_, Err(_))), "a pod that could not be read is not missing: {reply:?}");
     Ok(())
 }
@@ -247,7 +247,7 @@ async fn any_owner_is_sized_through_its_scale(edge: &Edge) -> Result<()> {
     let herd = edge.cluster.create(herd).await?;
     let size = async |api_version: &str, kind: &str, name: &str, uid: &str| {
         let owner = Owner { api_version: api_version.into(), kind: kind.into(), name: name.into(), uid: uid.into() };
-        match perform(&edge.client, Request::ReadScale(ReadScale { namespace: NAMESPACE.into(), owner })).await {
+        match execute(&edge.client, Request::ReadScale(ReadScale { namespace: NAMESPACE.into(), owner })).await {
             Reply::ReadScale(_, size) => size,
             other => panic!("{other:?}"),
         }

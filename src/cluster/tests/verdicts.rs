@@ -6,8 +6,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::*;
 use crate::{
     cluster::{
-        api, list,
-        perform::{classify, eviction},
+        api,
+        execute::{classify, eviction},
+        list,
         source::{DISRUPTION_BUDGETS, PODS},
     },
     eviction::eviction_api::verdict,
@@ -16,10 +17,6 @@ use crate::{
 };
 
 const COMBINATIONS: u64 = 500;
-
-fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[rng.usize(..choices.len())].clone()
-}
 
 /// One pod and up to three budgets, alone in a namespace. No controller runs, so each status stays as set.
 async fn create_combination(cluster: &Cluster, seed: u64) -> Result<Value> {
@@ -76,7 +73,8 @@ fn budget_status(rng: &mut Rng) -> Value {
 
 async fn servers_verdict(client: &Client, pod: &Value) -> Result<Option<Reason>> {
     let url = format!("{}/eviction?dryRun=All", pod.path());
-    let answer = api::write(client, http::Method::POST, &url, api::JSON, &eviction(&kill(pod, Method::Evict))).await;
+    let answer =
+        api::write(client, http::Method::POST, &url, api::JSON, &eviction(&remove_pod(pod, Method::Evict))).await;
     match answer.map_err(classify) {
         Ok(()) => Ok(None),
         Err(Outcome::Refused { refusal, .. }) => Ok(Some(refusal.reason)),

@@ -7,29 +7,20 @@ use tokio::sync::{mpsc, watch};
 use super::{Event, follow};
 use crate::{
     cluster::source::{CUSTOM_NODES, FLEET},
-    controller::{Need, WatchPlan},
+    controller::{Input, Need, WatchPlan},
     model::{Change, Kind, Object},
 };
-
-#[derive(Debug, PartialEq)]
-#[expect(clippy::large_enum_variant, reason = "nearly every value is the large one")]
-pub enum Seen {
-    Change(Change),
-    Heard(Kind),
-    Rewound(Kind),
-    Unwatched(Kind),
-}
 
 /// Follows every kind that the plan asks for, until the receiver is dropped.
 pub async fn fleet<M: Send + 'static>(
     client: Client,
     plan: watch::Receiver<WatchPlan>,
     sender: mpsc::Sender<M>,
-    wrap: fn(Seen) -> M,
+    wrap: fn(Input) -> M,
 ) {
     let always = FLEET.iter().filter(|served| served.kind != CUSTOM_NODES.kind).map(|served| {
         follow(client.clone(), served.everywhere(), plan.clone(), sender.clone(), |event| {
-            wrap(seen(served.kind, event))
+            wrap(input(served.kind, event))
         })
     });
     tokio::join!(join_all(always), custom_nodes(&client, plan.clone(), &sender, wrap));
@@ -39,14 +30,14 @@ async fn custom_nodes<M>(
     client: &Client,
     mut plan: watch::Receiver<WatchPlan>,
     sender: &mpsc::Sender<M>,
-    wrap: fn(Seen) -> M,
+    wrap: fn(Input) -> M,
 ) {
     let kind = CUSTOM_NODES.kind;
     loop {
         let need = plan.borrow_and_update().custom_nodes;
         // One list may be all that is read, so it must not come from a cache that lacks our last taint.
         let source = CUSTOM_NODES.everywhere().consistent(true).needed(need == Need::Required);
-        let following = follow(client.clone(), source, plan.clone(), sender.clone(), |event| wrap(seen(kind, event)));
+        let following = follow(client.clone(), source, plan.clone(), sender.clone(), |event| wrap(input(kind, event)));
         let next = tokio::select! {
             () = sender.closed() => None,
             () = following, if need != Need::None => None,
@@ -54,19 +45,19 @@ async fn custom_nodes<M>(
         };
         match next {
             None => return,
-            Some(Need::None) => drop(sender.send(wrap(Seen::Unwatched(kind))).await),
+            Some(Need::None) => drop(sender.send(wrap(Input::Unwatched(kind))).await),
             Some(Need::Required | Need::IfAllowed) => {}
         }
     }
 }
 
-fn seen(kind: Kind, event: Event<Object>) -> Seen {
+fn input(kind: Kind, event: Event<Object>) -> Input {
     match event {
-        Event::Listing => Seen::Change(Change::Listing(kind)),
-        Event::Put(object) => Seen::Change(Change::Put(object)),
-        Event::Delete(object) => Seen::Change(Change::Delete(object)),
-        Event::Listed => Seen::Change(Change::Listed(kind)),
-        Event::Heard => Seen::Heard(kind),
-        Event::Rewound => Seen::Rewound(kind),
+        Event::Listing => Input::Watched(Change::Listing(kind)),
+        Event::Put(object) => Input::Watched(Change::Put(object)),
+        Event::Delete(object) => Input::Watched(Change::Delete(object)),
+        Event::Listed => Input::Watched(Change::Listed(kind)),
+        Event::Heard => Input::Heard(kind),
+        Event::Rewound => Input::Rewound(kind),
     }
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{objects::*, rig::*};
 use crate::{
-    cluster::decode,
+    cluster::snapshot,
     config::Config,
     controller::Input,
     model::*,
@@ -120,7 +120,7 @@ fn healthy_node(name: &str) -> Node {
         "metadata": {"name": name, "uid": format!("uid-{name}"), "labels": labels},
         "status": {"capacity": gpus, "allocatable": gpus, "conditions": conditions},
     });
-    let Ok(Some(Object::Node(node))) = decode::object(&json) else { panic!("{json} is no Node") };
+    let Ok(Some(Object::Node(node))) = snapshot::decode_object(&json) else { panic!("{json} is no Node") };
     node
 }
 
@@ -151,7 +151,7 @@ impl Example {
     }
 
     fn daemon_sets(&self) -> Vec<DaemonSet> {
-        let decoded = |json: &Value| match decode::object(json) {
+        let decoded = |json: &Value| match snapshot::decode_object(json) {
             Ok(Some(Object::DaemonSet(set))) => set,
             other => panic!("{other:?}"),
         };

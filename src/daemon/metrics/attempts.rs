@@ -20,18 +20,18 @@ impl Attempts {
     pub fn configure(&mut self, config: &Config) {
         let before = Self(mem::take(&mut self.0));
         let agents = config.agents.iter().map(|agent| agent.name.clone()).chain([Name::default()]);
-        for tally in agents.flat_map(series_of) {
-            let count = before.position(&tally).map_or(0, |index| before.0[index].1);
-            self.0.push((tally, count));
+        for attempt in agents.flat_map(series_of) {
+            let count = before.position(&attempt).map_or(0, |index| before.0[index].1);
+            self.0.push((attempt, count));
         }
     }
 
     /// The late result of an agent that has left the configuration counts for no agent.
-    pub fn add(&mut self, mut tally: Attempt) {
-        let index = self.position(&tally).or_else(|| {
-            let (Attempt::Taint { agent, .. } | Attempt::Eviction { agent, .. }) = &mut tally;
+    pub fn add(&mut self, mut attempt: Attempt) {
+        let index = self.position(&attempt).or_else(|| {
+            let (Attempt::Taint { agent, .. } | Attempt::Eviction { agent, .. }) = &mut attempt;
             *agent = Name::default();
-            self.position(&tally)
+            self.position(&attempt)
         });
         if let Some(index) = index {
             self.0[index].1 += 1;
@@ -39,14 +39,14 @@ impl Attempts {
     }
 
     fn position(&self, wanted: &Attempt) -> Option<usize> {
-        self.0.iter().position(|(tally, _)| tally == wanted)
+        self.0.iter().position(|(attempt, _)| attempt == wanted)
     }
 
     pub(super) fn record(&self) {
         describe_counter!("fleetwarden_taints_total", "Attempts to add or remove a taint.");
         describe_counter!("fleetwarden_evictions_total", "Attempts to evict or delete a pod.");
-        for (tally, count) in &self.0 {
-            let series = match tally.clone() {
+        for (attempt, count) in &self.0 {
+            let series = match attempt.clone() {
                 Attempt::Taint { agent, op, result } => counter!(
                     "fleetwarden_taints_total", "agent" => agent, "op" => op.to_string(), "result" => result.to_string()
                 ),

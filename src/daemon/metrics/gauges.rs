@@ -59,12 +59,8 @@ fn record_totals(report: &Report) {
     count("nodes", "Nodes in scope.", &[], report.nodes);
     count("parked_nodes", "Nodes that were shut down long ago, and count nowhere.", &[], report.parked_nodes);
     for claimed in &report.claimed {
-        count(
-            "claimed_nodes",
-            "Nodes that another system is working on.",
-            &[("system", &*claimed.system)],
-            claimed.nodes,
-        );
+        let labels = [("system", &*claimed.system)];
+        count("claimed_nodes", "Nodes that another system is working on.", &labels, claimed.nodes);
     }
     let help = "In a dry run, nodes that still carry a real taint of ours.";
     count("really_tainted_nodes", help, &[], report.really_tainted_nodes);
@@ -81,12 +77,8 @@ fn record_totals(report: &Report) {
         count("blocked_nodes", "Nodes that are due, and not acted on.", &labels, nodes);
     }
     for blocked in &report.blocked_pods {
-        count(
-            "blocked_pods",
-            "Pods that wait to move, or are stuck.",
-            &[("reason", blocked.reason.into())],
-            blocked.pods,
-        );
+        let labels = [("reason", blocked.reason.into())];
+        count("blocked_pods", "Pods that wait to move, or are stuck.", &labels, blocked.pods);
     }
 }
 

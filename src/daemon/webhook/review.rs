@@ -1,20 +1,32 @@
 //! What an AdmissionReview asks, and how it is answered.
 
+use std::{sync::Arc, time::Duration};
+
 use anyhow::{Context, Result, bail, ensure};
+use kube::core::{
+    DynamicResourceScope, ObjectMeta, Status,
+    admission::{AdmissionRequest, AdmissionResponse, AdmissionReview, META_API_VERSION_V1, META_KIND, Operation},
+};
 use serde::Deserialize;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, value::RawValue};
 
 use crate::{
-    cluster::{budget::probe, decode},
+    budget::admit::Denial,
+    cluster::{
+        api::Failure,
+        budget::{probe, registration::TIMEOUT_SECONDS},
+        decode,
+    },
     model::{ObjectName, Pod, PodOperation, Uid},
 };
 
-const API_VERSION: &str = "admission.k8s.io/v1";
-const KIND: &str = "AdmissionReview";
+/// Past its own time-out the API server would apply the failure policy, and `Ignore` admits. Its
+/// clock also runs while it connects.
+pub const DEADLINE: Duration = Duration::from_secs(TIMEOUT_SECONDS - 4);
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub struct Review {
-    pub uid: String,
+    allowed: AdmissionResponse,
     pub operation: PodOperation,
     /// `None` if the request disrupts nothing.
     pub subject: Option<Subject>,
@@ -30,41 +42,49 @@ pub enum Subject {
     Named(ObjectName),
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Envelope<'a> {
-    api_version: String,
-    kind: String,
-    #[serde(borrow)]
-    request: Request<'a>,
+/// Each reads on from the word "PodUnavailableBudget".
+#[derive(Debug, thiserror::Error)]
+pub enum Rejection {
+    #[error(transparent)]
+    Denied(#[from] Denial),
+    #[error("cannot be checked: this replica's view of the cluster is not current; try again")]
+    StaleCache,
+    #[error("cannot be checked: {0}")]
+    Api(#[from] Arc<Failure>),
+    #[error("could not be checked in time; try again")]
+    TimedOut,
 }
 
+/// An object of the review, left unparsed in the body. As a typed Pod or a `DynamicObject`, a large pod would take
+/// many times its size. kube's admission types ask for a resource with metadata, but never read either.
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Request<'a> {
-    uid: String,
-    operation: String,
-    resource: Resource,
-    #[serde(default)]
-    sub_resource: String,
-    #[serde(default)]
-    namespace: String,
-    #[serde(default)]
-    name: String,
-    #[serde(default)]
-    dry_run: bool,
-    options: Option<DeleteOptions>,
+#[serde(transparent)]
+struct RawObject<'a> {
     #[serde(borrow)]
-    object: Option<&'a RawValue>,
-    #[serde(borrow)]
-    old_object: Option<&'a RawValue>,
+    json: &'a RawValue,
+    #[serde(skip)]
+    metadata: ObjectMeta,
 }
 
-#[derive(Deserialize)]
-struct Resource {
-    #[serde(default)]
-    group: String,
-    resource: String,
+impl k8s_openapi::Resource for RawObject<'_> {
+    const API_VERSION: &'static str = "";
+    const GROUP: &'static str = "";
+    const KIND: &'static str = "";
+    const VERSION: &'static str = "";
+    const URL_PATH_SEGMENT: &'static str = "";
+    type Scope = DynamicResourceScope;
+}
+
+impl k8s_openapi::Metadata for RawObject<'_> {
+    type Ty = ObjectMeta;
+
+    fn metadata(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn metadata_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
 }
 
 #[derive(Deserialize)]
@@ -85,27 +105,37 @@ struct Preconditions {
     uid: Option<Uid>,
 }
 
+fn parse_request(body: &[u8]) -> Result<AdmissionRequest<RawObject<'_>>> {
+    let review: AdmissionReview<RawObject> = serde_json::from_slice(body)?;
+    let is_v1 = review.types.api_version == META_API_VERSION_V1 && review.types.kind == META_KIND;
+    ensure!(is_v1, "expected an {META_KIND} of {META_API_VERSION_V1}");
+    review.try_into().ok().context("missing field `request`")
+}
+
 impl Review {
     pub fn parse(body: &[u8]) -> Result<Self> {
-        let Envelope { api_version, kind, request } = serde_json::from_slice(body)?;
-        ensure!(api_version == API_VERSION && kind == KIND, "expected an {KIND} of {API_VERSION}");
+        let request = parse_request(body)?;
         ensure!(request.resource.group.is_empty() && request.resource.resource == "pods", "only pods are reviewed");
-        let object = || request.object.map(RawValue::get).context("request.object is missing");
-        let old_object = || request.old_object.map(RawValue::get).context("request.oldObject is missing");
+        let object = || request.object.as_ref().map(|it| it.json.get()).context("request.object is missing");
+        let old_object = || request.old_object.as_ref().map(|it| it.json.get()).context("request.oldObject is missing");
         let old_pod = || {
             let pod = decode::pod(old_object()?.as_bytes()).context("request.oldObject")?;
             ensure!(!pod.uid.is_empty() && !pod.name.name.is_empty(), "request.oldObject has no name or no UID");
             Ok(Subject::Attached(pod))
         };
-        let (operation, subject, options) = match (&*request.operation, &*request.sub_resource) {
-            ("CREATE", "eviction") => {
-                ensure!(!request.namespace.is_empty() && !request.name.is_empty(), "the eviction names no pod");
+        let sub_resource = request.sub_resource.as_deref().unwrap_or_default();
+        let (operation, subject, options) = match (&request.operation, sub_resource) {
+            (Operation::Create, "eviction") => {
+                let pod = ObjectName::new(request.namespace.as_deref().unwrap_or_default(), &*request.name);
+                ensure!(!pod.namespace.is_empty() && !pod.name.is_empty(), "the eviction names no pod");
                 let eviction: Eviction = serde_json::from_str(object()?).context("request.object")?;
-                let pod = ObjectName::new(&*request.namespace, &*request.name);
                 (PodOperation::Evict, Some(Subject::Named(pod)), eviction.delete_options)
             }
-            ("DELETE", "") => (PodOperation::Delete, Some(old_pod()?), request.options),
-            ("UPDATE", "" | "resize") => {
+            (Operation::Delete, "") => {
+                let options = request.options.as_ref().map(|options| DeleteOptions::deserialize(&options.0));
+                (PodOperation::Delete, Some(old_pod()?), options.transpose().context("request.options")?)
+            }
+            (Operation::Update, "" | "resize") => {
                 let disrupts = disrupts(&serde_json::from_str(old_object()?)?, &serde_json::from_str(object()?)?);
                 (PodOperation::Update, disrupts.then(old_pod).transpose()?, None)
             }
@@ -113,7 +143,7 @@ impl Review {
         };
         let options = options.unwrap_or_default();
         Ok(Self {
-            uid: request.uid,
+            allowed: AdmissionResponse::from(&request),
             operation,
             subject,
             only_uid: options.preconditions.and_then(|preconditions| preconditions.uid),
@@ -122,23 +152,23 @@ impl Review {
         })
     }
 
-    /// Every refusal is a 429, which makes `kubectl drain` wait and try again.
-    pub fn answer(&self, refusal: Option<&str>) -> Value {
-        let mut response = json!({"uid": self.uid, "allowed": refusal.is_none()});
-        if let Some(why) = refusal {
-            let message = format!("PodUnavailableBudget {why}");
-            response["status"] = json!({"code": 429, "reason": "TooManyRequests", "message": message});
+    /// Every rejection is a 429, which makes `kubectl drain` wait and try again.
+    pub fn response(self, rejection: Option<&Rejection>) -> AdmissionResponse {
+        let mut response = self.allowed;
+        if let Some(why) = rejection {
+            response.allowed = false;
+            response.result = Status::failure(&format!("PodUnavailableBudget {why}"), "TooManyRequests").with_code(429);
         }
-        json!({"apiVersion": API_VERSION, "kind": KIND, "response": response})
+        response
     }
 }
 
-/// The answer to the leader's probe, if the body is one. Nothing else sends us a budget.
-pub fn answer_probe(body: &[u8]) -> Option<Value> {
-    let Envelope { request, .. } = serde_json::from_slice(body).ok()?;
-    let response = json!({"uid": request.uid, "allowed": true, "warnings": [probe::ANSWER]});
-    (request.dry_run && request.resource.resource == "podunavailablebudgets")
-        .then(|| json!({"apiVersion": API_VERSION, "kind": KIND, "response": response}))
+/// Answers the leader's probe, if the body is one. No other review is about a budget.
+pub fn probe_response(body: &[u8]) -> Option<AdmissionResponse> {
+    let request = parse_request(body).ok()?;
+    let mut response = AdmissionResponse::from(&request);
+    response.warnings = Some(vec![probe::ANSWER.into()]);
+    (request.dry_run && request.resource.resource == "podunavailablebudgets").then_some(response)
 }
 
 /// Only the fields that [`disrupts`] compares. A whole pod as a `Value` can take twenty times its size.
@@ -186,14 +216,13 @@ fn restarts(old: &Container, new: &Container) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use testbed::Object;
+    use serde_json::json;
 
     use super::*;
+    use crate::daemon::webhook::tests::pod_review;
 
     fn parse(request: Value) -> Result<Review> {
-        let usual = json!({"uid": "1", "resource": {"resource": "pods"}, "namespace": "shop", "name": "web-0"});
-        let review = json!({"apiVersion": API_VERSION, "kind": KIND, "request": usual.with(request)});
-        Review::parse(review.to_string().as_bytes())
+        Review::parse(pod_review(request).to_string().as_bytes())
     }
 
     #[test]

@@ -15,8 +15,8 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
+use kube::core::admission::AdmissionResponse;
 use metrics::{Counter, counter, describe_counter, describe_histogram, histogram};
-use serde_json::Value;
 use strum::IntoEnumIterator;
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -27,10 +27,10 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use super::{
-    certificate::Serving,
-    intake::Intake,
-    judge::{Judge, Refused, Ruling},
-    review::{Review, answer_probe},
+    body::BodyReader,
+    handler::{AdmissionHandler, ReviewResult},
+    review::{Rejection, Review, probe_response},
+    tls::ServingCert,
 };
 use crate::{cluster::budget::registration::TIMEOUT_SECONDS, model::PodOperation};
 
@@ -47,15 +47,15 @@ const REVIEWS: &str = "fleetwarden_webhook_reviews_total";
 const DURATION: &str = "fleetwarden_webhook_duration_seconds";
 
 struct Shared {
-    judge: Judge,
-    intake: Intake,
+    handler: AdmissionHandler,
+    reader: BodyReader,
 }
 
 /// Once `closing` changes, answers the reviews that it has begun, and then drops `closing`.
 pub async fn serve(
     mut listener: TcpListener,
-    serving: watch::Receiver<Option<Serving>>,
-    judge: Judge,
+    serving: watch::Receiver<Option<ServingCert>>,
+    handler: AdmissionHandler,
     mut closing: watch::Receiver<()>,
 ) {
     describe_counter!(REVIEWS, "Admission reviews, by what was asked and how it was answered.");
@@ -63,10 +63,12 @@ pub async fn serve(
     // A series that starts at zero lets `rate` see its first review.
     let _ = histogram!(DURATION);
     for operation in PodOperation::ALL {
-        Ruling::iter().filter(|it| *it != Ruling::Invalid).for_each(|it| reviews(operation.into(), it).increment(0));
+        ReviewResult::iter()
+            .filter(|it| *it != ReviewResult::Invalid)
+            .for_each(|it| reviews(operation.into(), it).increment(0));
     }
     // Any path, so that `--webhook-url` may lead through a proxy.
-    let shared = Arc::new(Shared { judge, intake: Intake::new() });
+    let shared = Arc::new(Shared { handler, reader: BodyReader::new() });
     let router = Router::new().fallback(post(validate)).with_state(shared);
     let mut connections = JoinSet::new();
     loop {
@@ -79,14 +81,14 @@ pub async fn serve(
             connections.join_next().await;
         }
         if let Some(serving) = &*serving.borrow() {
-            connections.spawn(converse(stream, serving.acceptor.clone(), router.clone(), closing.clone()));
+            connections.spawn(serve_connection(stream, serving.acceptor.clone(), router.clone(), closing.clone()));
         }
     }
     drop(listener);
     while connections.join_next().await.is_some() {}
 }
 
-async fn converse(
+async fn serve_connection(
     stream: TcpStream,
     acceptor: TlsAcceptor,
     router: Router,
@@ -107,39 +109,43 @@ async fn converse(
 async fn validate(State(shared): State<Arc<Shared>>, body: Body) -> Result<Response, (StatusCode, String)> {
     let started = Instant::now();
     let invalid = |(code, why)| {
-        reviews("unknown", Ruling::Invalid).increment(1);
+        reviews("unknown", ReviewResult::Invalid).increment(1);
         (code, format!("PodUnavailableBudget webhook: cannot read the review: {why}\n"))
     };
     let late = || (StatusCode::REQUEST_TIMEOUT, format!("it did not arrive within {READ_DEADLINE:?}"));
-    let read = timeout(READ_DEADLINE, shared.intake.read(body)).await.unwrap_or_else(|_| Err(late()));
-    let (bytes, _room) = read.map_err(invalid)?;
+    let read = timeout(READ_DEADLINE, shared.reader.read(body)).await.unwrap_or_else(|_| Err(late()));
+    let (bytes, _permit) = read.map_err(invalid)?;
     let review = match Review::parse(&bytes) {
         Ok(review) => review,
         Err(error) => {
             let unreadable = || invalid((StatusCode::BAD_REQUEST, format!("{error:#}")));
-            return answer_probe(&bytes).map(last_on_connection).ok_or_else(unreadable);
+            return probe_response(&bytes).map(last_on_connection).ok_or_else(unreadable);
         }
     };
     drop(bytes);
-    let ruled = shared.judge.rule(&review, started).await;
-    let (ruling, refusal) = match &ruled {
-        Ok(ruling) => (*ruling, None),
-        Err(denied @ Refused::Denied(_)) => (Ruling::Denied, Some(denied.to_string())),
-        Err(undecided) => (Ruling::Error, Some(undecided.to_string())),
+    let admitted = shared.handler.admit(&review, started).await;
+    let result = match &admitted {
+        Ok(result) => *result,
+        Err(Rejection::Denied(_)) => ReviewResult::Denied,
+        Err(_) => ReviewResult::Error,
     };
-    tracing::debug!(operation = %review.operation, ?ruling, refusal, "reviewed");
-    reviews(review.operation.into(), ruling).increment(1);
+    let rejection = admitted.err();
+    tracing::debug!(operation = %review.operation, ruling = ?result, refusal = rejection.as_ref().map(ToString::to_string), "reviewed");
+    reviews(review.operation.into(), result).increment(1);
     histogram!(DURATION).record(started.elapsed());
-    let answer = review.answer(refusal.as_deref());
-    Ok(if matches!(ruled, Err(Refused::Blind)) { last_on_connection(answer) } else { Json(answer).into_response() })
+    let response = review.response(rejection.as_ref());
+    Ok(match rejection {
+        Some(Rejection::StaleCache) => last_on_connection(response),
+        _ => Json(response.into_review()).into_response(),
+    })
 }
 
-/// Makes the API server connect anew. After a probe, the next one then tests a new connection.
-/// After a refusal for stale watches, the client's retry may then reach another replica.
-fn last_on_connection(answer: Value) -> Response {
-    ([(CONNECTION, "close")], Json(answer)).into_response()
+/// Makes the API server reconnect. The next probe then tests a new connection, and a client that was rejected for a
+/// stale cache may reach another replica when it retries.
+fn last_on_connection(response: AdmissionResponse) -> Response {
+    ([(CONNECTION, "close")], Json(response.into_review())).into_response()
 }
 
-fn reviews(operation: &'static str, ruling: Ruling) -> Counter {
-    counter!(REVIEWS, "operation" => operation, "result" => <&str>::from(ruling))
+fn reviews(operation: &'static str, result: ReviewResult) -> Counter {
+    counter!(REVIEWS, "operation" => operation, "result" => <&str>::from(result))
 }

@@ -4,20 +4,34 @@ use std::{fs, time::Duration};
 
 use anyhow::Result;
 use kube::{Api, api::Patch};
-use serde_json::json;
-use testbed::{Certificate, Cluster, NAMESPACE};
+use serde_json::{Value, json};
+use testbed::{Certificate, Cluster, NAMESPACE, Object};
 
 use super::{
-    authority::{Authority, SECRET},
-    certificate::{Pem, Serving, Source, serving},
+    ca::CertificateAuthority,
+    certificate::Source,
+    tls::{Pem, ServingCert},
 };
-use crate::{cluster::state::StateStore, model::Time};
+use crate::{
+    cluster::{budget::registration::CA_SECRET, state::StateStore},
+    model::Time,
+};
 
 const HOST: &str = "localhost";
 const DAY: Duration = Duration::from_hours(24);
 
-async fn is_trusted(serving: &Serving, authority: &str) -> Result<bool> {
-    let client = testbed::tls_client(authority.as_bytes())?;
+/// A review about a pod, with the fields that the API server always sends.
+pub fn pod_review(request: Value) -> Value {
+    let usual = json!({
+        "uid": "1", "namespace": "shop", "name": "web-0", "userInfo": {},
+        "kind": {"group": "", "version": "v1", "kind": "Pod"},
+        "resource": {"group": "", "version": "v1", "resource": "pods"},
+    });
+    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": usual.with(request)})
+}
+
+async fn is_trusted(serving: &ServingCert, ca_bundle: &str) -> Result<bool> {
+    let client = testbed::tls_client(ca_bundle.as_bytes())?;
     let (near, far) = tokio::io::duplex(1 << 16);
     let (connected, _accepted) = tokio::join!(client.connect(HOST.try_into()?, near), serving.acceptor.accept(far));
     Ok(connected.is_ok())
@@ -28,7 +42,9 @@ async fn replicas_share_an_authority_and_renew_it_without_a_gap() -> Result<()> 
     let cluster = Cluster::start().await?;
     let secrets = Api::namespaced(cluster.client(), NAMESPACE);
     let store = StateStore::new(cluster.client(), NAMESPACE);
-    let current = async |held: Option<&Authority>, now| Authority::current(&secrets, &store, held, now).await;
+    let current = async |held: Option<&CertificateAuthority>, now| {
+        CertificateAuthority::current(&secrets, &store, held, now).await
+    };
     let now = Time::from(jiff::Timestamp::now());
     let long_ago = now - 300 * DAY;
     let (old, rival) = tokio::try_join!(current(None, long_ago), current(None, long_ago))?;
@@ -39,22 +55,25 @@ async fn replicas_share_an_authority_and_renew_it_without_a_gap() -> Result<()> 
     assert!(renewed == current(Some(&old), now).await?, "the other replica did not follow");
     let issued = [old.issue(HOST, long_ago)?, renewed.issue(HOST, now)?];
     for served in &issued {
-        for Pem { authority, .. } in &issued {
-            assert!(is_trusted(&serving(served)?, authority.as_deref().unwrap()).await?);
+        for Pem { ca_bundle, .. } in &issued {
+            assert!(is_trusted(&ServingCert::new(served)?, ca_bundle.as_deref().unwrap()).await?);
         }
     }
 
     store.pause("cleanup").await?;
-    secrets.delete(SECRET, &Default::default()).await?;
+    secrets.delete(CA_SECRET, &Default::default()).await?;
     assert!(renewed == current(Some(&renewed), now).await?);
-    assert!(secrets.get_opt(SECRET).await?.is_none(), "a cleanup was undone");
+    assert!(secrets.get_opt(CA_SECRET).await?.is_none(), "a cleanup was undone");
     store.resume().await?;
     current(Some(&renewed), now).await?;
     assert!(renewed == current(None, now).await?, "the Secret was not restored");
 
-    secrets.patch(SECRET, &Default::default(), &Patch::Merge(json!({"data": null}))).await?;
+    secrets.patch(CA_SECRET, &Default::default(), &Patch::Merge(json!({"data": null}))).await?;
     let fresh = current(Some(&renewed), now).await?.issue(HOST, now)?;
-    assert!(!is_trusted(&serving(&issued[1])?, &fresh.authority.unwrap()).await?, "an emptied Secret kept its key");
+    assert!(
+        !is_trusted(&ServingCert::new(&issued[1])?, &fresh.ca_bundle.unwrap()).await?,
+        "an emptied Secret kept its key"
+    );
     Ok(())
 }
 
@@ -63,8 +82,8 @@ async fn mounted_certificates_are_reloaded_unless_caught_in_mid_change() -> Resu
     let folder = tempfile::tempdir()?;
     let put = |name: &str, text: &str| fs::write(folder.path().join(name), text);
     let mut source = Source::Mounted { folder: folder.path().into(), held: None };
-    let complaint = |refreshed: Result<_>| format!("{:#}", refreshed.err().unwrap());
-    assert!(complaint(source.refresh().await).contains("tls.crt"));
+    let error_text = |refreshed: Result<_>| format!("{:#}", refreshed.err().unwrap());
+    assert!(error_text(source.refresh().await).contains("tls.crt"));
 
     let (first, second) = (Certificate::for_loopback()?, Certificate::for_loopback()?);
     put("tls.crt", &first.pem)?;
@@ -73,11 +92,11 @@ async fn mounted_certificates_are_reloaded_unless_caught_in_mid_change() -> Resu
     assert!(source.refresh().await?.is_none());
 
     put("tls.crt", &second.pem.replace('\n', "\r\n"))?;
-    assert!(complaint(source.refresh().await).contains("not a usable pair"));
+    assert!(error_text(source.refresh().await).contains("not a usable pair"));
     put("tls.key", &second.key_pem)?;
     put("ca.crt", &second.pem)?;
     let reloaded = source.refresh().await?.unwrap();
     assert!(is_trusted(&reloaded, &second.pem).await?);
-    assert_eq!(reloaded.authority, Some(second.pem));
+    assert_eq!(reloaded.ca_bundle, Some(second.pem));
     Ok(())
 }

@@ -10,10 +10,9 @@ pub(super) use outcome::classify;
 use serde_json::{Value, json};
 
 use super::{
-    api,
-    api::Failure,
+    api::{self, Failure, MERGE_PATCH},
     budget,
-    job::PodMigrationJobStatus,
+    crd::job::PodMigrationJobStatus,
     source::{MIGRATION_JOBS, PODS},
 };
 use crate::{
@@ -21,55 +20,54 @@ use crate::{
     pass::{Outcome, REPLY_DEADLINE, RemovePod, Reply, Request, WriteJob},
 };
 
-const MERGE_PATCH: &str = "application/merge-patch+json";
 const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
 
-pub async fn perform(client: &Client, request: Request) -> Reply {
+pub async fn execute(client: &Client, request: Request) -> Reply {
     match request {
         Request::SetTaints(request) => {
-            let outcome = written(taints::set(client, &request)).await;
+            let outcome = outcome_of(taints::set(client, &request)).await;
             Reply::SetTaints(request, outcome)
         }
         Request::RemovePod(request) => {
-            let outcome = written(kill(client, &request)).await;
+            let outcome = outcome_of(remove_pod(client, &request)).await;
             Reply::RemovePod(request, outcome)
         }
         Request::WriteJob(request) => {
-            let outcome = written(write_job(client, &request)).await;
+            let outcome = outcome_of(write_job(client, &request)).await;
             Reply::WriteJob(request, outcome)
         }
         Request::ReadJobPod(request) => {
-            let pod = answered(budget::read_pod(client, &request.pod)).await;
+            let pod = with_deadline(budget::read_pod(client, &request.pod)).await;
             Reply::ReadJobPod(request, pod)
         }
         Request::WriteBudget(request) => {
-            let outcome = written(budget::swap_status(client, &request)).await;
+            let outcome = outcome_of(budget::swap_status(client, &request)).await;
             Reply::WriteBudget(request, outcome)
         }
         Request::ReadReserved(request) => {
-            let pod = answered(budget::read_pod(client, &request.pod)).await;
+            let pod = with_deadline(budget::read_pod(client, &request.pod)).await;
             Reply::ReadReserved(request, pod)
         }
         Request::Recheck(request) => {
-            let objects = answered(read::recheck(client, &request)).await;
+            let objects = with_deadline(read::recheck(client, &request)).await;
             Reply::Recheck(request, objects)
         }
         Request::ReadScale(request) => {
-            let replicas = answered(read::scale(client, &request)).await.flatten();
+            let replicas = with_deadline(read::scale(client, &request)).await.flatten();
             Reply::ReadScale(request, replicas)
         }
     }
 }
 
-async fn answered<T>(call: impl Future<Output = Result<T, Failure>>) -> Result<T, Outcome> {
+async fn with_deadline<T>(call: impl Future<Output = Result<T, Failure>>) -> Result<T, Outcome> {
     api::within(REPLY_DEADLINE, call).await.map_err(classify)
 }
 
-async fn written(call: impl Future<Output = Result<(), Failure>>) -> Outcome {
-    answered(call).await.err().unwrap_or(Outcome::Done)
+async fn outcome_of(call: impl Future<Output = Result<(), Failure>>) -> Outcome {
+    with_deadline(call).await.err().unwrap_or(Outcome::Done)
 }
 
-async fn kill(client: &Client, request: &RemovePod) -> Result<(), Failure> {
+async fn remove_pod(client: &Client, request: &RemovePod) -> Result<(), Failure> {
     let url = PODS.within(&request.pod.namespace).url_of(&request.pod.name);
     match request.method {
         Method::Evict => {

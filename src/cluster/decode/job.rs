@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::meta::Wire;
 use crate::{
-    cluster::job::PodMigrationJobSpec,
+    cluster::crd::job::PodMigrationJobSpec,
     model::{JobRequest, JobStatus, MigrationJob, Object},
 };
 

@@ -14,24 +14,24 @@ use tokio::{
 
 const LOST_AFTER: Duration = Duration::from_secs(10);
 /// Longer than the pause between two requests for the Lease, so that those usually suffice.
-const ASK_AFTER: Duration = Duration::from_secs(3);
-const ASK_DEADLINE: Duration = Duration::from_secs(3);
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+const PING_AFTER: Duration = Duration::from_secs(3);
+const PING_DEADLINE: Duration = Duration::from_secs(3);
+const CHECK_EVERY: Duration = Duration::from_millis(500);
 
 /// When the API server last answered. Any status counts, because even a 429 or a 500 has crossed the network.
 #[derive(Clone)]
-pub struct Contact(watch::Sender<Instant>);
+pub struct Connectivity(watch::Sender<Instant>);
 
-impl Contact {
+impl Connectivity {
     /// Returns a client whose every answer is noted.
     pub fn track(client: Client) -> (Self, Client) {
-        let contact = Self(watch::Sender::new(Instant::now()));
-        let (last_answer, namespace) = (contact.0.clone(), client.default_namespace().to_owned());
+        let connectivity = Self(watch::Sender::new(Instant::now()));
+        let (last_answer, namespace) = (connectivity.0.clone(), client.default_namespace().to_owned());
         let send = move |request: Request<Body>| {
             let (client, last_answer) = (client.clone(), last_answer.clone());
             async move { client.send(request).await.inspect(|_| _ = last_answer.send_replace(Instant::now())) }
         };
-        (contact, Client::new(tower::service_fn(send), namespace))
+        (connectivity, Client::new(tower::service_fn(send), namespace))
     }
 
     pub fn is_lost(&self) -> bool {
@@ -39,15 +39,15 @@ impl Contact {
     }
 
     /// Asks for an answer whenever nothing else has brought one. `client` comes from [`Self::track`].
-    pub async fn keep_up(self, client: Client) {
+    pub async fn keep_alive(self, client: Client) {
         loop {
-            if self.silence() >= ASK_AFTER {
+            if self.silence() >= PING_AFTER {
                 // API Priority and Fairness never queues this path, and it needs no rights.
                 let mut request = Request::new(Vec::new());
                 *request.uri_mut() = Uri::from_static("/livez");
-                timeout(ASK_DEADLINE, client.request_text(request)).await.ok();
+                timeout(PING_DEADLINE, client.request_text(request)).await.ok();
             }
-            sleep(LOOK_EVERY).await;
+            sleep(CHECK_EVERY).await;
         }
     }
 

@@ -17,10 +17,11 @@ use rcgen::{
 };
 use serde_json::json;
 
-use super::{certificate::Pem, registrar::is_paused};
-use crate::{cluster::state::StateStore, model::Time};
-
-pub const SECRET: &str = crate::cluster::marks::WEBHOOK_SECRET;
+use super::tls::Pem;
+use crate::{
+    cluster::{budget::registration::CA_SECRET, retry::retry, state::StateStore},
+    model::Time,
+};
 
 const LIFETIME: Duration = Duration::from_hours(24 * 365);
 const RENEW_WITHIN: Duration = Duration::from_hours(24 * 120);
@@ -28,13 +29,13 @@ const RENEW_WITHIN: Duration = Duration::from_hours(24 * 120);
 const BACKDATE: Duration = Duration::from_hours(24);
 
 #[derive(Clone, PartialEq)]
-pub struct Authority {
+pub struct CertificateAuthority {
     certificate: String,
     key: String,
     expires: Time,
 }
 
-impl Authority {
+impl CertificateAuthority {
     fn create(key: &KeyPair, now: Time) -> Result<Self> {
         let expires = now + LIFETIME;
         let certificate = valid(own_params(), now, expires).self_signed(key)?.pem();
@@ -50,34 +51,34 @@ impl Authority {
 
     /// Reads the Secret, and creates, restores or renews it if need be; `held` is the last result.
     pub async fn current(secrets: &Api<Secret>, store: &StateStore, held: Option<&Self>, now: Time) -> Result<Self> {
-        loop {
-            let secret = secrets.get_opt(SECRET).await?;
-            let authority = match secret.as_ref().map_or(held.cloned(), Self::read) {
-                // `cleanup` deletes it under a pause. Otherwise the next replica to start must find it.
-                Some(known) if secret.is_none() && is_paused(store).await? => return Ok(known),
-                Some(known) if known.expires <= now + RENEW_WITHIN => {
-                    Self::create(&KeyPair::from_pem(&known.key)?, now)?
-                }
-                Some(known) if secret.is_some() => return Ok(known),
-                Some(known) => known,
-                None => Self::create(&KeyPair::generate()?, now)?,
-            };
-            let version = secret.and_then(|secret| secret.metadata.resource_version);
-            let object = json!({
-                "metadata": {"name": SECRET, "resourceVersion": version},
-                "stringData": {"ca.crt": authority.certificate, "ca.key": authority.key, "expires": authority.expires},
-            });
-            let written = match version {
-                Some(_) => secrets.patch(SECRET, &PatchParams::default(), &Patch::Merge(object)).await,
-                None => secrets.create(&PostParams::default(), &serde_json::from_value(object)?).await,
-            };
-            // After a conflict, another replica's is the one to use.
-            if !matches!(&written, Err(kube::Error::Api(status)) if status.code == 409) {
-                written?;
-                tracing::info!(expires = %authority.expires, "wrote the webhook's certificate authority");
-                return Ok(authority);
-            }
-        }
+        // After a conflict, the next attempt reads and uses the authority that another replica wrote.
+        let is_conflict = |error: &anyhow::Error| matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 409);
+        // The compiler cannot prove that an async closure is `Send` if the closure borrows.
+        let (secrets, store, held) = (secrets.clone(), store.clone(), held.cloned());
+        retry(is_conflict, async move || Self::reconcile(&secrets, &store, held.as_ref(), now).await).await
+    }
+
+    async fn reconcile(secrets: &Api<Secret>, store: &StateStore, held: Option<&Self>, now: Time) -> Result<Self> {
+        let secret = secrets.get_opt(CA_SECRET).await?;
+        let authority = match secret.as_ref().map_or(held.cloned(), Self::read) {
+            // `cleanup` deletes it under a pause. Otherwise the next replica to start must find it.
+            Some(known) if secret.is_none() && store.is_paused().await? => return Ok(known),
+            Some(known) if known.expires <= now + RENEW_WITHIN => Self::create(&KeyPair::from_pem(&known.key)?, now)?,
+            Some(known) if secret.is_some() => return Ok(known),
+            Some(known) => known,
+            None => Self::create(&KeyPair::generate()?, now)?,
+        };
+        let version = secret.and_then(|secret| secret.metadata.resource_version);
+        let object = json!({
+            "metadata": {"name": CA_SECRET, "resourceVersion": version},
+            "stringData": {"ca.crt": authority.certificate, "ca.key": authority.key, "expires": authority.expires},
+        });
+        match version {
+            Some(_) => secrets.patch(CA_SECRET, &PatchParams::default(), &Patch::Merge(object)).await?,
+            None => secrets.create(&PostParams::default(), &serde_json::from_value(object)?).await?,
+        };
+        tracing::info!(expires = %authority.expires, "wrote the webhook's certificate authority");
+        Ok(authority)
     }
 
     /// A certificate for this replica alone, whose key never leaves its memory.
@@ -89,7 +90,7 @@ impl Authority {
         let key = KeyPair::generate()?;
         let issuer = Issuer::new(own_params(), KeyPair::from_pem(&self.key)?);
         let chain = valid(params, now, self.expires).signed_by(&key, &issuer)?.pem();
-        Ok(Pem { chain, key: key.serialize_pem(), authority: Some(self.certificate.clone()) })
+        Ok(Pem { chain, key: key.serialize_pem(), ca_bundle: Some(self.certificate.clone()) })
     }
 }
 

@@ -17,11 +17,11 @@ pub fn classify(failure: Failure) -> Outcome {
             return Outcome::Refused { refusal: NodeWait::WriteNotStored.because(what), retry_after: None };
         }
     };
-    let said = |text| status.message.contains(text);
+    let mentions = |text| status.message.contains(text);
     let budget = budget_cause(status);
     let reason: Reason = match status.code {
         // A webhook picks its own code, so its 404 does not mean that the pod is gone.
-        _ if is_admission_denial(status) && said("PodUnavailableBudget") => PodWait::UnavailableBudget.into(),
+        _ if is_admission_denial(status) && mentions("PodUnavailableBudget") => PodWait::UnavailableBudget.into(),
         _ if is_admission_denial(status) => RequestError::WebhookDenied.into(),
         429 if budget.is_some() && retry_after.is_some() => PodWait::BudgetNotObserved.into(),
         429 if budget.is_some() => PodWait::DisruptionBudget.into(),
@@ -29,11 +29,11 @@ pub fn classify(failure: Failure) -> Outcome {
         409 if is_about_budget(status) => RequestError::ApiError.into(),
         404 => return Outcome::Gone,
         409 => return Outcome::Conflict,
-        422 if said("metadata.uid") => return Outcome::Conflict,
+        422 if mentions("metadata.uid") => return Outcome::Conflict,
         429 => RequestError::Throttled.into(),
         401 | 403 => RequestError::Forbidden.into(),
-        500 if said("more than one PodDisruptionBudget") => PodWait::OverlappingBudgets.into(),
-        500 if said("failed calling webhook") => RequestError::ApiError.into(),
+        500 if mentions("more than one PodDisruptionBudget") => PodWait::OverlappingBudgets.into(),
+        500 if mentions("failed calling webhook") => RequestError::ApiError.into(),
         500.. => return unknown(&failure),
         _ => RequestError::ApiError.into(),
     };
@@ -45,8 +45,9 @@ fn unknown(failure: &Failure) -> Outcome {
 }
 
 fn is_admission_denial(status: &Status) -> bool {
-    let said = |text| status.message.contains(text);
-    (said("admission webhook") && said("denied the request")) || (said("AdmissionPolicy") && said("denied request"))
+    let mentions = |text| status.message.contains(text);
+    (mentions("admission webhook") && mentions("denied the request"))
+        || (mentions("AdmissionPolicy") && mentions("denied request"))
 }
 
 /// The sentence that names the PodDisruptionBudget and its numbers.

@@ -9,12 +9,12 @@ pub enum Update<T> {
     Rewound,
 }
 
-pub struct Single<T> {
+pub struct ObjectCache<T> {
     /// During a list, what it has shown so far. Only its end proves that the object is absent.
     listing: Option<Option<T>>,
 }
 
-impl<T> Single<T> {
+impl<T> ObjectCache<T> {
     pub fn new() -> Self {
         Self { listing: None }
     }
@@ -41,8 +41,8 @@ mod tests {
     fn only_a_finished_list_says_whether_the_object_exists() {
         use Event::*;
         let events = [Listing, Put(1), Listing, Listed, Put(2), Listing, Put(3), Listed, Heard, Delete(3)];
-        let mut single = Single::new();
-        let values = events.into_iter().filter_map(|event| match single.apply(event)? {
+        let mut cache = ObjectCache::new();
+        let values = events.into_iter().filter_map(|event| match cache.apply(event)? {
             Update::Is(value) => Some(value),
             Update::Heard | Update::Rewound => None,
         });

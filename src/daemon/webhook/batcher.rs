@@ -15,10 +15,10 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::judge::{DEADLINE, Refused};
+use super::review::{DEADLINE, Rejection};
 use crate::{
-    budget::{admit, admit::Denial},
-    cluster::{budget, budget::Failure},
+    budget::admit::{self, Denial},
+    cluster::{api::Failure, budget},
     model::{ObjectName, Pod, PodOperation},
     pass::WriteBudget,
 };
@@ -27,61 +27,61 @@ const MAX_RETRY_MILLIS: u64 = 20;
 /// A write for a request with less time left would likely land after its denial, and waste allowance.
 const TIME_TO_WRITE: Duration = Duration::from_secs(2);
 
-pub struct Claim {
+pub struct Reservation {
     pub pod: Pod,
     pub operation: PodOperation,
     pub deadline: Instant,
 }
 
-struct Waiting {
-    claim: Claim,
-    reply: oneshot::Sender<Result<(), Refused>>,
+struct Waiter {
+    reservation: Reservation,
+    reply: oneshot::Sender<Result<(), Rejection>>,
 }
 
 #[derive(Clone)]
-pub struct Teller {
+pub struct ReservationBatcher {
     client: Client,
     /// A budget has an entry exactly while a task serves it.
-    queues: Arc<Mutex<HashMap<ObjectName, Vec<Waiting>>>>,
+    queues: Arc<Mutex<HashMap<ObjectName, Vec<Waiter>>>>,
 }
 
-impl Teller {
+impl ReservationBatcher {
     pub fn new(client: Client) -> Self {
         Self { client, queues: Arc::default() }
     }
 
-    pub async fn spend(&self, budget: &ObjectName, claim: Claim) -> Result<(), Refused> {
+    pub async fn reserve(&self, budget: &ObjectName, reservation: Reservation) -> Result<(), Rejection> {
         let (reply, answer) = oneshot::channel();
         match self.queues().entry(budget.clone()) {
-            Entry::Occupied(queue) => queue.into_mut().push(Waiting { claim, reply }),
+            Entry::Occupied(queue) => queue.into_mut().push(Waiter { reservation, reply }),
             Entry::Vacant(queue) => {
-                queue.insert(vec![Waiting { claim, reply }]);
-                tokio::spawn(self.clone().serve(budget.clone()));
+                queue.insert(vec![Waiter { reservation, reply }]);
+                tokio::spawn(self.clone().run_batches(budget.clone()));
             }
         }
-        answer.await.unwrap_or(Err(Refused::Late))
+        answer.await.unwrap_or(Err(Rejection::TimedOut))
     }
 
-    fn queues(&self) -> MutexGuard<'_, HashMap<ObjectName, Vec<Waiting>>> {
+    fn queues(&self) -> MutexGuard<'_, HashMap<ObjectName, Vec<Waiter>>> {
         self.queues.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn serve(self, budget: ObjectName) {
+    async fn run_batches(self, budget: ObjectName) {
         let mut batch = Vec::new();
         while self.refill(&budget, &mut batch) {
-            match timeout(DEADLINE, self.swap(&budget, &mut batch)).await {
-                Ok(Ok(rulings)) => {
-                    for (waiting, ruling) in batch.drain(..).zip(rulings) {
-                        waiting.reply.send(ruling.map_err(Refused::from)).ok();
+            match timeout(DEADLINE, self.write_batch(&budget, &mut batch)).await {
+                Ok(Ok(results)) => {
+                    for (waiter, result) in batch.drain(..).zip(results) {
+                        waiter.reply.send(result.map_err(Rejection::from)).ok();
                     }
                 }
-                Ok(Err(failure)) if failure.code() == Some(409) => {
+                Ok(Err(failure)) if failure.is_conflict() => {
                     sleep(Duration::from_millis(fastrand::u64(..MAX_RETRY_MILLIS))).await;
                 }
                 Ok(Err(failure)) => {
                     let failure = Arc::new(failure);
-                    for waiting in batch.drain(..) {
-                        waiting.reply.send(Err(failure.clone().into())).ok();
+                    for waiter in batch.drain(..) {
+                        waiter.reply.send(Err(failure.clone().into())).ok();
                     }
                 }
                 Err(_) => batch.clear(),
@@ -90,7 +90,7 @@ impl Teller {
     }
 
     /// Adds the newcomers to the batch. With nobody left to serve, it gives the budget up.
-    fn refill(&self, budget: &ObjectName, batch: &mut Vec<Waiting>) -> bool {
+    fn refill(&self, budget: &ObjectName, batch: &mut Vec<Waiter>) -> bool {
         let mut queues = self.queues();
         batch.extend(queues.get_mut(budget).map(std::mem::take).unwrap_or_default());
         if batch.is_empty() {
@@ -100,23 +100,27 @@ impl Teller {
     }
 
     /// One ruling for each request that stays in the batch.
-    async fn swap(&self, name: &ObjectName, batch: &mut Vec<Waiting>) -> Result<Vec<Result<(), Denial>>, Failure> {
+    async fn write_batch(
+        &self,
+        name: &ObjectName,
+        batch: &mut Vec<Waiter>,
+    ) -> Result<Vec<Result<(), Denial>>, Failure> {
         let found = budget::read(&self.client, name).await?;
-        batch.retain(|it| !it.reply.is_closed() && Instant::now() + TIME_TO_WRITE < it.claim.deadline);
+        batch.retain(|it| !it.reply.is_closed() && Instant::now() + TIME_TO_WRITE < it.reservation.deadline);
         let Some(mut budget) = found else { return Ok(vec![Ok(()); batch.len()]) };
         let (now, mut is_spent) = (jiff::Timestamp::now().into(), false);
-        let rule = |Waiting { claim, .. }: &Waiting| {
-            if budget.protects(claim.operation) {
-                budget.status = admit::spend(&budget, &claim.pod, claim.operation, now)?;
+        let reserve = |Waiter { reservation, .. }: &Waiter| {
+            if budget.protects(reservation.operation) {
+                budget.status = admit::spend(&budget, &reservation.pod, reservation.operation, now)?;
                 is_spent = true;
             }
             Ok(())
         };
-        let rulings = batch.iter().map(rule).collect();
+        let results = batch.iter().map(reserve).collect();
         if is_spent {
             let write = WriteBudget { budget: budget.name, version: budget.version, status: budget.status };
             budget::swap_status(&self.client, &write).await?;
         }
-        Ok(rulings)
+        Ok(results)
     }
 }

@@ -3,11 +3,9 @@
 use kube::Client;
 use serde_json::json;
 
-use super::MERGE_PATCH;
 use crate::{
     cluster::{
-        api,
-        api::Failure,
+        api::{self, Failure, MERGE_PATCH},
         source::{CUSTOM_NODES, NODES},
     },
     model::{Object, Taint, TaintTarget},

@@ -1,13 +1,13 @@
 //! Live reads.
 
 use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::{api::autoscaling::v1::Scale, apimachinery::pkg::apis::meta::v1::APIResourceList};
 use kube::Client;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 
 use crate::{
     cluster::{
-        api,
-        api::Failure,
+        api::{self, Failure},
         list,
         source::{CUSTOM_NODES, DAEMON_SETS, MIGRATION_JOBS, NODES, PODS, group_path},
     },
@@ -52,34 +52,6 @@ async fn search(client: &Client, request: &Recheck) -> Result<Vec<Object>, Failu
     Ok(found)
 }
 
-#[derive(Deserialize)]
-struct Discovery {
-    resources: Vec<Discovered>,
-}
-
-#[derive(Deserialize)]
-struct Discovered {
-    name: String,
-    kind: String,
-}
-
-#[derive(Deserialize)]
-struct Scale {
-    metadata: ScaleMeta,
-    spec: ScaleSpec,
-}
-
-#[derive(Deserialize)]
-struct ScaleMeta {
-    uid: String,
-}
-
-#[derive(Deserialize)]
-struct ScaleSpec {
-    #[serde(default)]
-    replicas: usize,
-}
-
 /// We may read no more of an owner than its scale, so one that has none is taken to exist.
 pub async fn scale(client: &Client, request: &ReadScale) -> Result<Result<Option<usize>, Outcome>, Failure> {
     const GONE: Result<Option<usize>, Outcome> = Err(Outcome::Gone);
@@ -89,7 +61,7 @@ pub async fn scale(client: &Client, request: &ReadScale) -> Result<Result<Option
         return Ok(GONE);
     }
     let group = group_path(&owner.api_version);
-    let Some(Discovery { resources }) = get(client, &group).await? else { return Ok(GONE) };
+    let Some(APIResourceList { resources, .. }) = get(client, &group).await? else { return Ok(GONE) };
     let Some(resource) = resources.iter().find(|it| it.kind == *owner.kind && !it.name.contains('/')) else {
         return Ok(GONE);
     };
@@ -97,8 +69,10 @@ pub async fn scale(client: &Client, request: &ReadScale) -> Result<Result<Option
         return Ok(Ok(None));
     }
     let url = format!("{group}/namespaces/{namespace}/{}/{}/scale", resource.name, api::escape(&owner.name));
-    let scale = get::<Scale>(client, &url).await?.filter(|scale| scale.metadata.uid == *owner.uid);
-    Ok(scale.map_or(GONE, |scale| Ok(Some(scale.spec.replicas))))
+    let scale = get::<Scale>(client, &url).await?.filter(|scale| scale.metadata.uid.as_deref() == Some(&*owner.uid));
+    let Some(scale) = scale else { return Ok(GONE) };
+    let replicas = scale.spec.and_then(|spec| spec.replicas).unwrap_or(0);
+    Ok(Ok(Some(replicas.try_into().map_err(Failure::unanswered)?)))
 }
 
 async fn get<T: DeserializeOwned>(client: &Client, url: &str) -> Result<Option<T>, Failure> {

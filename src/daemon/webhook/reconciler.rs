@@ -13,18 +13,23 @@ use kube::{
     api::{Patch, PatchParams},
 };
 use tokio::{
-    sync::{mpsc, watch},
+    sync::watch,
     time::{sleep, timeout},
 };
 
-use super::{certificate::Serving, prober::Prober, proof::Proof};
+use super::{
+    reachability::{ProbeResults, ReachabilityCheck},
+    tls::ServingCert,
+};
 use crate::{
     budget::Enforcement,
     cluster::{
+        api::root_cause,
         budget::registration::{Address, FailurePolicy, NAME, Registration, selector_additions},
+        retry::backoff,
         state::StateStore,
     },
-    daemon::driver::Observed,
+    controller::Input,
     model::Name,
     pass::REPLY_DEADLINE,
 };
@@ -33,51 +38,52 @@ use crate::{
 const POLL: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_secs(3);
 /// The API server loads a registration a moment after it is written. The pause doubles up to [`POLL`].
-const FIRST_PROBE_PAUSE: Duration = Duration::from_millis(100);
+const FIRST_PROBE_WAIT: Duration = Duration::from_millis(200);
 
 /// The namespaces that hold a budget; `None` on a replica that does not lead, or cannot tell.
-pub type Guarded = Option<BTreeSet<Name>>;
+pub type BudgetNamespaces = Option<BTreeSet<Name>>;
 
-pub struct Registrar {
+pub struct RegistrationReconciler {
     pub api: Api<ValidatingWebhookConfiguration>,
     pub store: StateStore,
-    pub prober: Prober,
+    pub reachability: ReachabilityCheck,
     pub address: Address,
     pub failure_policy: FailurePolicy,
     /// What runs in these must be repairable whatever state we are in.
-    pub never: BTreeSet<Name>,
+    pub exempt: BTreeSet<Name>,
     /// What we last wrote, and the resourceVersion that it got.
     pub written: Option<(Registration, Option<String>)>,
 }
 
-impl Registrar {
+impl RegistrationReconciler {
     pub async fn run(
         mut self,
-        mut guarded: watch::Receiver<Guarded>,
-        mut serving: watch::Receiver<Option<Serving>>,
-        driver: mpsc::Sender<Observed>,
+        mut budget_namespaces: watch::Receiver<BudgetNamespaces>,
+        mut serving: watch::Receiver<Option<ServingCert>>,
     ) {
         let mut reported = Enforcement::default();
-        let (mut failures, mut probe_pause) = (0_u32, FIRST_PROBE_PAUSE);
+        let (mut failures, mut missed_probes) = (0_u32, 0_u32);
         loop {
-            let namespaces = guarded.borrow_and_update().clone().map(|namespaces| &namespaces - &self.never);
-            let authority = serving.borrow_and_update().as_ref().map(|serving| serving.authority.clone());
-            let found = self.enforce(namespaces.as_ref(), authority).await;
+            let namespaces = budget_namespaces.borrow_and_update().clone().map(|namespaces| &namespaces - &self.exempt);
+            let ca_bundle = serving.borrow_and_update().as_ref().map(|serving| serving.ca_bundle.clone());
+            let found = self.enforce(namespaces.as_ref(), ca_bundle).await;
             failures = if found.is_ok() { 0 } else { failures.saturating_add(1) };
             let enforcement = match found {
                 Ok(enforcement) => enforcement.unwrap_or_else(|| reported.clone()),
                 // One failure says nothing of a registration that is already in place.
                 Err(_) if failures == 1 => reported.clone(),
-                Err(error) => Enforcement::Off(format!("the webhook cannot be registered: {}", cause(&error)).into()),
+                Err(error) => {
+                    Enforcement::Off(format!("the webhook cannot be registered: {}", root_cause(&error)).into())
+                }
             };
-            let proof = &self.prober.proof;
-            let pause = if matches!(enforcement, Enforcement::Off(_)) || failures > 0 || proof.is_failing() {
+            let results = &self.reachability.results;
+            let wait = if matches!(enforcement, Enforcement::Off(_)) || failures > 0 || results.is_failing() {
                 RETRY
-            } else if namespaces.is_some_and(|namespaces| namespaces != *proof.proved()) {
-                probe_pause = POLL.min(probe_pause * 2);
-                probe_pause
+            } else if namespaces.is_some_and(|namespaces| namespaces != *results.reached()) {
+                missed_probes = missed_probes.saturating_add(1);
+                backoff(FIRST_PROBE_WAIT, POLL, missed_probes)
             } else {
-                probe_pause = FIRST_PROBE_PAUSE;
+                missed_probes = 0;
                 POLL
             };
             if enforcement != reported {
@@ -85,12 +91,12 @@ impl Registrar {
                     tracing::warn!("{why}");
                 }
                 reported = enforcement.clone();
-                driver.send(Observed::Enforcement(enforcement)).await.ok();
+                self.reachability.driver.send(Input::Enforcement(enforcement)).await;
             }
             tokio::select! {
-                Ok(()) = guarded.changed() => probe_pause = FIRST_PROBE_PAUSE,
+                Ok(()) = budget_namespaces.changed() => missed_probes = 0,
                 Ok(()) = serving.changed() => {}
-                () = sleep(pause) => {}
+                () = sleep(wait) => {}
             }
         }
     }
@@ -99,25 +105,25 @@ impl Registrar {
     async fn enforce(
         &mut self,
         namespaces: Option<&BTreeSet<Name>>,
-        authority: Option<Option<String>>,
+        ca_bundle: Option<Option<String>>,
     ) -> Result<Option<Enforcement>> {
         let Some(namespaces) = namespaces else {
-            self.prober.proof = Proof::default();
+            self.reachability.results = ProbeResults::default();
             return Ok(Some(Enforcement::Unchecked));
         };
-        let authority = authority.context("it has no certificate; see the controller's log")?;
-        if let Some(why) = timeout(REPLY_DEADLINE, self.register(namespaces, authority)).await?? {
-            self.prober.proof = Proof::default();
+        let ca_bundle = ca_bundle.context("it has no certificate; see the controller's log")?;
+        if let Some(why) = timeout(REPLY_DEADLINE, self.register(namespaces, ca_bundle)).await?? {
+            self.reachability.results = ProbeResults::default();
             return Ok(Some(Enforcement::Off(why.into())));
         }
-        Ok(self.prober.check(namespaces, &self.never).await)
+        Ok(self.reachability.check(namespaces, &self.exempt).await)
     }
 
     /// Returns the reason if the registration is missing and was not created.
     async fn register(
         &mut self,
         namespaces: &BTreeSet<Name>,
-        authority: Option<String>,
+        ca_bundle: Option<String>,
     ) -> Result<Option<&'static str>> {
         let existing = self.api.get_opt(NAME).await?;
         let injected = || {
@@ -127,7 +133,7 @@ impl Registrar {
         let wanted = Registration {
             address: self.address.clone(),
             failure_policy: self.failure_policy,
-            authority: authority.or_else(injected),
+            ca_bundle: ca_bundle.or_else(injected),
             namespaces: namespaces.clone(),
         };
         let mut manifest = wanted.manifest(&existing.as_ref().map(selector_additions).unwrap_or_default());
@@ -138,7 +144,7 @@ impl Registrar {
                 self.api.patch(NAME, &PatchParams::default(), &Patch::Merge(manifest)).await?
             }
             // Read live, and after the registration: `cleanup` writes them in the other order.
-            None if is_paused(&self.store).await? => {
+            None if self.store.is_paused().await? => {
                 return Ok(Some("the webhook is not registered, and will not be until `fleetwarden resume`"));
             }
             // An uninstall may delete the registration a moment before it deletes our rights. Created
@@ -152,17 +158,5 @@ impl Registrar {
         tracing::info!(namespaces = wanted.namespaces.len(), "registered the webhook");
         self.written = Some((wanted, written.metadata.resource_version));
         Ok(None)
-    }
-}
-
-pub async fn is_paused(store: &StateStore) -> Result<bool> {
-    Ok(store.read().await?.is_some_and(|state| state.stored.controls.paused.is_some()))
-}
-
-/// kube's own text for a refusal repeats the whole status.
-pub fn cause(error: &anyhow::Error) -> String {
-    match error.downcast_ref() {
-        Some(kube::Error::Api(status)) => status.message.clone(),
-        _ => error.root_cause().to_string(),
     }
 }

@@ -1,21 +1,15 @@
 //! Our selector parser against the API server's: both must accept the same texts, and select the
 //! same objects with them.
 
-use anyhow::Result;
 use fastrand::Rng;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, ResourceExt, api::ListParams};
-use serde_json::json;
-use testbed::{Cluster, Object, objects};
 
+use super::*;
 use crate::model::{Labels, Selector};
 
 const KEYS: [&str; 4] = ["a", "b.c/d", "in", "notin"];
 const VALUES: [&str; 6] = ["x", "Y-1.z_2", "in", "7", "010", ""];
-
-fn pick<'a>(random: &mut Rng, choices: &[&'a str]) -> &'a str {
-    choices[random.usize(..choices.len())]
-}
 
 /// A well-formed selector's tokens, which half of the time are then edited as a slip would.
 fn selector_text(random: &mut Rng) -> String {

@@ -15,26 +15,26 @@ const SMALL_REVIEW: usize = 64 << 10;
 /// What all larger reviews may take together.
 const SHARED: usize = 2 * MAX_REVIEW;
 
-pub struct Intake {
+pub struct BodyReader {
     /// One permit is one byte.
-    room: Semaphore,
+    memory: Semaphore,
 }
 
 /// Hold this until the review is answered, because the pod that was parsed from the body is as large.
-pub type Room<'a> = Option<SemaphorePermit<'a>>;
+pub type Permit<'a> = Option<SemaphorePermit<'a>>;
 
-impl Intake {
+impl BodyReader {
     pub fn new() -> Self {
-        Self { room: Semaphore::new(SHARED) }
+        Self { memory: Semaphore::new(SHARED) }
     }
 
     /// Waits for room first, while the body stays in the sender's and the kernel's buffers.
-    pub async fn read(&self, mut body: Body) -> Result<(Vec<u8>, Room<'_>), (StatusCode, String)> {
+    pub async fn read(&self, mut body: Body) -> Result<(Vec<u8>, Permit<'_>), (StatusCode, String)> {
         let too_large =
             || (StatusCode::PAYLOAD_TOO_LARGE, format!("it is larger than {MAX_REVIEW_MIB} MiB, or cut short"));
         let declared = body.size_hint().exact().unwrap_or(MAX_REVIEW as u64);
         let size = u32::try_from(declared).ok().filter(|size| *size as usize <= MAX_REVIEW).ok_or_else(too_large)?;
-        let room = if size as usize <= SMALL_REVIEW { None } else { self.room.acquire_many(size).await.ok() };
+        let permit = if size as usize <= SMALL_REVIEW { None } else { self.memory.acquire_many(size).await.ok() };
         let mut bytes = Vec::with_capacity(size as usize);
         while let Some(frame) = body.frame().await {
             let chunk = frame.map_err(|_| too_large())?.into_data().unwrap_or_default();
@@ -43,7 +43,7 @@ impl Intake {
             }
             bytes.extend_from_slice(&chunk);
         }
-        Ok((bytes, room))
+        Ok((bytes, permit))
     }
 }
 
@@ -56,25 +56,22 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::daemon::webhook::review::Review;
+    use crate::daemon::webhook::{review::Review, tests::pod_review};
 
     /// A change of image in a pod of 3 MB, nearly all of it environment variables.
     fn large_update() -> Bytes {
         let pod = |image| json!({"metadata": {"name": "web", "uid": "1"}, "spec": {"containers": [{"image": image, "env": "ENV"}]}});
-        let request = json!({
-            "uid": "1", "operation": "UPDATE", "resource": {"resource": "pods"}, "oldObject": pod("a"), "object": pod("b"),
-        });
-        let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
+        let review = pod_review(json!({"operation": "UPDATE", "oldObject": pod("a"), "object": pod("b")}));
         let env = vec![json!({"name": "NAME", "value": "v".repeat(970)}).to_string(); 3000].join(",");
         review.to_string().replace(r#""ENV""#, &format!("[{env}]")).into()
     }
 
     #[test]
     fn many_large_reviews_at_once_take_no_more_memory_than_two() {
-        let (intake, update) = (Intake::new(), large_update());
+        let (reader, update) = (BodyReader::new(), large_update());
         assert!(update.len() > 5_900_000);
         let review = async |_| {
-            let (bytes, _room) = intake.read(update.clone().into()).await.unwrap();
+            let (bytes, _permit) = reader.read(update.clone().into()).await.unwrap();
             // The others get their chance while this one's body is in memory.
             tokio::task::yield_now().await;
             assert!(Review::parse(&bytes).unwrap().subject.is_some());
@@ -86,8 +83,8 @@ mod tests {
 
     #[test]
     fn a_small_review_passes_large_ones_that_wait() {
-        let intake = Intake::new();
-        let read = |size| intake.read(vec![0; size].into()).now_or_never();
+        let reader = BodyReader::new();
+        let read = |size| reader.read(vec![0; size].into()).now_or_never();
         let held = [read(MAX_REVIEW), read(MAX_REVIEW)];
         assert!(read(SMALL_REVIEW + 1).is_none() && read(SMALL_REVIEW).is_some());
         drop(held);
@@ -96,9 +93,9 @@ mod tests {
 
     #[tokio::test]
     async fn a_body_of_no_declared_length_is_read_up_to_the_limit() {
-        let intake = Intake::new();
+        let reader = BodyReader::new();
         let chunks = |count| Body::from_stream(stream::iter(vec![Ok::<_, Infallible>(vec![0_u8; 1 << 20]); count]));
-        assert_eq!(intake.read(chunks(MAX_REVIEW_MIB)).await.unwrap().0.len(), MAX_REVIEW);
-        assert_eq!(intake.read(chunks(MAX_REVIEW_MIB + 1)).await.unwrap_err().0, StatusCode::PAYLOAD_TOO_LARGE);
+        assert_eq!(reader.read(chunks(MAX_REVIEW_MIB)).await.unwrap().0.len(), MAX_REVIEW);
+        assert_eq!(reader.read(chunks(MAX_REVIEW_MIB + 1)).await.unwrap_err().0, StatusCode::PAYLOAD_TOO_LARGE);
     }
 }
