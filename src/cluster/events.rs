@@ -1,31 +1,39 @@
 //! Publishes notices as Events, through bounded queues and at a bounded rate.
 //!
-//! An Event is a courtesy: one that does not fit or fails is counted and dropped, never retried.
+//! Events are best effort: one that overflows a queue or fails is counted and dropped, never retried.
+//!
+//! kube's `Recorder` does not fit. It writes to the `events.k8s.io` group, which installed roles do not grant. It also
+//! takes Events with different messages for repeats and keeps the first message, and its cache has no size limit.
 
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 
 use k8s_openapi::{
     api::core::v1::{Event, EventSource, ObjectReference},
     apimachinery::pkg::apis::meta::v1::Time,
 };
 use kube::{
-    Api, Client,
-    api::{ObjectMeta, PostParams},
+    Api, Client, ResourceExt,
+    api::{ObjectMeta, Patch, PatchParams, PostParams},
 };
 use metrics::{Counter, counter, describe_counter};
+use serde_json::json;
 use tokio::{
     sync::mpsc,
     time::{MissedTickBehavior, interval},
 };
-use tracing::warn;
+use tracing::{info, warn};
 
-use super::{api::within, state};
+use super::{
+    api::{Failure, call},
+    state,
+};
 use crate::{
     model::{Name, ObjectName, Uid, inert},
-    pass::{Notice, REPLY_DEADLINE, Subject},
+    pass::{Notice, Subject},
 };
 
 const QUEUE: usize = 512;
+const MAX_RECENT: usize = 1024;
 /// At most twenty a second.
 const SPACING: Duration = Duration::from_millis(50);
 const MAX_MESSAGE_BYTES: usize = 1024;
@@ -35,10 +43,10 @@ pub struct EventSink {
     own: mpsc::Sender<Event>,
     others: mpsc::Sender<Event>,
     dropped: Counter,
-    author: Author,
+    reporter: Reporter,
 }
 
-struct Author {
+struct Reporter {
     identity: Name,
     namespace: Name,
     /// `kubectl describe` finds an object's Events by its UID.
@@ -52,23 +60,24 @@ impl EventSink {
         let dropped = counter!("fleetwarden_events_dropped_total");
         let (own, own_queue) = mpsc::channel(QUEUE);
         let (others, others_queue) = mpsc::channel(QUEUE);
-        let sending = send_all(client, own_queue, others_queue, dropped.clone());
-        (Self { own, others, dropped, author: Author { identity, namespace, state_uid: None } }, sending)
+        let writer = Writer { client, recent: VecDeque::new(), may_patch: true };
+        let sending = writer.run(own_queue, others_queue, dropped.clone());
+        (Self { own, others, dropped, reporter: Reporter { identity, namespace, state_uid: None } }, sending)
     }
 
     pub fn set_state_uid(&mut self, uid: Option<Uid>) {
-        self.author.state_uid = uid;
+        self.reporter.state_uid = uid;
     }
 
     pub fn publish(&self, notice: Notice) {
         let queue = if notice.subject == Subject::Controller { &self.own } else { &self.others };
-        if queue.try_send(self.author.event(notice)).is_err() {
+        if queue.try_send(self.reporter.event(notice)).is_err() {
             self.dropped.increment(1);
         }
     }
 }
 
-impl Author {
+impl Reporter {
     fn event(&self, notice: Notice) -> Event {
         let about = self.reference(&notice.subject);
         let mut message = inert(notice.message);
@@ -119,29 +128,73 @@ impl Author {
     }
 }
 
-async fn send_all(client: Client, mut own: mpsc::Receiver<Event>, mut others: mpsc::Receiver<Event>, dropped: Counter) {
-    let mut pace = interval(SPACING);
-    pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut failing = false;
-    loop {
-        let event = tokio::select! {
-            biased;
-            Some(event) = own.recv() => event,
-            Some(event) = others.recv() => event,
-            else => return,
-        };
-        pace.tick().await;
-        let api = Api::<Event>::namespaced(client.clone(), event.metadata.namespace.as_deref().unwrap_or_default());
-        let create = async { Ok(api.create(&PostParams::default(), &event).await?) };
-        let failure = within(REPLY_DEADLINE, create).await.err();
-        if let Some(cause) = &failure {
-            dropped.increment(1);
-            if !failing {
-                warn!("cannot create Events: {cause}");
+struct Writer {
+    client: Client,
+    /// The Events last written, oldest first, with the names that the API server gave them.
+    recent: VecDeque<Event>,
+    /// Turns false at the first 403. A role that may only create Events then gets a new Event for each repeat.
+    may_patch: bool,
+}
+
+impl Writer {
+    async fn run(mut self, mut own: mpsc::Receiver<Event>, mut others: mpsc::Receiver<Event>, dropped: Counter) {
+        let mut pace = interval(SPACING);
+        pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut failing = false;
+        loop {
+            let event = tokio::select! {
+                biased;
+                Some(event) = own.recv() => event,
+                Some(event) = others.recv() => event,
+                else => return,
+            };
+            pace.tick().await;
+            let failure = self.write(event).await.err();
+            if let Some(cause) = &failure {
+                dropped.increment(1);
+                if !failing {
+                    warn!("cannot create Events: {cause}");
+                }
             }
+            failing = failure.is_some();
         }
-        failing = failure.is_some();
     }
+
+    async fn write(&mut self, mut event: Event) -> Result<(), Failure> {
+        let api = Api::namespaced(self.client.clone(), event.metadata.namespace.as_deref().unwrap_or_default());
+        let stored = match self.count_repeat(&api, &event).await? {
+            Some(stored) => stored,
+            None => call(api.create(&PostParams::default(), &event)).await?,
+        };
+        (event.metadata.name, event.count) = (stored.metadata.name, stored.count);
+        if self.recent.len() == MAX_RECENT {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(event);
+        Ok(())
+    }
+
+    /// Raises the count of a recent Event that says the same. Returns `None` if a new Event is needed.
+    async fn count_repeat(&mut self, api: &Api<Event>, event: &Event) -> Result<Option<Event>, Failure> {
+        let index = self.recent.iter().position(|earlier| self.may_patch && is_repeat(earlier, event));
+        let Some(earlier) = index.and_then(|index| self.recent.remove(index)) else { return Ok(None) };
+        let patch =
+            json!({"count": earlier.count.unwrap_or(1).saturating_add(1), "lastTimestamp": event.last_timestamp});
+        match call(api.patch(&earlier.name_any(), &PatchParams::default(), &Patch::Merge(patch))).await {
+            // The API server deletes an Event after an hour, by default.
+            Err(failure) if failure.is_not_found() => Ok(None),
+            Err(failure) if failure.code() == Some(403) => {
+                info!("not allowed to patch Events, so each repeat is a new Event until the next start");
+                self.may_patch = false;
+                Ok(None)
+            }
+            patched => patched.map(Some),
+        }
+    }
+}
+
+fn is_repeat(a: &Event, b: &Event) -> bool {
+    (&a.involved_object, &a.type_, &a.reason, &a.message) == (&b.involved_object, &b.type_, &b.reason, &b.message)
 }
 
 #[cfg(test)]
@@ -153,8 +206,8 @@ mod tests {
 
     use super::*;
 
-    fn author() -> Author {
-        Author { identity: "me".into(), namespace: "ours".into(), state_uid: Some("state-uid".into()) }
+    fn reporter() -> Reporter {
+        Reporter { identity: "me".into(), namespace: "ours".into(), state_uid: Some("state-uid".into()) }
     }
 
     fn notice(subject: Subject, message: String) -> Notice {
@@ -162,14 +215,14 @@ mod tests {
     }
 
     fn event(subject: Subject, message: String) -> Event {
-        author().event(notice(subject, message))
+        reporter().event(notice(subject, message))
     }
 
     #[test]
     fn a_flood_about_nodes_is_dropped_and_counted_and_leaves_room_for_our_own_events() {
         let ((own, own_queue), (others, others_queue)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
         let dropped = Arc::new(AtomicU64::new(0));
-        let sink = EventSink { own, others, dropped: Counter::from_arc(dropped.clone()), author: author() };
+        let sink = EventSink { own, others, dropped: Counter::from_arc(dropped.clone()), reporter: reporter() };
         for _ in 0..QUEUE + 7 {
             sink.publish(notice(Subject::Node { name: "node-1".into(), uid: "u".into() }, String::new()));
         }

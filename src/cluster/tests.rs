@@ -1,6 +1,7 @@
 //! The edge against a real API server.
 
 mod decoding;
+mod events;
 mod jobs;
 mod requests;
 mod selectors;
