@@ -3,7 +3,7 @@
 //! ```text
 //! watches, configuration, Lease ─▶ driver ─▶ writes, Events
 //!                                    ▲ │         │
-//!                  HTTP ─ questions ─┘ └◀ replies┘
+//!                  HTTP ─ queries ───┘ └◀ replies┘
 //! ```
 
 mod clock;
@@ -56,7 +56,7 @@ use crate::{
     model::Name,
 };
 
-/// Objects that wait for the driver. A full queue slows the watches down.
+/// How many watch events may wait for the driver. A full queue slows the watches down.
 const WATCH_QUEUE: usize = 512;
 const RESIGN_DEADLINE: Duration = Duration::from_secs(2);
 const LAST_EVENTS_DEADLINE: Duration = Duration::from_secs(1);
@@ -139,7 +139,7 @@ pub async fn run(cluster: Cluster, options: Options) -> Result<()> {
     let settled = tokio::select! {
         settled = driver.run(inbox, stop) => settled?,
         () = campaign => false,
-        // Without one of its tasks the controller would be blind or deaf in silence.
+        // A controller that has lost a task would go on with missing inputs and no sign of it, so it exits.
         Some(Err(error)) = tasks.join_next() => return Err(error).context("a task of the controller failed"),
     };
 
@@ -151,7 +151,8 @@ pub async fn run(cluster: Cluster, options: Options) -> Result<()> {
     Ok(())
 }
 
-/// A write with no answer may yet be applied, so the next leader has to wait the Lease out.
+/// An unanswered write may still be applied. In that case the Lease is kept, so that the next leader waits for it to
+/// expire.
 async fn resign(election: &Election, writes_settled: bool) {
     if !writes_settled {
         warn!("a write is still unanswered, so the Lease is left to expire");

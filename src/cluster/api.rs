@@ -19,17 +19,17 @@ pub const JSON: &str = "application/json";
 pub const MERGE_PATCH: &str = "application/merge-patch+json";
 pub const PROTOBUF_MAGIC: &[u8] = b"k8s\0";
 
-/// The most that we buffer of one object. etcd stores 1.5 MiB by default, and JSON is larger.
+/// The buffer limit for one object. etcd stores 1.5 MiB by default, and the JSON form is larger.
 pub const MAX_OBJECT_BYTES: usize = 16 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     #[error("{} (HTTP {})", status.message, status.code)]
     Refused { status: Box<Status>, retry_after: Option<Duration> },
-    /// No answer, or not a whole and readable one.
+    /// No complete and readable response arrived.
     #[error("{0}")]
     Unanswered(String),
-    /// The server did not keep all of a write, or would not have.
+    /// The API server dropped or changed part of a write, or would have.
     #[error("{0}")]
     NotStored(String),
 }
@@ -57,7 +57,7 @@ impl Failure {
         }
     }
 
-    /// The server is away or overwhelmed, so that other requests would fare no better.
+    /// Whether the API server is down or overloaded, so that other requests would fail too.
     pub fn is_outage(&self) -> bool {
         matches!(self, Self::Unanswered(_)) || self.is_busy()
     }
@@ -111,13 +111,13 @@ pub fn root_cause(error: &anyhow::Error) -> String {
     }
 }
 
-/// Makes text inert in a path or a query.
+/// Escapes text for use in a URL's path or query.
 pub fn escape(text: &str) -> String {
     form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }
 
-/// Whether an object can have this name. The server unescapes a path before it routes it, so
-/// escaping alone would let such a name address something else.
+/// Whether an object can have this name. Escaping is not enough: the API server unescapes a path before routing, so an
+/// invalid name could address another object.
 pub fn is_name(text: &str) -> bool {
     !matches!(text, "" | "." | "..") && !text.contains(['/', '%'])
 }
@@ -154,7 +154,7 @@ pub async fn write(
     body: &serde_json::Value,
 ) -> Result<(), Failure> {
     let response = send_json(client, method, url, content_type, body).await?;
-    // The status line has told the outcome. Reading on only lets the connection be reused.
+    // The status code already shows success. Reading the body only lets the connection be reused.
     whole(response).await.ok();
     Ok(())
 }
@@ -217,7 +217,7 @@ struct ProtobufStatus {
     reason: String,
 }
 
-/// A request for protobuf is refused in protobuf.
+/// The API server refuses a request for protobuf with a Status in protobuf.
 fn protobuf_status(body: &[u8]) -> Option<Status> {
     let ProtobufEnvelope { status } = ProtobufEnvelope::decode(body.strip_prefix(PROTOBUF_MAGIC)?).ok()?;
     Some(Status::failure(&status.message, &status.reason))

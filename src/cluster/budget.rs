@@ -25,7 +25,7 @@ pub async fn read_pod(client: &Client, name: &ObjectName) -> Result<Option<Pod>,
     Ok(if let Some(Object::Pod(pod)) = found { Some(pod) } else { None })
 }
 
-/// A compare-and-swap of the whole status. A merge patch would keep reservations that have lapsed.
+/// Replaces the whole status by compare-and-swap. A merge patch would keep expired reservations.
 pub async fn swap_status(client: &Client, write: &WriteBudget) -> Result<(), Failure> {
     let url = UNAVAILABLE_BUDGETS.within(&write.budget.namespace).url_of(&write.budget.name) + "/status";
     let patch = json!([

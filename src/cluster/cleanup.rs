@@ -1,4 +1,4 @@
-//! Finds and removes what fleetwarden has left on a cluster, with no help from the controller.
+//! The calls behind `fleetwarden cleanup`, which removes fleetwarden's taints and webhook without the controller.
 
 use k8s_openapi::api::{
     admissionregistration::v1::ValidatingWebhookConfiguration,
@@ -39,7 +39,7 @@ struct Page {
     items: Vec<Wire<Spec>>,
 }
 
-/// An object that carries marks of ours.
+/// An object that carries at least one of fleetwarden's taints.
 pub struct Tainted {
     pub target: TaintTarget,
     pub name: String,
@@ -50,12 +50,12 @@ pub struct Tainted {
 
 pub struct TaintRemover<'a> {
     pub client: &'a Client,
-    /// It tells our taint under a key of the user's choice, as a kubelet registered it, from another's.
+    /// The configuration identifies our taints that have a custom key, such as those that a kubelet registered.
     pub config: &'a Config,
 }
 
 impl TaintRemover<'_> {
-    /// A consistent list: the API server's cache may not show the leader's last write.
+    /// Lists consistently, because the API server's cache may not show the leader's last write.
     pub async fn find(&self, target: TaintTarget) -> Result<Vec<Tainted>, Failure> {
         let (mut tainted, mut params) = (Vec::new(), ListParams::default().limit(PAGE_SIZE));
         loop {
@@ -129,13 +129,13 @@ pub async fn delete_webhook(cluster: &Cluster) -> Result<bool, Failure> {
     existed(retry_idempotent(async || api.delete(WEBHOOK, &DeleteParams::default()).await).await)
 }
 
-/// Returns whether there was one.
+/// Returns whether the Secret existed.
 pub async fn delete_webhook_secret(cluster: &Cluster) -> Result<bool, Failure> {
     let api = Api::<Secret>::namespaced(cluster.client.clone(), &cluster.namespace);
     existed(retry_idempotent(async || api.delete(WEBHOOK_SECRET, &DeleteParams::default()).await).await)
 }
 
-/// Whether our namespace is known to be deleted, or on its way.
+/// Whether fleetwarden's namespace is known to be deleted or terminating.
 pub async fn is_namespace_gone(cluster: &Cluster) -> bool {
     let found = call(Api::<Namespace>::all(cluster.client.clone()).get_opt(&cluster.namespace)).await;
     found.is_ok_and(|found| found.is_none_or(|namespace| namespace.metadata.deletion_timestamp.is_some()))

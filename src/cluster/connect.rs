@@ -25,13 +25,14 @@ pub struct Target {
 
 #[derive(Clone)]
 pub struct Cluster {
-    /// Never retries, and has no deadline of its own: give each call one.
+    /// This client never retries and has no deadline, so each call needs its own.
     pub client: Client,
-    /// Where our own objects live.
+    /// The namespace of the Lease, the state ConfigMap and fleetwarden's other objects.
     pub namespace: String,
 }
 
-/// Sends nothing yet. A kubeconfig's namespace is where its user works, so it is not used.
+/// Builds the client without sending a request. A kubeconfig's namespace is ignored, because it says where the user
+/// works, not where fleetwarden runs.
 pub async fn connect(target: &Target) -> Result<Cluster> {
     let (mut config, own_namespace) = match read_kubeconfig(target)? {
         Some(kubeconfig) => {
@@ -58,7 +59,8 @@ pub async fn connect(target: &Target) -> Result<Cluster> {
     Ok(Cluster { client, namespace: target.namespace.clone().unwrap_or(own_namespace) })
 }
 
-/// `None` only if there is none and none was asked for: a broken one must not mean another cluster.
+/// Returns `None` only if no kubeconfig exists and none was asked for. A broken kubeconfig is an error, because falling
+/// back could reach another cluster.
 fn read_kubeconfig(target: &Target) -> Result<Option<Kubeconfig>> {
     let asked_for = target.context.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
     let read = target.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);

@@ -1,4 +1,4 @@
-//! From the API's objects to the slim model.
+//! Converts the API's objects to the slim model.
 //!
 //! The wire types name only the fields that we use, and default all of them. Those of a pod carry
 //! protobuf tags as well, so that both encodings go through one conversion.

@@ -20,7 +20,7 @@ use crate::model::{JobRequest, Node, Object, Pod};
 
 const RUN_LABEL: &str = "fleetwarden.io/drain";
 
-/// The UID spares a later node of the same name.
+/// The patch names the UID, so that a new node with the same name is not cordoned.
 pub async fn cordon(client: &Client, node: &Node) -> Result<()> {
     let api = Api::<k8s_openapi::api::core::v1::Node>::all(client.clone());
     let patch = Patch::Merge(json!({"metadata": {"uid": node.uid}, "spec": {"unschedulable": true}}));
@@ -44,14 +44,14 @@ pub fn is_namespace_terminating(failure: &Failure) -> bool {
     })
 }
 
-/// The jobs of one run. They share a label, so that two runs never withdraw each other's.
+/// The jobs of one run of `drain`. They share a label, so that two runs never delete each other's jobs.
 pub struct Jobs {
     client: Client,
     run: String,
 }
 
 impl Jobs {
-    /// Fails if the resource is not installed, or not ours to list.
+    /// Fails if the CRD is not installed, or the user may not list jobs.
     pub async fn open(client: &Client) -> Result<Self> {
         let jobs = Self { client: client.clone(), run: format!("{:08x}", fastrand::u32(..)) };
         match retry(Failure::is_busy, async || jobs.statuses().await).await {
@@ -71,7 +71,7 @@ impl Jobs {
         self.post(pod, request, ttl, &PostParams::default()).await
     }
 
-    /// The dry run of a job finds this out, and needs no right to read namespaces.
+    /// Finds out by creating a job in a dry run, which needs no right to read namespaces.
     pub async fn is_namespace_terminating(&self, pod: &Pod) -> bool {
         let dry_run = PostParams { dry_run: true, ..PostParams::default() };
         let answer = self.post(pod, &JobRequest::default(), Duration::ZERO, &dry_run).await;

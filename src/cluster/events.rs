@@ -34,7 +34,7 @@ use crate::{
 
 const QUEUE: usize = 512;
 const MAX_RECENT: usize = 1024;
-/// At most twenty a second.
+/// This spacing allows twenty Events a second.
 const SPACING: Duration = Duration::from_millis(50);
 const MAX_MESSAGE_BYTES: usize = 1024;
 
@@ -54,7 +54,7 @@ struct Reporter {
 }
 
 impl EventSink {
-    /// The future sends, and ends once the sink is dropped and its queues are empty.
+    /// The returned future writes the Events. It ends once the sink is dropped and the queues are empty.
     pub fn new(client: Client, namespace: Name, identity: Name) -> (Self, impl Future<Output = ()>) {
         describe_counter!("fleetwarden_events_dropped_total", "Events that did not fit the queue or were refused.");
         let dropped = counter!("fleetwarden_events_dropped_total");

@@ -1,4 +1,4 @@
-//! Carries out the core's requests: once each, and within its deadline.
+//! Sends each of the core's requests to the API server once, with a deadline.
 
 mod outcome;
 mod read;
@@ -94,7 +94,8 @@ fn delete_options(request: &RemovePod) -> Value {
     json!({"preconditions": {"uid": request.uid}, "gracePeriodSeconds": request.grace_seconds})
 }
 
-/// What an eviction would set, and Job failure policies read. The UID spares a namesake.
+/// Builds the condition that an eviction would set, which Job failure policies read. The UID protects a new pod with
+/// the same name.
 fn disruption_target(request: &RemovePod) -> Value {
     json!({
         "metadata": {"uid": request.uid},

@@ -1,7 +1,8 @@
-//! Leader election: a compare-and-swap on a Lease, and a deadline on our own monotonic clock.
+//! Leader election by compare-and-swap on a Lease, with deadlines on the local monotonic clock. kube has no leader
+//! election of its own.
 //!
-//! No timestamp in the Lease is ever compared with a local one. A standby waits for the Lease to
-//! stay unchanged for [`DURATION`]; the leader stops [`TERM`] after it *sent* its last renewal.
+//! Clocks may differ, so no timestamp in the Lease is compared with a local one. A standby waits for the Lease to stay
+//! unchanged for [`LEASE_DURATION`]. The leader stops [`RENEW_DEADLINE`] after it *sent* its last renewal.
 
 use std::time::Duration;
 
@@ -29,22 +30,22 @@ type Result<T> = std::result::Result<T, Failure>;
 pub const NAME: &str = "fleetwarden";
 
 const LEASE_DURATION: Duration = Duration::from_secs(15);
-/// The rest of [`DURATION`] is for writes that the API server has received and not yet applied.
+/// The rest of [`LEASE_DURATION`] is for writes that the API server has received and not yet applied.
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
-/// After a failed attempt, while the last renewal still stands.
+/// The wait after a failed renewal, while this replica still leads.
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 const POLL_EVERY: Duration = Duration::from_millis(1500);
-/// Short enough that one hung renewal leaves time for another within the term.
+/// Short enough that one hung renewal leaves time for another within [`RENEW_DEADLINE`].
 const ATTEMPT_DEADLINE: Duration = Duration::from_secs(5);
 
-/// Until when this replica may write.
+/// The time until which this replica may write, or `None` on a standby.
 pub type Claim = Option<Instant>;
 
 pub struct Election {
     api: Api<Lease>,
     identity: String,
-    /// The Lease as our last write left it. It spares a read before each renewal.
+    /// The Lease as this replica last wrote it, which saves a read before each renewal.
     held: Option<Lease>,
     other: Option<OtherHolder>,
     has_written: bool,
@@ -80,13 +81,13 @@ impl Election {
                 Err(_) => {}
             }
             failing = outcome.is_err();
-            // A lapse costs a whole cooldown, so the rest of the term is used for many attempts.
+            // Losing the Lease costs a whole cooldown, so the leader retries quickly until its claim expires.
             let is_at_risk = failing && claim.borrow().is_some_and(|until| until > Instant::now());
             sleep_until(if is_at_risk { began + RETRY_AFTER } else { self.next_attempt(began) }).await;
         }
     }
 
-    /// Hands the Lease on at once. The caller has stopped writing.
+    /// Releases the Lease, so that a standby can take over at once. The caller must have stopped writing.
     pub async fn resign(&self, limit: Duration) -> Result<()> {
         // A renewal that was cancelled may still be applied, and then causes a conflict.
         let release = retry(Failure::is_conflict, async || self.release().await);
@@ -111,7 +112,7 @@ impl Election {
         expiry.into_iter().fold(began + POLL_EVERY, Instant::min)
     }
 
-    /// An error leaves the last claim to run out.
+    /// After an error, the previous claim stays valid until it expires.
     async fn attempt(&mut self) -> Result<Claim> {
         if let Some(held) = self.held.take()
             && let Some(until) = self.write(Some(held)).await?
@@ -127,13 +128,13 @@ impl Election {
             return Ok(None);
         }
         match self.write(current).await? {
-            // An earlier renewal of ours that hung may have landed just now. The next read shows who holds the Lease.
+            // An earlier renewal that hung may have been applied just now. The next read shows who holds the Lease.
             None if is_ours => Err(Failure::unanswered("it changed while we renewed it")),
             claim => Ok(claim),
         }
     }
 
-    /// `None` if another writer came first.
+    /// Returns `None` if another replica wrote the Lease first.
     async fn write(&mut self, current: Option<Lease>) -> Result<Claim> {
         let (sent, params) = (Instant::now(), PostParams::default());
         self.other = self.other.take().filter(|other| other.expires > sent);
@@ -163,10 +164,10 @@ pub(super) fn holder(spec: &LeaseSpec) -> Option<&str> {
     spec.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }
 
-/// Whose claim stands in our way, now that the Lease reads `spec`.
+/// Returns the other replica that holds the Lease, if any, given the `spec` that was just read.
 fn observe(known: Option<OtherHolder>, spec: Option<LeaseSpec>, identity: &str, now: Instant) -> Option<OtherHolder> {
     let Some(spec) = spec else {
-        // Deleting the Lease does not tell its holder to stop, and it may have renewed since we looked.
+        // Deleting the Lease does not stop its holder, which may have renewed since the last read.
         let gone = LeaseSpec::default();
         return known.map(|known| {
             if known.spec == gone { known } else { OtherHolder { spec: gone, expires: now + LEASE_DURATION } }

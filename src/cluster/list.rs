@@ -52,12 +52,12 @@ pub struct List<'a, T> {
     timeout: Duration,
     page: Page<T>,
     unreadable: usize,
-    /// Where a watch goes on from, once [`List::next`] has returned `None`.
+    /// The resourceVersion to watch from. It is set once [`List::next`] has returned `None`.
     pub version: String,
 }
 
 impl<'a, T> List<'a, T> {
-    /// `patience` limits each silence, not the whole list.
+    /// `timeout` limits each wait for more bytes, not the whole list.
     pub async fn open(
         client: &'a Client,
         source: &'a Source<T>,

@@ -77,7 +77,7 @@ impl Overview {
         self.state.as_ref()?.report.as_ref().ok()?.as_ref()
     }
 
-    /// The report, if it can be taken for what a leader is doing now.
+    /// Returns the report only if it describes what a running leader is doing now.
     pub fn live_report(&self) -> Option<&Report> {
         self.leader().and(self.recent_report()).filter(|_| self.ledger_error().is_none())
     }
@@ -120,7 +120,7 @@ impl Overview {
         Config::parse(self.state.as_ref()?.config.as_ref()?).ok()
     }
 
-    /// What has come of the pause so far.
+    /// Says whether the leader has acknowledged the pause yet.
     pub fn stop(&self) -> Stop {
         match self.leader().map(str::to_owned) {
             None => Stop::NoLeader,
@@ -130,8 +130,8 @@ impl Overview {
     }
 }
 
-/// After a pause, waits until no write of the controller's can still arrive. The holder's clock may
-/// be wrong, so a Lease has lapsed only once we have seen it stay unchanged for its whole duration.
+/// After a pause, waits until no write from the controller can still arrive. The holder's clock may be wrong, so a
+/// Lease counts as expired only after it has stayed unchanged for its whole duration.
 pub async fn await_stop(cluster: &Cluster, timeout: Duration) -> Result<Stop> {
     let (mut seen, mut seen_since) = (None, Instant::now());
     let mut stop = Stop::NoLeader;
@@ -152,7 +152,7 @@ pub async fn await_stop(cluster: &Cluster, timeout: Duration) -> Result<Stop> {
     Ok(stop)
 }
 
-/// Repeats the call while the server is busy: the stop switch is needed most in a storm.
+/// Retries while the API server is busy, because `pause` is needed most during an incident.
 pub async fn with_store<T>(
     cluster: &Cluster,
     call: impl AsyncFn(&StateStore) -> Result<T, StateError>,
@@ -166,7 +166,7 @@ fn renewed(lease: &LeaseSpec) -> Time {
     lease.renew_time.as_ref().map_or(Time::default(), |time| time.0.into())
 }
 
-/// Our clock, kept within the API server's second: a laptop that is a minute fast would otherwise
+/// Returns the local time, clamped to the API server's `Date` header. Otherwise a laptop that is a minute fast would
 /// see no leader, and write releases that last too long.
 async fn cluster_time(client: &Client) -> Result<Time> {
     let response = api::call(client.send(Request::get("/version").body(Vec::new().into())?)).await?;
@@ -177,7 +177,7 @@ async fn cluster_time(client: &Client) -> Result<Time> {
 
 #[cfg(test)]
 impl Overview {
-    /// Of a controller that runs without an election.
+    /// Builds the overview of a controller that runs without leader election.
     pub fn of(report: Report, config: &str, now: Time) -> Self {
         let state =
             State { report: Ok(Some(report)), config: Some(config.into()), ..State::parse(&Default::default()) };

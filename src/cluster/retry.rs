@@ -1,5 +1,5 @@
-//! Retries with exponential back-off. The controller's own writes never come here: the core decides when to
-//! repeat those, because a late eviction could arrive after the brake came on.
+//! Retries with exponential back-off. The core's requests are never retried here, because a late eviction could arrive
+//! after the brake came on. The core decides when to repeat those.
 //!
 //! The loop is hand-written because the retry crates take an `FnMut`, whose future cannot change the closure's state.
 

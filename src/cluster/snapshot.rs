@@ -24,8 +24,8 @@ use crate::{
 const CONCURRENT_LISTS: usize = 8;
 const NODE_DEADLINE: Duration = Duration::from_secs(30);
 
-/// A custom resource that is not installed has no objects, and neither has a forbidden kind that none of
-/// `configs` needs.
+/// Lists every kind of the fleet. A kind counts as empty if its CRD is not installed, or if it is forbidden and none of
+/// `configs` needs it.
 pub async fn fleet(client: &Client, configs: &[&Config]) -> Result<Vec<Object>> {
     let source = |served: &Served| served.everywhere().needed(configs.iter().any(|config| config.needs(served.kind)));
     read(client, FLEET.iter().map(source).collect()).await
@@ -41,7 +41,7 @@ pub async fn live_node(client: &Client, name: &str) -> Result<Vec<Object>> {
     read_node(client, name, true).await
 }
 
-/// One object as kubectl prints it. `None` for a kind that the fleet does not hold.
+/// Decodes one object as kubectl prints it. Returns `None` for a kind that the fleet does not hold.
 pub fn decode_object(json: &Value) -> Result<Option<Object>> {
     let served = FLEET
         .iter()

@@ -59,10 +59,10 @@ impl StateError {
         }
     }
 
-    /// Someone changed, created or deleted the ConfigMap since it was read.
+    /// Whether another writer changed, created or deleted the ConfigMap since it was read.
     fn is_conflict(&self) -> bool {
         let Self::Api(Failure::Refused { status, .. }) = self else { return false };
-        // A missing namespace is a 404 too, and no retry mends that.
+        // A missing namespace is a 404 too, but a retry cannot fix that.
         let of_config_map = status.details.as_ref().is_none_or(|details| details.kind != "namespaces");
         status.code == 409 || (status.code == 404 && of_config_map)
     }
@@ -79,7 +79,7 @@ impl StateStore {
         Self { api: Api::namespaced(client, namespace) }
     }
 
-    /// A live read. `None` if it does not exist.
+    /// Reads the ConfigMap from the API server. Returns `None` if it does not exist.
     pub async fn read(&self) -> Result<Option<State>, StateError> {
         Ok(call(self.api.get_opt(NAME)).await?.as_ref().map(State::parse))
     }
@@ -105,7 +105,7 @@ impl StateStore {
         saved.unwrap_or_else(|error| Saved::Failed(error.reason().because(error)))
     }
 
-    /// Sets the stop switch, creating the ConfigMap if need be. It works on a state of any format.
+    /// Sets the pause annotation, and creates the ConfigMap if it is missing. This works with any format version.
     pub async fn pause(&self, note: &str) -> Result<(), StateError> {
         if note.len() > MAX_TEXT_BYTES {
             return Err(StateError::TextTooLong);
@@ -117,7 +117,7 @@ impl StateStore {
         .await
     }
 
-    /// Clears the stop switch. A ConfigMap that does not exist is not paused.
+    /// Removes the pause annotation. A ConfigMap that does not exist is not paused.
     pub async fn resume(&self) -> Result<(), StateError> {
         match self.patch(format::pause_patch(None), None).await {
             Err(error) if error.is_conflict() => Ok(()),
@@ -125,8 +125,8 @@ impl StateStore {
         }
     }
 
-    /// Adds a release in place of any of the same scope, and drops those that have expired.
-    /// One that has itself expired only ends the earlier one.
+    /// Adds a release, replacing any of the same scope, and drops expired ones. Passing an expired release therefore
+    /// just ends the earlier one.
     pub async fn release(&self, release: &Release, now: Time) -> Result<(), StateError> {
         retry_on_conflict(async || {
             let state = self.read().await?.ok_or(StateError::Absent)?;

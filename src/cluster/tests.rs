@@ -1,4 +1,4 @@
-//! The edge against a real API server.
+//! Tests of this module against a real API server.
 
 mod decoding;
 mod events;

@@ -1,7 +1,7 @@
-//! Watches that tell a quiet collection from a dead connection, a backlog or a restored store.
+//! Watches that can distinguish a quiet collection from a dead connection, a backlog or a restored etcd.
 //!
-//! kube's watcher reconnects in silence, so these all look alike. Ours asks the server to end each
-//! watch after half of `staleAfter`, and reports [`Event::Heard`] when it has evidence of being current.
+//! kube's watcher reconnects silently, so these cases all look alike to its caller. This watcher asks the API server to
+//! end each watch after half of `staleAfter`, and reports [`Event::Heard`] when it has evidence of being current.
 
 mod fleet;
 mod progress;
@@ -35,20 +35,20 @@ const BRIEF_FAILURES: u32 = 8;
 const ABSENT_POLL: Duration = Duration::from_secs(10);
 /// How often a kind that the configuration does not need is tried again after a 403.
 const FORBIDDEN_POLL: Duration = Duration::from_mins(10);
-/// A watch that ends sooner was turned away, and proves nothing.
+/// A watch that ends sooner than this was rejected, and is no evidence of being current.
 const SHORTEST_WATCH: Duration = Duration::from_millis(900);
 
 #[derive(Debug, PartialEq)]
 pub enum Event<T> {
-    /// May come again without `Listed`, if a list fails half-way.
+    /// A list begins. This event repeats without `Listed` if a list fails half-way.
     Listing,
     Put(T),
     Delete(T),
-    /// What was not put since `Listing` no longer exists.
+    /// The list is complete. An object with no `Put` since `Listing` no longer exists.
     Listed,
-    /// What has been reported is current as of now.
+    /// Everything reported so far is current as of now.
     Heard,
-    /// The store has gone back in time. What has been reported is void until the next `Listed`.
+    /// etcd was restored to an earlier revision. Everything reported so far is invalid until the next `Listed`.
     Rewound,
 }
 
@@ -72,7 +72,7 @@ pub async fn follow<T, M>(
 
 enum Step {
     List(Freshness),
-    /// From this resourceVersion.
+    /// Watch from this resourceVersion.
     Watch(u64),
     /// The custom resource is not installed, and has been reported as empty.
     Absent,
@@ -87,7 +87,7 @@ struct Watcher<T, M, W> {
     progress: Progress,
     /// The last list or watch ended with evidence that nothing was missing.
     is_current: bool,
-    /// In a row.
+    /// The number of consecutive failures.
     failures: u32,
 }
 
@@ -100,7 +100,7 @@ impl<T, M, W: Fn(Event<T>) -> M> Watcher<T, M, W> {
                 self.start_over().await;
             }
             let renewal = Duration::from_secs((known.stale_after.as_secs() / 2).clamp(1, 3600));
-            // A list is too dear to restart for a new setting, but a long wait must not outlast it.
+            // A shorter `staleAfter` interrupts a watch or a wait, but not a list, which is expensive to restart.
             let waits = !matches!(self.step, Step::List(_));
             let interrupts =
                 move |new: &WatchPlan| new.restores != known.restores || (waits && new.stale_after < known.stale_after);
@@ -116,7 +116,7 @@ impl<T, M, W: Fn(Event<T>) -> M> Watcher<T, M, W> {
             Step::List(freshness) => self.list(freshness.clone(), list::TIMEOUT).await,
             Step::Watch(version) => self.resume(*version, renewal).await,
             Step::Absent => {
-                // After a failure the backoff has been the wait. A whole period on top would make the kind stale.
+                // After a failure, the back-off has already waited. A further full period would make the kind stale.
                 if self.failures == 0 {
                     sleep(renewal.min(ABSENT_POLL)).await;
                 }
@@ -129,7 +129,7 @@ impl<T, M, W: Fn(Event<T>) -> M> Watcher<T, M, W> {
         }
     }
 
-    /// Lists from the store itself, because an API server's cache may still hold the lost history.
+    /// Lists from etcd, because an API server's cache may still hold objects from before the restore.
     async fn start_over(&mut self) {
         self.emit(Event::Rewound).await;
         (self.step, self.progress) = (Step::List(Freshness::Consistent), Progress::default());
@@ -208,7 +208,8 @@ impl<T, M, W: Fn(Event<T>) -> M> Watcher<T, M, W> {
     }
 
     async fn resume(&mut self, version: u64, renewal: Duration) -> Result<(), Failure> {
-        // On a quiet collection only the end of a watch is evidence, so a follower in doubt asks for a short one.
+        // On a quiet collection, only the end of a watch shows that it is current. So after any doubt, the next watch
+        // is a short one.
         let length = if std::mem::take(&mut self.is_current) { renewal } else { renewal / 6 };
         let length = Duration::from_secs(length.as_secs().max(1));
         let revision = api::within(grace(renewal), self.source.revision(&self.client)).await?;
@@ -289,7 +290,7 @@ impl<T, M, W: Fn(Event<T>) -> M> Watcher<T, M, W> {
         Ok(version)
     }
 
-    /// Its last readable state would otherwise pass for current.
+    /// Reports an unreadable object as deleted. Otherwise its last readable state would look current.
     async fn forget(&self, identity: &Identity, error: &anyhow::Error) {
         let (path, Identity { namespace, name, uid, .. }) = (&self.source.path, identity);
         tracing::warn!(path, namespace, name, error = format!("{error:#}"), "ignoring an object that cannot be read");

@@ -1,7 +1,6 @@
-//! Follows a configuration file by reading its path again and again.
+//! Follows a configuration file by polling its path.
 //!
-//! That sees an edit, a rename over it and the kubelet's swap of symbolic links alike, on any
-//! file system.
+//! Unlike inotify, polling sees an edit, a rename and the kubelet's swap of symbolic links alike, on any file system.
 
 use std::{
     fs::File,
@@ -16,8 +15,8 @@ use super::configuration::Reading;
 use crate::config;
 
 const READ_EVERY: Duration = Duration::from_millis(500);
-/// The first half of a file is often a valid configuration, perhaps without its `dryRun`. So a
-/// change counts only once it has read the same this many times running, which takes a second.
+/// A half-written file is often a valid configuration, perhaps without its `dryRun`. So a change counts only after this
+/// many identical reads in a row, which take a second.
 const STEADY_READS: usize = 3;
 
 /// The file's bytes, or why there are none.
@@ -53,7 +52,7 @@ struct Debouncer {
 }
 
 impl Debouncer {
-    /// Hands the content back when it is the first, or has just settled.
+    /// Returns the content on the first read, and whenever a change has just become stable.
     fn observe(&mut self, content: Content) -> Option<Content> {
         self.repeats = match &self.last {
             None => STEADY_READS,
@@ -76,7 +75,7 @@ mod tests {
     }
 
     #[test]
-    fn a_file_that_is_being_written_takes_force_only_when_it_rests() {
+    fn a_file_that_is_being_written_takes_effect_only_once_it_is_stable() {
         let reads = ["old", "old", "", "half", "half", "whole", "whole", "whole", "whole", "whole"];
         assert_eq!(settled(&reads[..7]), ["old"]);
         assert_eq!(settled(&reads), ["old", "whole"]);

@@ -1,4 +1,4 @@
-//! Where the configuration comes from, and which one a start begins with.
+//! Where the configuration comes from, and which configuration the controller starts with.
 
 use std::{fmt, path::PathBuf};
 
@@ -22,7 +22,7 @@ use crate::{
 
 pub enum ConfigSource {
     File(PathBuf),
-    /// In our own namespace.
+    /// The name of a ConfigMap in fleetwarden's namespace.
     ConfigMap(String),
 }
 
@@ -43,7 +43,7 @@ impl fmt::Display for ConfigSource {
 }
 
 impl ConfigSource {
-    /// What the source holds now, and after each change.
+    /// Sends the source's content now, and again after each change.
     pub(super) fn follow(
         &self,
         cluster: &Cluster,

@@ -8,7 +8,7 @@ use crate::{
     pass::{Notice, Subject},
 };
 
-/// What the source holds, or why that is no configuration.
+/// The source's parsed content, or the reason why it is not a valid configuration.
 pub type Reading = Result<Loaded, String>;
 
 pub fn loaded(text: String) -> Reading {
@@ -29,7 +29,7 @@ impl Configuration {
         Self { source, config: Arc::new(loaded.config), kept: Arc::new(KeptConfig::new(&loaded.text)), refusal: None }
     }
 
-    /// Takes a reading. No notices means that nothing changed but comments and layout.
+    /// Applies a reading. Returns no notices if only comments or layout changed.
     pub fn update(&mut self, reading: Reading) -> Vec<Notice> {
         let loaded = match reading {
             Ok(loaded) => loaded,
@@ -52,7 +52,7 @@ impl Configuration {
         notices
     }
 
-    /// What is wrong at present. A new leader says it again, as only a leader's notices are Events.
+    /// Returns the current problems. A new leader publishes them again, because only a leader's notices become Events.
     pub fn warnings(&self) -> impl Iterator<Item = Notice> + use<> {
         self.refused().into_iter().chain(self.not_kept())
     }

@@ -1,6 +1,6 @@
 //! Whether this replica's network still leads to the API server.
 //!
-//! A replica that is cut off cannot be called either, so it must leave the webhook's Service. The
+//! The API server cannot call a replica that is cut off from it, so that replica must leave the webhook's Service. The
 //! kubelet's probes do not notice by themselves, because they come from the replica's own node.
 
 use std::time::Duration;
@@ -13,7 +13,7 @@ use tokio::{
 };
 
 const LOST_AFTER: Duration = Duration::from_secs(10);
-/// Longer than the pause between two requests for the Lease, so that those usually suffice.
+/// Longer than the interval between two Lease requests, so that pings are rarely needed.
 const PING_AFTER: Duration = Duration::from_secs(3);
 const PING_DEADLINE: Duration = Duration::from_secs(3);
 const CHECK_EVERY: Duration = Duration::from_millis(500);
@@ -23,7 +23,7 @@ const CHECK_EVERY: Duration = Duration::from_millis(500);
 pub struct Connectivity(watch::Sender<Instant>);
 
 impl Connectivity {
-    /// Returns a client whose every answer is noted.
+    /// Returns a client that records the time of every response.
     pub fn track(client: Client) -> (Self, Client) {
         let connectivity = Self(watch::Sender::new(Instant::now()));
         let (last_answer, namespace) = (connectivity.0.clone(), client.default_namespace().to_owned());
@@ -38,7 +38,7 @@ impl Connectivity {
         self.silence() >= LOST_AFTER
     }
 
-    /// Asks for an answer whenever nothing else has brought one. `client` comes from [`Self::track`].
+    /// Pings the API server whenever no other request has had a response. `client` comes from [`Self::track`].
     pub async fn keep_alive(self, client: Client) {
         loop {
             if self.silence() >= PING_AFTER {

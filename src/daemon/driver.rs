@@ -1,4 +1,4 @@
-//! The one task that owns the controller. It never awaits the API.
+//! The only task that owns the controller. The driver never waits for the API server.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
@@ -50,7 +50,7 @@ pub struct Outputs {
     pub metrics: Arc<Metrics>,
     pub watch_plan: watch::Sender<WatchPlan>,
     pub budget_namespaces: watch::Sender<BudgetNamespaces>,
-    /// Taken when every kind has been listed.
+    /// Fires once, when every kind has been listed.
     pub synced: Option<oneshot::Sender<()>>,
 }
 
@@ -59,7 +59,7 @@ pub struct Driver {
     clock: Clock,
     configuration: Configuration,
     state: ObjectCache<ConfigMap>,
-    /// As last announced.
+    /// The leadership state that was last logged.
     leading: bool,
     out: Outputs,
 }
@@ -85,15 +85,16 @@ impl Driver {
                 () = &mut stop => break,
                 () = sleep_until(self.clock.instant_of(self.controller.next_sync())) => {
                     self.catch_up(&mut inbox.observed);
-                    // One pass for all the replies at hand, not one each.
+                    // Handling all ready replies first lets one pass serve them all.
                     while let Some(Some(reply)) = self.out.writes.finished().now_or_never() {
                         self.handle(reply?);
                     }
                     self.sync();
-                    // Passes can follow each other with no pause, and reviews must not wait their turn one by one.
+                    // Passes can run back to back, so all waiting queries are answered now. Otherwise each admission
+                    // review could wait for a pass of its own.
                     queued(&mut inbox.queries).for_each(|query| query(&mut self.controller, self.clock.now()));
-                    // The Lease is renewed on this task, so that a driver that hangs loses it. One
-                    // that is only busy must not.
+                    // The Lease is renewed on this task, so that a hung driver loses it. Yielding lets a driver that is
+                    // merely busy renew it.
                     yield_now().await;
                 }
                 Some(observed) = inbox.observed.recv() => {
@@ -196,7 +197,7 @@ impl Driver {
     }
 }
 
-/// What waits now and no more, so that a long list cannot keep the rest waiting.
+/// Yields only the items that are queued now, so that a long list cannot starve the other inputs.
 fn queued<T>(receiver: &mut mpsc::Receiver<T>) -> impl Iterator<Item = T> {
     let waiting = receiver.len();
     std::iter::from_fn(|| receiver.try_recv().ok()).take(waiting)

@@ -1,4 +1,4 @@
-//! How other tasks read the controller, which only the driver may touch.
+//! Lets other tasks reach the controller, which only the driver may touch.
 
 use tokio::sync::{mpsc, oneshot};
 
@@ -20,15 +20,15 @@ impl Handle {
         (Self(sender), queries)
     }
 
-    /// Runs `question` on the driver, between its passes, so it must be quick. `None` once the
-    /// driver has stopped. It waits for a driver that has yet to start: give it a deadline.
+    /// Runs `query` on the driver between two passes, so the query must be quick. Returns `None` once the driver has
+    /// stopped. The call waits for a driver that has not started yet, so the caller needs a deadline.
     pub async fn query<T: Send + 'static>(
         &self,
         query: impl FnOnce(&Controller, Time) -> T + Send + 'static,
     ) -> Option<T> {
         let (reply, answer) = oneshot::channel();
         let query = move |controller: &mut Controller, now| {
-            // After a stall, nobody waits for most of the queue any more.
+            // After a stall most callers have timed out, so their queries are skipped.
             if !reply.is_closed() {
                 drop(reply.send(query(controller, now)));
             }

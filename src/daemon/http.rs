@@ -42,8 +42,8 @@ pub struct Routes {
 
 /// What a replica needs in order to belong in the webhook's Service.
 ///
-/// Current watches are not among them. A replica with stale watches refuses each review at once,
-/// whereas a Service that every replica has left would admit each one under failurePolicy Ignore.
+/// Readiness does not require current watches. A replica with stale watches rejects each review at once, whereas a
+/// Service with no ready replica would admit every review under failurePolicy Ignore.
 pub struct WebhookReadiness {
     pub certificate: watch::Receiver<Option<ServingCert>>,
     pub connectivity: Connectivity,
@@ -69,7 +69,8 @@ pub async fn serve(mut listener: TcpListener, routes: Arc<Routes>) {
         let (stream, _) = axum::serve::Listener::accept(&mut listener).await;
         while connections.try_join_next().is_some() {}
         if connections.len() >= MAX_CONNECTIONS {
-            // Probes and scrapes are brief, so these are idle, and must not lock out the next probe.
+            // Probes and scrapes are brief, so the open connections are idle. Closing them makes room for the next
+            // probe.
             connections.shutdown().await;
         }
         let service = TowerToHyperService::new(router.clone());
@@ -79,7 +80,7 @@ pub async fn serve(mut listener: TcpListener, routes: Arc<Routes>) {
     }
 }
 
-/// Fails only if a restart would help, which it does not while the API server is away.
+/// Fails only if the driver hangs. A restart would not help while the API server is down.
 async fn healthz(State(routes): State<Arc<Routes>>) -> Result<&'static str, Unavailable> {
     routes.query(|_, _| ()).await.map(|_| "ok\n")
 }

@@ -1,8 +1,7 @@
 //! The text of `/metrics`.
 //!
-//! A recorder cannot forget a series. So only series with a fixed set of labels go to the global
-//! one, and the rest are recorded anew for each scrape: those of departed agents, domains and
-//! revisions vanish.
+//! A recorder cannot forget a series, so only series with a fixed set of labels go to the global recorder. The rest are
+//! recorded anew for each scrape, so that the series of removed agents, domains and revisions disappear.
 
 mod attempts;
 mod gauges;

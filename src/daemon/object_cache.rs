@@ -10,7 +10,7 @@ pub enum Update<T> {
 }
 
 pub struct ObjectCache<T> {
-    /// During a list, what it has shown so far. Only its end proves that the object is absent.
+    /// During a list, holds the object if it has appeared. Only the end of the list proves that the object is absent.
     listing: Option<Option<T>>,
 }
 

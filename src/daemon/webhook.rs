@@ -70,7 +70,7 @@ impl Options {
     }
 }
 
-/// The API server's own rules, so that a mistake stops the start and not each registration.
+/// Applies the API server's rules for a webhook URL, so that a mistake fails at start-up and not at each registration.
 fn https_url(text: &str) -> Result<Uri> {
     let url: Uri = text.parse()?;
     ensure!(url.scheme_str() == Some("https"), "it must begin with https://");
@@ -85,13 +85,13 @@ pub struct Channels {
     pub closing: watch::Receiver<()>,
 }
 
-/// Lets the reviews under way end. One that we dropped would be admitted under `Ignore`.
+/// Waits for the reviews in progress, because a dropped review would be admitted under failurePolicy Ignore.
 pub async fn close(closing: watch::Sender<()>) {
     closing.send_replace(());
     tokio::time::timeout(review::DEADLINE, closing.closed()).await.ok();
 }
 
-/// Wakes the registrar if what it should register has changed.
+/// Wakes the registration reconciler if the set of namespaces with budgets has changed.
 pub fn publish(budget_namespaces: &watch::Sender<BudgetNamespaces>, controller: &Controller, now: Time) {
     let namespaces = || controller.fleet().unavailable_budgets().map(|budget| budget.name.namespace.clone()).collect();
     let wanted = (controller.is_leader(now) && controller.sees_budgets(now)).then(namespaces);

@@ -1,4 +1,4 @@
-//! The core's requests and saves, run beside the driver, and only while this replica leads.
+//! Runs the core's requests and saves in their own tasks, and only while this replica leads.
 
 use std::sync::Arc;
 
@@ -55,7 +55,8 @@ impl Writes {
         });
     }
 
-    /// The next to finish; `None` if none is running. The core would wait for ever for a lost reply.
+    /// Returns the next result, or `None` if nothing is running. A task that panicked is a fatal error, because the
+    /// core would wait forever for its reply.
     pub async fn finished(&mut self) -> Option<Result<Input>> {
         Some(self.running.join_next().await?.context("a request to the API server was lost"))
     }

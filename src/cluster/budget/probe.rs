@@ -24,11 +24,11 @@ pub const WEBHOOK: &str = "probe.budgets.fleetwarden.io";
 pub const FIELD_MANAGER: &str = "fleetwarden-probe";
 /// The webhook's warning, which the API server passes on to the sender.
 pub const ANSWER: &str = "the fleetwarden webhook was reached";
-/// Shorter than [`REPLY_DEADLINE`], so that the API server's account of a time-out arrives.
+/// Shorter than [`REPLY_DEADLINE`], so that the API server's time-out error reaches the sender.
 pub const TIMEOUT_SECONDS: u64 = 5;
 
-/// How the API server words a webhook's HTTP 400. A replica of release 0.1.0 answers a probe so, and
-/// it does enforce budgets.
+/// The API server's text for a webhook's HTTP 400. A replica of release 0.1.0 answers a probe with a 400, and does
+/// enforce budgets.
 const BAD_REQUEST: &str = "the server rejected our request";
 
 #[derive(Debug, PartialEq)]
@@ -36,7 +36,7 @@ pub enum Outcome {
     Reached,
     /// The API server has not loaded the registration yet, or its selector leaves the namespace out.
     NotCalled,
-    /// With the API server's account of why.
+    /// Holds the API server's error message.
     Unreachable(String),
     /// The budget is gone, or something else refused this one request, such as a policy of its namespace.
     Refused(String),
@@ -51,7 +51,7 @@ pub async fn send(client: &Client, budget: &ObjectName) -> Outcome {
         .header(ACCEPT, api::JSON);
     let is_answered = async {
         let (head, mut body) = api::send(client, request, b"{}".to_vec().into()).await?.into_parts();
-        // Reading on lets the connection be reused.
+        // Reading the body lets the connection be reused.
         while let Some(Ok(_)) = body.frame().await {}
         Ok(head.headers.get_all(WARNING).iter().any(|warning| warning.to_str().is_ok_and(|it| it.contains(ANSWER))))
     };

@@ -17,7 +17,7 @@ pub const PATH: &str = "/validate";
 pub const TIMEOUT_SECONDS: u64 = 10;
 
 const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
-/// Asks AKS not to edit the registration. AKS does that to keep webhooks off kube-system, as we do anyway.
+/// Asks AKS not to edit the registration. AKS edits webhooks to exclude kube-system, which this one already does.
 const AKS_OPT_OUT: &str = "admissions.enforcer/disabled";
 
 /// Kubernetes' controllers delete pods to scale, roll out, collect garbage and empty namespaces.
@@ -56,14 +56,14 @@ pub enum FailurePolicy {
 pub struct Registration {
     pub address: Address,
     pub failure_policy: FailurePolicy,
-    /// PEM. Without one, the field is left to whoever injects it.
+    /// The CA certificate in PEM. With `None`, the field is left to an injector such as cert-manager.
     pub ca_bundle: Option<String>,
     pub namespaces: BTreeSet<Name>,
 }
 
 impl Registration {
-    /// With no namespace to guard it has no webhook, but still exists: see the registrar.
-    /// `additions` come from [`selector_additions`].
+    /// With no namespaces, the configuration is still created, but lists no webhooks. `additions` come from
+    /// [`selector_additions`].
     pub fn manifest(&self, additions: &[Value]) -> Value {
         let ours = json!({"key": NAMESPACE_NAME, "operator": "In", "values": self.namespaces});
         let selector = json!({"matchExpressions": ([&[ours], additions].concat())});
@@ -112,7 +112,7 @@ impl Registration {
         })
     }
 
-    /// Matches nothing but our own dry runs, so its failure policy can never block a real request.
+    /// This webhook matches only probes, so its failure policy can never block a real request.
     fn probe_webhook(&self, selector: &Value) -> Value {
         let is_probe = format!(
             "has(request.dryRun) && request.dryRun \
@@ -138,8 +138,8 @@ impl Registration {
     }
 }
 
-/// The expressions that another writer has put beside ours in the namespace selector. A managed
-/// control plane adds them again whenever they are removed, so we keep them.
+/// Returns the expressions that another writer added to the namespace selector. They are kept, because a managed
+/// control plane adds them again whenever they are removed.
 pub fn selector_additions(stored: &ValidatingWebhookConfiguration) -> Vec<Value> {
     let selector = stored.webhooks.iter().flatten().next().and_then(|webhook| webhook.namespace_selector.as_ref());
     let expressions = selector.into_iter().flat_map(|selector| selector.match_expressions.iter().flatten());
@@ -156,7 +156,7 @@ fn match_conditions() -> Value {
         "request.operation != 'DELETE' || \
          !(request.userInfo.username in {users} || request.userInfo.username.startsWith('system:node:'))"
     );
-    // An eviction carries no pod, so only we can tell.
+    // An eviction carries no pod, so the webhook itself has to look the pod up.
     let pod_is_protected = format!(
         "request.operation == 'CREATE' || (!has(oldObject.metadata.deletionTimestamp) \
          && has(oldObject.status.conditions) \

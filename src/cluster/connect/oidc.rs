@@ -132,7 +132,7 @@ impl Oidc {
     }
 }
 
-/// A token whose expiry cannot be read is left for the API server to judge.
+/// A token whose expiry cannot be read is sent as it is, and the API server decides.
 fn needs_refresh(id_token: &str) -> bool {
     let expiry = || {
         let claims = BASE64_URL_SAFE_NO_PAD.decode(id_token.split('.').nth(1)?.trim_end_matches('=')).ok()?;

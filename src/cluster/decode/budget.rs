@@ -13,8 +13,8 @@ use crate::{
     },
 };
 
-/// A spec that cannot be read becomes the budget's complaint, and a status that cannot be read
-/// counts as none, so that one object never fails a list.
+/// An unreadable spec is stored as an error in the budget, and an unreadable status counts as empty, so that one bad
+/// object never fails a list.
 pub fn unavailable_budget(json: &[u8]) -> anyhow::Result<Object> {
     let object: Value = serde_json::from_slice(json)?;
     let text = |key: &str| Name::from(object["metadata"][key].as_str().unwrap_or_default());
@@ -83,8 +83,8 @@ mod tests {
     }
 
     #[test]
-    fn a_spec_that_escaped_the_schema_is_a_complaint_and_not_a_failed_list() {
-        for (spec, complaint) in [
+    fn a_spec_that_escaped_the_schema_marks_the_budget_invalid_and_does_not_fail_the_list() {
+        for (spec, cause) in [
             (json!({"maxUnavailable": 1}), "one of selector and targetRef"),
             (json!({"selector": {}}), "one of maxUnavailable and minAvailable"),
             (json!({"selector": {}, "minAvailable": "101%"}), "0% to 100%"),
@@ -92,7 +92,7 @@ mod tests {
             (json!({"selector": 3, "minAvailable": 1}), "invalid type"),
         ] {
             let error = decoded(spec).rule.unwrap_err();
-            assert!(error.contains(complaint), "{error}");
+            assert!(error.contains(cause), "{error}");
         }
     }
 

@@ -1,4 +1,4 @@
-//! PodMigrationJobs. One that the schema should have refused becomes a job that says what is wrong.
+//! PodMigrationJobs. A job that the schema should have refused is decoded with an error in place of its request.
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
@@ -14,7 +14,7 @@ pub fn migration_job(json: &[u8]) -> Result<Object> {
     let Wire::<Value, Value> { metadata, spec, status } = serde_json::from_slice(json)?;
     let (request, status) = match Option::<JobStatus>::deserialize(status) {
         Ok(status) => (request(spec).map_err(|error| format!("{error:#}")), status.unwrap_or_default()),
-        // It may have run already, and must not run again.
+        // A job with an unreadable status may have run already, so it must not run again.
         Err(error) => (Err(format!("status: {error}")), JobStatus::default()),
     };
     Ok(Object::MigrationJob(MigrationJob {

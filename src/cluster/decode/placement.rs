@@ -42,7 +42,7 @@ pub struct Expression {
 }
 
 impl Expression {
-    /// One that cannot be read matches nothing, as in Kubernetes.
+    /// An invalid expression matches nothing, as in Kubernetes.
     fn to_operator(&self) -> Operator {
         let values = || self.values.iter().map(|value| value.as_str().into()).collect();
         let bound = self.values.first().and_then(|value| value.parse().ok());
@@ -113,7 +113,7 @@ pub struct Toleration {
 }
 
 impl Toleration {
-    /// `None` for an operator or an effect that we do not know, which tolerates nothing.
+    /// Returns `None` for an unknown operator or effect, because such a toleration tolerates nothing.
     pub fn to_model(&self) -> Option<model::Toleration> {
         Some(model::Toleration {
             key: self.key.as_str().into(),

@@ -73,7 +73,7 @@ impl WirePod {
         }
     }
 
-    /// A duration runs from the pod's start, so it protects a pod that has not started for as long as that lasts.
+    /// The duration counts from the pod's start, so a pod that has not started is protected until it starts.
     fn do_not_disrupt_until(&self) -> Option<Time> {
         let span = go_duration::parse_positive(self.metadata.annotations.get(DO_NOT_DISRUPT)?)?;
         Some(self.status.start_time.time().map_or(Time::NEVER, |start| start + span))
@@ -115,7 +115,7 @@ impl WirePod {
             Some(hash((&container.name, &container.image, &status.container_id, status.restart_count)))
         };
         let containers: Vec<u64> = spec.long_running().filter_map(mismatched).collect();
-        // Each ephemeral container raised the generation by one. Before Kubernetes 1.33 it is always zero.
+        // Each ephemeral container raises the generation by one. Before Kubernetes 1.33 the generation is always zero.
         let edits = usize::try_from(metadata.generation).unwrap_or(0).saturating_sub(1);
         let grace_seconds = spec.termination_grace_period_seconds.unwrap_or(30).clamp(0, u32::MAX.into());
         (!containers.is_empty()).then(|| ImageMismatch {

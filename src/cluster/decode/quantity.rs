@@ -39,7 +39,7 @@ const SUFFIXES: [(&str, f64, i32); 15] = [
 ];
 
 impl Quantity {
-    /// In whole units. The API server stores nothing that does not parse.
+    /// Returns the amount in base units. The API server stores only quantities that parse.
     pub fn amount(&self) -> f64 {
         let suffixed = |&(suffix, base, power)| Some((self.text.strip_suffix::<&str>(suffix)?, base, power));
         let (digits, base, power): (_, f64, i32) = SUFFIXES.iter().find_map(suffixed).unwrap_or((&self.text, 1.0, 0));

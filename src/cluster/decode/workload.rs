@@ -36,7 +36,7 @@ pub fn daemon_set(json: &[u8]) -> Result<Object> {
     }))
 }
 
-/// The little that is needed of the pod template of anything but a DaemonSet.
+/// The pod template of a workload other than a DaemonSet, of which only `nodeName` is needed.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Template {

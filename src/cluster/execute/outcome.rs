@@ -1,5 +1,5 @@
-//! What each of the API server's refusals means. The status code alone does not say: a budget, a
-//! webhook and throttling all answer 429.
+//! Classifies the API server's refusals. The status code is not enough, because a PodDisruptionBudget, a webhook and
+//! throttling all answer 429.
 
 use kube::core::Status;
 
@@ -25,7 +25,7 @@ pub fn classify(failure: Failure) -> Outcome {
         _ if is_admission_denial(status) => RequestError::WebhookDenied.into(),
         429 if budget.is_some() && retry_after.is_some() => PodWait::BudgetNotObserved.into(),
         429 if budget.is_some() => PodWait::DisruptionBudget.into(),
-        // The server lost every race to record the eviction; the pod is still the one we meant.
+        // This conflict is about the PodDisruptionBudget, so it does not mean that the pod was replaced.
         409 if is_about_budget(status) => RequestError::ApiError.into(),
         404 => return Outcome::Gone,
         409 => return Outcome::Conflict,

@@ -1,4 +1,4 @@
-//! Live reads.
+//! Reads that go to the API server, for decisions that must not rely on the watch cache.
 
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::{api::autoscaling::v1::Scale, apimachinery::pkg::apis::meta::v1::APIResourceList};
@@ -35,7 +35,7 @@ pub async fn recheck(client: &Client, request: &Recheck) -> Result<Vec<Object>, 
     Ok(objects)
 }
 
-/// Our role may list jobs but not get them. The server reads a list of one name as it would a get.
+/// The controller's role may list jobs but not get them. The API server serves a list of one name as it would a get.
 async fn job(client: &Client, name: &ObjectName) -> Result<Vec<Object>, Failure> {
     let source = MIGRATION_JOBS.within(&name.namespace).with_field("metadata.name", &name.name).consistent(true);
     list::collect(client, &source).await
@@ -52,11 +52,11 @@ async fn search(client: &Client, request: &Recheck) -> Result<Vec<Object>, Failu
     Ok(found)
 }
 
-/// We may read no more of an owner than its scale, so one that has none is taken to exist.
+/// The controller's role may read only an owner's scale subresource, so an owner without one is assumed to exist.
 pub async fn scale(client: &Client, request: &ReadScale) -> Result<Result<Option<usize>, Outcome>, Failure> {
     const GONE: Result<Option<usize>, Outcome> = Err(Outcome::Gone);
     let ReadScale { namespace, owner } = request;
-    // Whoever creates a pod writes its owner reference.
+    // Whoever creates a pod writes its owner reference, so these names cannot be trusted in a URL.
     if !api::is_name(&owner.name) || !owner.api_version.splitn(2, '/').all(api::is_name) {
         return Ok(GONE);
     }

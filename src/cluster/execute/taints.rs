@@ -1,4 +1,4 @@
-//! Writes an object's taints, and checks that the server stored ours.
+//! Writes an object's taints, and checks that the API server stored them as sent.
 
 use kube::Client;
 use serde_json::json;
@@ -12,14 +12,15 @@ use crate::{
     pass::SetTaints,
 };
 
-/// Taints are an atomic list: without the resourceVersion, another writer's would be lost.
+/// Taints are an atomic list, so the patch carries the resourceVersion. Otherwise it could erase another writer's
+/// taint.
 pub async fn set(client: &Client, request: &SetTaints) -> Result<(), Failure> {
     let served = match request.target {
         TaintTarget::Node => NODES,
         TaintTarget::CustomNodeResource => CUSTOM_NODES,
     };
     let patch = json!({"metadata": {"resourceVersion": request.version}, "spec": {"taints": request.taints}});
-    // The server then refuses a field that the CRD lacks, where it would otherwise store the taint without it.
+    // Strict validation refuses a field that the CRD lacks. Otherwise the taint would be stored without that field.
     let url = served.everywhere().url_of(&request.node) + "?fieldValidation=Strict";
     let stored = match api::patch(client, &url, MERGE_PATCH, &patch, served.decode).await.map_err(name_pruned_fields)? {
         Object::Node(node) => node.taints,
@@ -41,7 +42,7 @@ fn name_pruned_fields(failure: Failure) -> Failure {
     }
 }
 
-/// Only taints with our value are compared: what a webhook does to others' taints is not our concern.
+/// Compares only fleetwarden's taints, because a webhook may change other taints freely.
 fn difference(sent: &[Taint], stored: &[Taint]) -> Option<String> {
     let lacks = |taints: &[Taint], taint: &Taint| {
         let is_same =

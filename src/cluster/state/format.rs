@@ -30,7 +30,7 @@ const CONFIG_GZIP: &str = "config.yaml.gz";
 const MAX_CONFIG_BYTES: usize = 128 * 1024;
 /// Stops a compressed value that someone else wrote from filling the memory.
 const MAX_INFLATED_BYTES: u64 = 2 * 1024 * 1024;
-/// The report gives up node details to keep the controller's keys within this.
+/// Node details are dropped from the report to keep the controller's keys within this size.
 pub(super) const MAX_CONTROLLER_BYTES: usize = 704 * 1024;
 
 /// The whole ConfigMap, parsed.
@@ -53,13 +53,13 @@ impl State {
         }
     }
 
-    /// Only what the core reads, which spares parsing the report on every heartbeat.
+    /// Parses only what the core reads, which saves parsing the report on every heartbeat.
     pub fn parse_stored(map: &ConfigMap) -> StoredState {
         StoredState {
             version: resource_version(&map.metadata),
             controls: Controls {
                 paused: map.annotations().get(PAUSED_ANNOTATION).cloned(),
-                // Releases that cannot be read override no brake.
+                // Unreadable releases count as none, so that the brake stays on.
                 releases: parse_key(map, RELEASES).ok().flatten().unwrap_or_default(),
             },
             ledger: parse_key(map, LEDGER).map(Option::unwrap_or_default),
@@ -114,7 +114,7 @@ pub(super) fn controller_patch(save: &SaveState, config: &KeptConfig) -> Value {
     patch
 }
 
-/// The first of our keys that a decision depends on, and that the server did not store as it was sent.
+/// Returns the first key that decisions depend on and that the API server did not store as sent.
 pub(super) fn altered_key(sent: &Value, stored: &ConfigMap) -> Option<&'static str> {
     let differs =
         |sent: &Value, stored: Option<&String>| sent.as_str().is_some_and(|sent| stored.is_none_or(|it| it != sent));
@@ -187,7 +187,7 @@ fn text<'a>(map: &'a ConfigMap, key: &str) -> Option<&'a String> {
     map.data.as_ref()?.get(key)
 }
 
-/// A ConfigMap that `pause` made has no version, and nothing else to misread.
+/// A ConfigMap that `pause` created has no version key. It is accepted, because it holds no data.
 fn check_version(map: &ConfigMap) -> Result<(), String> {
     match text(map, VERSION) {
         Some(version) if *version != Ledger::VERSION.to_string() => Err(format!(

@@ -11,7 +11,7 @@ use crate::model::{Labels, Selector};
 const KEYS: [&str; 4] = ["a", "b.c/d", "in", "notin"];
 const VALUES: [&str; 6] = ["x", "Y-1.z_2", "in", "7", "010", ""];
 
-/// A well-formed selector's tokens, which half of the time are then edited as a slip would.
+/// Builds a valid selector, and half of the time adds typing mistakes to it.
 fn selector_text(random: &mut Rng) -> String {
     let mut tokens = Vec::new();
     for _ in 0..random.usize(1..=2) {
@@ -27,12 +27,12 @@ fn selector_text(random: &mut Rng) -> String {
     }
     tokens.pop();
     let (longest, too_long) = ("n".repeat(63), "n".repeat(64));
-    let slips = [
+    let typos = [
         ",", ",", "(", ")", "=", "!", ">", "-", ".", "/", "_", "A", "é", "*", ":", "in", "\u{a0}", &longest, &too_long,
     ];
     while random.bool() {
         if random.bool() || tokens.is_empty() {
-            tokens.insert(random.usize(..=tokens.len()), pick(random, &slips));
+            tokens.insert(random.usize(..=tokens.len()), pick(random, &typos));
         } else {
             tokens.remove(random.usize(..tokens.len()));
         }

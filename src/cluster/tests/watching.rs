@@ -44,7 +44,7 @@ impl Watched {
         timeout(PATIENCE, self.events.recv()).await?.context("the watch ended")
     }
 
-    /// Signs of life may come at any time, and are passed over.
+    /// `Heard` events may come at any time, and are skipped.
     async fn expect(&mut self, expected: &[&str]) -> Result<()> {
         let mut changes = Vec::new();
         let gather = async {

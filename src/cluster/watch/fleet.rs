@@ -35,7 +35,7 @@ async fn custom_nodes<M>(
     let kind = CUSTOM_NODES.kind;
     loop {
         let need = plan.borrow_and_update().custom_nodes;
-        // One list may be all that is read, so it must not come from a cache that lacks our last taint.
+        // This kind may be listed only once, so the list must not come from a cache that lacks the latest taint.
         let source = CUSTOM_NODES.everywhere().consistent(true).needed(need == Need::Required);
         let following = follow(client.clone(), source, plan.clone(), sender.clone(), |event| wrap(input(kind, event)));
         let next = tokio::select! {

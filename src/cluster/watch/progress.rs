@@ -1,8 +1,8 @@
 //! Decides whether what a watch delivers shows that the watch is current.
 //!
-//! The API server accepts a watch from any resourceVersion, even one that it has never reached, and
-//! an event does not say when it was written. So before each watch the follower reads the store's
-//! current revision. An event with a higher resourceVersion was written after that read.
+//! The API server accepts a watch from any resourceVersion, even one that it has never reached, and an event does not
+//! say when it was written. So before each watch, the watcher reads etcd's current revision. An event with a higher
+//! resourceVersion was written after that read.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -49,8 +49,8 @@ impl Progress {
         self.old_event_at = (!is_recent).then_some(now);
     }
 
-    /// Whether the server's ending a watch now shows that it had nothing more to send. A few old
-    /// events are usual after a reconnect, but ones that keep coming are a backlog.
+    /// Whether a watch that ends now had nothing more to send. A few old events are usual after a reconnect, but old
+    /// events that keep coming are a backlog.
     pub fn has_caught_up(&self, renewal: Duration, now: Instant) -> bool {
         self.old_event_at.is_none_or(|at| now >= at + renewal / 3)
     }

@@ -1,6 +1,6 @@
 //! The counters of taints and evictions.
 //!
-//! Each series starts at 0, or `increase()` would miss its first step, and goes with its agent.
+//! Each series starts at 0, or `increase()` would miss its first step. A series is removed with its agent.
 
 use std::mem;
 
@@ -26,7 +26,7 @@ impl Attempts {
         }
     }
 
-    /// The late result of an agent that has left the configuration counts for no agent.
+    /// A late result for an agent that has left the configuration is counted with an empty `agent` label.
     pub fn add(&mut self, mut attempt: Attempt) {
         let index = self.position(&attempt).or_else(|| {
             let (Attempt::Taint { agent, .. } | Attempt::Eviction { agent, .. }) = &mut attempt;

@@ -1,7 +1,7 @@
-//! Spends from budgets by compare-and-swap.
+//! Writes reservations into a budget's status by compare-and-swap.
 //!
-//! The requests that wait for one budget share a read and a write, so a rush costs a few round
-//! trips however large it is, and only replicas race each other.
+//! The requests that wait for one budget share a read and a write. So a burst of any size costs a few round trips, and
+//! conflicts arise only between replicas.
 
 use std::{
     collections::{HashMap, hash_map::Entry},
@@ -76,6 +76,7 @@ impl ReservationBatcher {
                     }
                 }
                 Ok(Err(failure)) if failure.is_conflict() => {
+                    // `retry` does not fit here, because each new attempt also takes in the requests that arrived since.
                     sleep(Duration::from_millis(fastrand::u64(..MAX_RETRY_MILLIS))).await;
                 }
                 Ok(Err(failure)) => {
@@ -89,7 +90,8 @@ impl ReservationBatcher {
         }
     }
 
-    /// Adds the newcomers to the batch. With nobody left to serve, it gives the budget up.
+    /// Moves the queued requests into the batch. If the batch is still empty, removes the budget's queue and returns
+    /// false.
     fn refill(&self, budget: &ObjectName, batch: &mut Vec<Waiter>) -> bool {
         let mut queues = self.queues();
         batch.extend(queues.get_mut(budget).map(std::mem::take).unwrap_or_default());
@@ -99,7 +101,7 @@ impl ReservationBatcher {
         !batch.is_empty()
     }
 
-    /// One ruling for each request that stays in the batch.
+    /// Drops the requests that are out of time, and returns one result for each of the rest.
     async fn write_batch(
         &self,
         name: &ObjectName,

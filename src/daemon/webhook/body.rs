@@ -10,9 +10,9 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 /// An update carries the pod twice, and the API server takes a pod of 3 MiB at most.
 const MAX_REVIEW_MIB: usize = 7;
 const MAX_REVIEW: usize = MAX_REVIEW_MIB << 20;
-/// Nearly every review declares less than this, and never waits behind a large or slow one.
+/// Nearly every review is smaller than this. Such a review needs no permit, so it never waits behind a large one.
 const SMALL_REVIEW: usize = 64 << 10;
-/// What all larger reviews may take together.
+/// The memory that all larger reviews may take together.
 const SHARED: usize = 2 * MAX_REVIEW;
 
 pub struct BodyReader {
@@ -28,7 +28,7 @@ impl BodyReader {
         Self { memory: Semaphore::new(SHARED) }
     }
 
-    /// Waits for room first, while the body stays in the sender's and the kernel's buffers.
+    /// Waits for a permit before reading, so that the body stays in the sender's and the kernel's buffers until then.
     pub async fn read(&self, mut body: Body) -> Result<(Vec<u8>, Permit<'_>), (StatusCode, String)> {
         let too_large =
             || (StatusCode::PAYLOAD_TOO_LARGE, format!("it is larger than {MAX_REVIEW_MIB} MiB, or cut short"));

@@ -1,7 +1,7 @@
 //! The certificate authority that the replicas share through a Secret.
 //!
-//! Renewal keeps the key and the name, so the old and the new certificate each vouch for whatever
-//! either has signed, and replicas need not switch together.
+//! Renewal keeps the key and the name, so the old and the new CA certificate each verify whatever either has signed.
+//! Replicas therefore need not switch at the same time.
 
 use std::time::Duration;
 
@@ -61,7 +61,7 @@ impl CertificateAuthority {
     async fn reconcile(secrets: &Api<Secret>, store: &StateStore, held: Option<&Self>, now: Time) -> Result<Self> {
         let secret = secrets.get_opt(CA_SECRET).await?;
         let authority = match secret.as_ref().map_or(held.cloned(), Self::read) {
-            // `cleanup` deletes it under a pause. Otherwise the next replica to start must find it.
+            // `cleanup` pauses and then deletes the Secret, so a missing Secret is restored only when not paused.
             Some(known) if secret.is_none() && store.is_paused().await? => return Ok(known),
             Some(known) if known.expires <= now + RENEW_WITHIN => Self::create(&KeyPair::from_pem(&known.key)?, now)?,
             Some(known) if secret.is_some() => return Ok(known),

@@ -1,4 +1,4 @@
-//! Keeps the serving certificate current, from mounted files or from our own authority.
+//! Keeps the serving certificate current, from mounted files or from a self-signed certificate authority.
 
 use std::{
     path::{Path, PathBuf},

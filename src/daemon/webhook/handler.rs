@@ -1,4 +1,5 @@
-//! Decides one review. Memory says which budgets apply; only the API server says what is left.
+//! Decides one admission review. The watch cache says which budgets apply, but their remaining allowance is always read
+//! from the API server.
 
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use crate::{
     model::{Fleet, ObjectName, Pod, PodOperation},
 };
 
-/// The `result` label.
+/// The `result` label of the reviews counter.
 #[derive(Clone, Copy, Debug, PartialEq, EnumIter, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum ReviewResult {
@@ -51,14 +52,15 @@ impl AdmissionHandler {
             Some(Subject::Named(name)) => self.find(name, review).await?,
             None => None,
         };
-        // A missing pod stays the API server's 404, and a namesake its 409.
+        // A request for a missing pod or with the wrong UID is allowed, so that the API server answers with its own 404
+        // or 409.
         let is_meant = |pod: &Pod| review.only_uid.as_ref().is_none_or(|uid| *uid == pod.uid);
         let Some(pod) = pod.filter(|pod| is_meant(pod) && !admit::is_free(pod)) else { return Ok(ReviewResult::Free) };
         let budgets = self.guards(pod.clone(), review.operation).await?;
         if budgets.is_empty() {
             return Ok(ReviewResult::Free);
         }
-        // Two objects cannot be swapped at once, so ask all before paying any.
+        // Two budgets cannot be written atomically, so all are checked before any gets a reservation.
         if review.dry_run || budgets.len() > 1 {
             for name in &budgets {
                 let budget = budget::read(&self.client, name).await.map_err(Arc::new)?;
@@ -76,7 +78,7 @@ impl AdmissionHandler {
         Ok(ReviewResult::Spent)
     }
 
-    /// The pod as it is now, unless memory shows that no budget guards it.
+    /// Reads the pod from the API server, unless the cache shows that no budget covers it.
     async fn find(&self, name: &ObjectName, review: &Review) -> Result<Option<Pod>, Rejection> {
         let (wanted, only_uid) = (name.clone(), review.only_uid.clone());
         let may_be_guarded = self.read_cache(move |fleet| {

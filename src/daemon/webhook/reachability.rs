@@ -18,7 +18,8 @@ use crate::{
 const PROBES_AT_ONCE: usize = 8;
 /// A Service needs a moment to learn of a replica that has just started or stopped.
 const TOLERATED_FAILURE: Duration = Duration::from_secs(15);
-/// The cause may name a port that differs with each call, and a new cause rewrites every budget.
+/// How long a reported cause is kept. The text may name a different port on each call, and each new cause rewrites
+/// every budget's status.
 const CAUSE_KEPT: Duration = Duration::from_mins(5);
 
 pub struct ReachabilityCheck {
@@ -75,15 +76,15 @@ impl ReachabilityCheck {
 pub struct ProbeResults {
     /// The namespaces whose last probe reached the webhook.
     reached: BTreeSet<Name>,
-    /// The proved namespaces take turns to be probed again.
+    /// The reached namespaces take turns to be probed again, and this one had the last turn.
     last_repeated: Option<Name>,
     failing_since: Option<Instant>,
-    /// Set once the failures have lasted.
+    /// Set once probes have failed for [`TOLERATED_FAILURE`].
     cause: Option<(Instant, String)>,
 }
 
 impl ProbeResults {
-    /// The namespaces to probe now: each that is not proved, and one that is.
+    /// Returns the namespaces to probe now: all that have not been reached, and one that has.
     pub fn due(&mut self, registered: &BTreeSet<Name>) -> Vec<Name> {
         if registered.is_empty() {
             *self = Self::default();
@@ -120,7 +121,7 @@ impl ProbeResults {
         self.failing_since.is_some()
     }
 
-    /// Why the API server cannot call the webhook, once that has lasted.
+    /// Returns why the API server cannot call the webhook, once the failure has lasted.
     pub fn unreachable(&self) -> Option<&str> {
         self.cause.as_ref().map(|(_, cause)| &**cause)
     }

@@ -1,8 +1,8 @@
-//! Keeps the registration pointed at us, for exactly the namespaces that hold a budget.
+//! Keeps the ValidatingWebhookConfiguration current, for exactly the namespaces that hold a budget.
 //!
-//! A pause must not switch protection off, yet `cleanup`, which pauses and then deletes the
-//! registration, must not be undone. So the registration exists even with nothing to guard, and
-//! under a pause it is updated but never created.
+//! A pause must not switch protection off. But `cleanup` pauses and then deletes the registration, and must not be
+//! undone. So the registration exists even when there are no budgets, and during a pause it is updated but never
+//! created.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -37,7 +37,7 @@ use crate::{
 /// How soon somebody else's edit is undone, and how often a webhook that works is probed again.
 const POLL: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_secs(3);
-/// The API server loads a registration a moment after it is written. The pause doubles up to [`POLL`].
+/// The API server loads a registration a moment after it is written. This wait doubles up to [`POLL`].
 const FIRST_PROBE_WAIT: Duration = Duration::from_millis(200);
 
 /// The namespaces that hold a budget; `None` on a replica that does not lead, or cannot tell.
@@ -49,9 +49,9 @@ pub struct RegistrationReconciler {
     pub reachability: ReachabilityCheck,
     pub address: Address,
     pub failure_policy: FailurePolicy,
-    /// What runs in these must be repairable whatever state we are in.
+    /// The webhook never covers these namespaces, so that their pods can be repaired even when it is broken.
     pub exempt: BTreeSet<Name>,
-    /// What we last wrote, and the resourceVersion that it got.
+    /// The registration last written, and its resourceVersion.
     pub written: Option<(Registration, Option<String>)>,
 }
 
@@ -70,7 +70,7 @@ impl RegistrationReconciler {
             failures = if found.is_ok() { 0 } else { failures.saturating_add(1) };
             let enforcement = match found {
                 Ok(enforcement) => enforcement.unwrap_or_else(|| reported.clone()),
-                // One failure says nothing of a registration that is already in place.
+                // A single failure does not mean that an existing registration has stopped working.
                 Err(_) if failures == 1 => reported.clone(),
                 Err(error) => {
                     Enforcement::Off(format!("the webhook cannot be registered: {}", root_cause(&error)).into())
@@ -101,7 +101,7 @@ impl RegistrationReconciler {
         }
     }
 
-    /// Registers the webhook and probes it. `None` if that taught nothing new.
+    /// Registers the webhook and probes it. Returns `None` if the probes were inconclusive.
     async fn enforce(
         &mut self,
         namespaces: Option<&BTreeSet<Name>>,
@@ -143,7 +143,8 @@ impl RegistrationReconciler {
                 manifest["metadata"]["resourceVersion"] = version.into();
                 self.api.patch(NAME, &PatchParams::default(), &Patch::Merge(manifest)).await?
             }
-            // Read live, and after the registration: `cleanup` writes them in the other order.
+            // The pause is read live and after the registration, because `cleanup` writes the two in the opposite
+            // order.
             None if self.store.is_paused().await? => {
                 return Ok(Some("the webhook is not registered, and will not be until `fleetwarden resume`"));
             }

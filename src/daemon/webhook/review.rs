@@ -1,4 +1,4 @@
-//! What an AdmissionReview asks, and how it is answered.
+//! Parses an AdmissionReview into the disruption that it asks for, and builds the response.
 
 use std::{sync::Arc, time::Duration};
 
@@ -20,8 +20,8 @@ use crate::{
     model::{ObjectName, Pod, PodOperation, Uid},
 };
 
-/// Past its own time-out the API server would apply the failure policy, and `Ignore` admits. Its
-/// clock also runs while it connects.
+/// How long a review may take. After its own time-out, which includes connecting, the API server applies the failure
+/// policy, and `Ignore` admits the request.
 pub const DEADLINE: Duration = Duration::from_secs(TIMEOUT_SECONDS - 4);
 
 #[derive(Debug)]
@@ -42,7 +42,7 @@ pub enum Subject {
     Named(ObjectName),
 }
 
-/// Each reads on from the word "PodUnavailableBudget".
+/// Why a review is rejected. Each message follows the word "PodUnavailableBudget".
 #[derive(Debug, thiserror::Error)]
 pub enum Rejection {
     #[error(transparent)]

@@ -34,8 +34,8 @@ use super::{
 };
 use crate::{cluster::budget::registration::TIMEOUT_SECONDS, model::PodOperation};
 
-/// For a handshake, and for a body. Hanging up before the API server does would only make it apply
-/// the failure policy sooner, and `Ignore` admits.
+/// The deadline for a handshake, and for a body. Closing the connection before the API server does would only make it
+/// apply the failure policy sooner, and `Ignore` admits.
 const READ_DEADLINE: Duration = Duration::from_secs(TIMEOUT_SECONDS);
 /// Longer than the API server keeps an idle connection, so that it never reuses one as we close it.
 const IDLE_DEADLINE: Duration = Duration::from_secs(120);
@@ -67,7 +67,7 @@ pub async fn serve(
             .filter(|it| *it != ReviewResult::Invalid)
             .for_each(|it| reviews(operation.into(), it).increment(0));
     }
-    // Any path, so that `--webhook-url` may lead through a proxy.
+    // Every path is served, so that `--webhook-url` may lead through a proxy.
     let shared = Arc::new(Shared { handler, reader: BodyReader::new() });
     let router = Router::new().fallback(post(validate)).with_state(shared);
     let mut connections = JoinSet::new();
