@@ -100,8 +100,7 @@ pub async fn run(cluster: Cluster, options: Options) -> Result<()> {
     let (sender, observed) = mpsc::channel(WATCH_QUEUE);
     tasks.spawn(cluster::watch::fleet(client.clone(), watch_plan.subscribe(), sender.clone(), Observed::Fleet));
     let state = Source::named(namespace, state::NAME);
-    let wrap = |event| Observed::State(Box::new(event));
-    tasks.spawn(cluster::watch::follow(client.clone(), state, watch_plan.subscribe(), sender, wrap));
+    tasks.spawn(cluster::watch::follow(client.clone(), state, watch_plan.subscribe(), sender, Observed::State));
 
     let claim = watch::Sender::<Claim>::new((!options.leader_elect).then(|| Instant::now() + FOREVER));
     let mut election = options.leader_elect.then(|| Election::new(client.clone(), namespace, &identity));
@@ -124,11 +123,8 @@ pub async fn run(cluster: Cluster, options: Options) -> Result<()> {
 
     let inbox = Inbox { observed, readings, queries, claim: claim.subscribe() };
     let writes = Writes::new(client.clone(), store, claim.subscribe());
-    let driver = Driver::new(
-        identity,
-        configuration,
-        Outputs { writes, events, metrics, watch_plan, budget_namespaces, synced: Some(synced) },
-    );
+    let outputs = Outputs { writes, events, metrics, watch_plan, budget_namespaces, synced: Some(synced) };
+    let driver = Driver::new(identity, configuration, outputs);
     let campaign = async {
         // A replica that cannot see the cluster must not keep the Lease from one that can.
         if let (Some(election), Ok(())) = (&mut election, once_synced.await) {

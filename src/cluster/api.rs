@@ -10,6 +10,7 @@ use http::{
 use http_body_util::{BodyExt, Limited};
 use kube::{Client, client::Body, core::Status};
 use prost::Message;
+use serde_json::Value;
 
 use crate::pass::REPLY_DEADLINE;
 
@@ -151,7 +152,7 @@ pub async fn write(
     method: Method,
     url: &str,
     content_type: &str,
-    body: &serde_json::Value,
+    body: &Value,
 ) -> Result<(), Failure> {
     let response = send_json(client, method, url, content_type, body).await?;
     // The status code already shows success. Reading the body only lets the connection be reused.
@@ -164,25 +165,25 @@ pub async fn patch<T>(
     client: &Client,
     url: &str,
     content_type: &str,
-    body: &serde_json::Value,
+    body: &Value,
     decode: Decoder<T>,
 ) -> Result<T, Failure> {
     let response = send_json(client, Method::PATCH, url, content_type, body).await?;
     decode(&whole(response).await?).map_err(Failure::unanswered)
 }
 
-async fn send_json(
+pub async fn send_json(
     client: &Client,
     method: Method,
     url: &str,
     content_type: &str,
-    body: &serde_json::Value,
+    body: &Value,
 ) -> Result<Response<Body>, Failure> {
     let request = http::Request::builder().method(method).uri(url).header(CONTENT_TYPE, content_type);
     send(client, request.header(ACCEPT, JSON), body.to_string().into_bytes().into()).await
 }
 
-pub async fn send(client: &Client, request: http::request::Builder, body: Body) -> Result<Response<Body>, Failure> {
+async fn send(client: &Client, request: http::request::Builder, body: Body) -> Result<Response<Body>, Failure> {
     let response = client.send(request.body(body).map_err(Failure::unanswered)?).await.map_err(Failure::transport)?;
     if response.status().is_success() {
         return Ok(response);

@@ -12,7 +12,7 @@ use tokio::{
 use super::{
     config_file,
     configuration::{self, Configuration, Reading},
-    object_cache::{ObjectCache, Update},
+    object_cache::ObjectCache,
 };
 use crate::{
     cluster::{self, Cluster, Source, state::StateStore, watch::Event},
@@ -85,9 +85,9 @@ impl ConfigSource {
 }
 
 async fn read_config_map(mut events: mpsc::Receiver<Event<ConfigMap>>, readings: mpsc::Sender<Reading>) {
-    let mut map = ObjectCache::new();
+    let mut map = ObjectCache::default();
     while let Some(event) = events.recv().await {
-        if let Some(Update::Is(map)) = map.apply(event) {
+        if let Some(map) = map.apply(event) {
             readings.send(reading_of(map)).await.ok();
         }
     }

@@ -17,7 +17,7 @@ use super::{
     configuration::{Configuration, Reading},
     handle::Query,
     metrics::Metrics,
-    object_cache::{ObjectCache, Update},
+    object_cache::ObjectCache,
     webhook::{self, BudgetNamespaces},
     writes::Writes,
 };
@@ -31,10 +31,9 @@ use crate::{
 /// How long a stop waits for the answers to writes that are under way.
 const SETTLE_DEADLINE: Duration = Duration::from_secs(5);
 
-#[expect(clippy::large_enum_variant, reason = "nearly every value is the large one")]
 pub enum Observed {
     Fleet(Input),
-    State(Box<Event<ConfigMap>>),
+    State(Event<ConfigMap>),
 }
 
 pub struct Inbox {
@@ -68,7 +67,7 @@ impl Driver {
     pub fn new(identity: Name, configuration: Configuration, out: Outputs) -> Self {
         let clock = Clock::start();
         let controller = Controller::new(configuration.config.clone(), identity, clock.now());
-        let mut driver = Self { controller, clock, configuration, state: ObjectCache::new(), leading: false, out };
+        let mut driver = Self { controller, clock, configuration, state: ObjectCache::default(), leading: false, out };
         let config = &driver.configuration.config;
         info!(agents = config.agents.len(), dry_run = config.dry_run, "configured");
         driver.configuration.warnings().for_each(|notice| log(&notice));
@@ -128,16 +127,14 @@ impl Driver {
     fn observe(&mut self, observed: Observed) {
         let input = match observed {
             Observed::Fleet(input) => input,
-            Observed::State(event) => match self.state.apply(*event) {
-                None => return,
-                Some(Update::Heard) => Input::Heard(Kind::State),
-                Some(Update::Rewound) => Input::Rewound(Kind::State),
-                Some(Update::Is(map)) => {
-                    let uid = map.as_ref().and_then(|map| map.metadata.uid.as_deref());
-                    self.out.events.set_state_uid(uid.map(Into::into));
-                    Input::State(map.as_ref().map(State::parse_stored))
-                }
-            },
+            Observed::State(Event::Heard) => Input::Heard(Kind::State),
+            Observed::State(Event::Rewound) => Input::Rewound(Kind::State),
+            Observed::State(event) => {
+                let Some(map) = self.state.apply(event) else { return };
+                let uid = map.as_ref().and_then(|map| map.metadata.uid.as_deref());
+                self.out.events.set_state_uid(uid.map(Into::into));
+                Input::State(map.as_ref().map(State::parse_stored))
+            }
         };
         self.handle(input);
     }

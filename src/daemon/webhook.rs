@@ -133,12 +133,13 @@ pub async fn start(
     };
     let listener = super::listen::bind(listen).await?;
     tracing::info!(address = %listener.local_addr()?, "serving the webhook");
+    let Channels { handle, budget_namespaces, closing } = channels;
     let reconciler = RegistrationReconciler {
         api: Api::all(client.clone()),
         store,
         reachability: ReachabilityCheck {
             client: client.clone(),
-            driver: channels.handle.clone(),
+            driver: handle.clone(),
             port: listener.local_addr()?.port(),
             results: ProbeResults::default(),
         },
@@ -147,13 +148,8 @@ pub async fn start(
         exempt: ["kube-system".into(), namespace.as_str().into()].into(),
         written: None,
     };
-    tasks.spawn(server::serve(
-        listener,
-        serving.subscribe(),
-        AdmissionHandler::new(client.clone(), channels.handle),
-        channels.closing,
-    ));
-    tasks.spawn(reconciler.run(channels.budget_namespaces, serving.subscribe()));
+    tasks.spawn(server::serve(listener, serving.subscribe(), AdmissionHandler::new(client.clone(), handle), closing));
+    tasks.spawn(reconciler.run(budget_namespaces, serving.subscribe()));
     let in_use = serving.subscribe();
     tasks.spawn(source.follow(serving));
     Ok(Some(in_use))

@@ -4,12 +4,9 @@
 //! further right. The registration sends only such requests to a second entry, whose failure policy
 //! is Fail. The API server therefore tells the sender why it could not call.
 
-use http::{
-    Request,
-    header::{ACCEPT, CONTENT_TYPE, WARNING},
-};
-use http_body_util::BodyExt;
+use http::{Method, header::WARNING};
 use kube::Client;
+use serde_json::json;
 
 use crate::{
     cluster::{
@@ -46,14 +43,14 @@ pub enum Outcome {
 
 pub async fn send(client: &Client, budget: &ObjectName) -> Outcome {
     let url = UNAVAILABLE_BUDGETS.within(&budget.namespace).url_of(&budget.name);
-    let request = Request::patch(format!("{url}/status?dryRun=All&fieldManager={FIELD_MANAGER}"))
-        .header(CONTENT_TYPE, api::MERGE_PATCH)
-        .header(ACCEPT, api::JSON);
+    let url = format!("{url}/status?dryRun=All&fieldManager={FIELD_MANAGER}");
     let is_answered = async {
-        let (head, mut body) = api::send(client, request, b"{}".to_vec().into()).await?.into_parts();
+        let response = api::send_json(client, Method::PATCH, &url, api::MERGE_PATCH, &json!({})).await?;
+        let warnings = response.headers().get_all(WARNING);
+        let is_answered = warnings.iter().any(|warning| warning.to_str().is_ok_and(|it| it.contains(ANSWER)));
         // Reading the body lets the connection be reused.
-        while let Some(Ok(_)) = body.frame().await {}
-        Ok(head.headers.get_all(WARNING).iter().any(|warning| warning.to_str().is_ok_and(|it| it.contains(ANSWER))))
+        api::whole(response).await.ok();
+        Ok(is_answered)
     };
     match api::within(REPLY_DEADLINE, is_answered).await {
         Ok(true) => Outcome::Reached,

@@ -1,4 +1,4 @@
-//! Certificates, against a real API server where the Secret matters.
+//! A shared review fixture, and tests of the certificates. Those that involve the Secret use a real API server.
 
 use std::{fs, time::Duration};
 
@@ -70,10 +70,8 @@ async fn replicas_share_an_authority_and_renew_it_without_a_gap() -> Result<()> 
 
     secrets.patch(CA_SECRET, &Default::default(), &Patch::Merge(json!({"data": null}))).await?;
     let fresh = current(Some(&renewed), now).await?.issue(HOST, now)?;
-    assert!(
-        !is_trusted(&ServingCert::new(&issued[1])?, &fresh.ca_bundle.unwrap()).await?,
-        "an emptied Secret kept its key"
-    );
+    let earlier = ServingCert::new(&issued[1])?;
+    assert!(!is_trusted(&earlier, &fresh.ca_bundle.unwrap()).await?, "an emptied Secret kept its key");
     Ok(())
 }
 
