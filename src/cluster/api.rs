@@ -9,22 +9,28 @@ use http::{
 };
 use http_body_util::{BodyExt, Limited};
 use kube::{Client, client::Body, core::Status};
+use prost::Message;
+use serde_json::Value;
+
+use crate::pass::REPLY_DEADLINE;
 
 pub type Decoder<T> = fn(&[u8]) -> anyhow::Result<T>;
 
 pub const JSON: &str = "application/json";
+pub const MERGE_PATCH: &str = "application/merge-patch+json";
+pub const PROTOBUF_MAGIC: &[u8] = b"k8s\0";
 
-/// The most that we buffer of one object. etcd stores 1.5 MiB by default, and JSON is larger.
+/// The buffer limit for one object. etcd stores 1.5 MiB by default, and the JSON form is larger.
 pub const MAX_OBJECT_BYTES: usize = 16 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     #[error("{} (HTTP {})", status.message, status.code)]
     Refused { status: Box<Status>, retry_after: Option<Duration> },
-    /// No answer, or not a whole and readable one.
+    /// No complete and readable response arrived.
     #[error("{0}")]
     Unanswered(String),
-    /// The server did not keep all of a write, or would not have.
+    /// The API server dropped or changed part of a write, or would have.
     #[error("{0}")]
     NotStored(String),
 }
@@ -52,9 +58,18 @@ impl Failure {
         }
     }
 
-    /// The server is away or overwhelmed, so that other requests would fare no better.
+    /// Whether the API server is down or overloaded, so that other requests would fail too.
     pub fn is_outage(&self) -> bool {
-        matches!(self, Self::Unanswered(_)) || self.code().is_some_and(super::call::is_busy)
+        matches!(self, Self::Unanswered(_)) || self.is_busy()
+    }
+
+    /// Whether the API server answered, but throttled the request or failed on its own side.
+    pub fn is_busy(&self) -> bool {
+        matches!(self.code(), Some(429 | 500..))
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        self.code() == Some(409)
     }
 
     pub fn is_not_found(&self) -> bool {
@@ -76,13 +91,34 @@ pub async fn within<T>(limit: Duration, call: impl Future<Output = Result<T, Fai
     tokio::time::timeout(limit, call).await.map_err(late)?
 }
 
-/// Makes text inert in a path or a query.
+/// Runs one of kube's typed calls with the usual deadline.
+pub async fn call<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
+    within(REPLY_DEADLINE, async { Ok(call.await?) }).await
+}
+
+/// Turns a 404 into `false`, and a success into `true`.
+pub fn existed<T>(result: Result<T, Failure>) -> Result<bool, Failure> {
+    match result {
+        Err(failure) if failure.is_not_found() => Ok(false),
+        result => result.map(|_| true),
+    }
+}
+
+/// Gives the cause of an error in one line. kube's own text for a refusal repeats the whole Status.
+pub fn root_cause(error: &anyhow::Error) -> String {
+    match error.downcast_ref() {
+        Some(kube::Error::Api(status)) => status.message.clone(),
+        _ => error.root_cause().to_string(),
+    }
+}
+
+/// Escapes text for use in a URL's path or query.
 pub fn escape(text: &str) -> String {
     form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }
 
-/// Whether an object can have this name. The server unescapes a path before it routes it, so
-/// escaping alone would let such a name address something else.
+/// Whether an object can have this name. Escaping is not enough: the API server unescapes a path before routing, so an
+/// invalid name could address another object.
 pub fn is_name(text: &str) -> bool {
     !matches!(text, "" | "." | "..") && !text.contains(['/', '%'])
 }
@@ -116,10 +152,10 @@ pub async fn write(
     method: Method,
     url: &str,
     content_type: &str,
-    body: &serde_json::Value,
+    body: &Value,
 ) -> Result<(), Failure> {
     let response = send_json(client, method, url, content_type, body).await?;
-    // The status line has told the outcome. Reading on only lets the connection be reused.
+    // The status code already shows success. Reading the body only lets the connection be reused.
     whole(response).await.ok();
     Ok(())
 }
@@ -129,25 +165,25 @@ pub async fn patch<T>(
     client: &Client,
     url: &str,
     content_type: &str,
-    body: &serde_json::Value,
+    body: &Value,
     decode: Decoder<T>,
 ) -> Result<T, Failure> {
     let response = send_json(client, Method::PATCH, url, content_type, body).await?;
     decode(&whole(response).await?).map_err(Failure::unanswered)
 }
 
-async fn send_json(
+pub async fn send_json(
     client: &Client,
     method: Method,
     url: &str,
     content_type: &str,
-    body: &serde_json::Value,
+    body: &Value,
 ) -> Result<Response<Body>, Failure> {
     let request = http::Request::builder().method(method).uri(url).header(CONTENT_TYPE, content_type);
     send(client, request.header(ACCEPT, JSON), body.to_string().into_bytes().into()).await
 }
 
-pub async fn send(client: &Client, request: http::request::Builder, body: Body) -> Result<Response<Body>, Failure> {
+async fn send(client: &Client, request: http::request::Builder, body: Body) -> Result<Response<Body>, Failure> {
     let response = client.send(request.body(body).map_err(Failure::unanswered)?).await.map_err(Failure::transport)?;
     if response.status().is_success() {
         return Ok(response);
@@ -158,7 +194,7 @@ pub async fn send(client: &Client, request: http::request::Builder, body: Body) 
     // Throttling and proxies answer in plain text.
     let status = serde_json::from_slice(&body)
         .ok()
-        .or_else(|| super::list::protobuf::status(&body))
+        .or_else(|| protobuf_status(&body))
         .unwrap_or_else(|| Status::failure(String::from_utf8_lossy(&body).trim(), ""));
     Err(Failure::Refused { status: status.with_code(code).boxed(), retry_after: seconds.map(Duration::from_secs) })
 }
@@ -166,4 +202,24 @@ pub async fn send(client: &Client, request: http::request::Builder, body: Body) 
 pub async fn whole(response: Response<Body>) -> Result<Bytes, Failure> {
     let body = Limited::new(response.into_body(), MAX_OBJECT_BYTES);
     Ok(body.collect().await.map_err(Failure::unanswered)?.to_bytes())
+}
+
+#[derive(Message)]
+struct ProtobufEnvelope {
+    #[prost(message, required, tag = "2")]
+    status: ProtobufStatus,
+}
+
+#[derive(Clone, Message)]
+struct ProtobufStatus {
+    #[prost(string, tag = "3")]
+    message: String,
+    #[prost(string, tag = "4")]
+    reason: String,
+}
+
+/// The API server refuses a request for protobuf with a Status in protobuf.
+fn protobuf_status(body: &[u8]) -> Option<Status> {
+    let ProtobufEnvelope { status } = ProtobufEnvelope::decode(body.strip_prefix(PROTOBUF_MAGIC)?).ok()?;
+    Some(Status::failure(&status.message, &status.reason))
 }

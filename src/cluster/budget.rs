@@ -2,15 +2,12 @@
 
 pub mod probe;
 pub mod registration;
-mod resource;
 
 use kube::Client;
 use serde_json::json;
 
-pub use self::resource::{PodUnavailableBudget, decode};
-pub use super::api::Failure;
 use super::{
-    api,
+    api::{self, Failure},
     source::{PODS, UNAVAILABLE_BUDGETS},
 };
 use crate::{
@@ -28,14 +25,14 @@ pub async fn read_pod(client: &Client, name: &ObjectName) -> Result<Option<Pod>,
     Ok(if let Some(Object::Pod(pod)) = found { Some(pod) } else { None })
 }
 
-/// A compare-and-swap of the whole status. A merge patch would keep reservations that have lapsed.
+/// Replaces the whole status by compare-and-swap. A merge patch would keep expired reservations.
 pub async fn swap_status(client: &Client, write: &WriteBudget) -> Result<(), Failure> {
     let url = UNAVAILABLE_BUDGETS.within(&write.budget.namespace).url_of(&write.budget.name) + "/status";
     let patch = json!([
         {"op": "replace", "path": "/metadata/resourceVersion", "value": write.version},
         {"op": "add", "path": "/status", "value": write.status},
     ]);
-    match api::patch(client, &url, "application/json-patch+json", &patch, decode).await? {
+    match api::patch(client, &url, "application/json-patch+json", &patch, UNAVAILABLE_BUDGETS.decode).await? {
         Object::UnavailableBudget(stored) if stored.status == write.status => Ok(()),
         _ => Err(Failure::status_not_stored()),
     }

@@ -1,7 +1,8 @@
-//! Leader election: a compare-and-swap on a Lease, and a deadline on our own monotonic clock.
+//! Leader election by compare-and-swap on a Lease, with deadlines on the local monotonic clock. kube has no leader
+//! election of its own.
 //!
-//! No timestamp in the Lease is ever compared with a local one. A standby waits for the Lease to
-//! stay unchanged for [`DURATION`]; the leader stops [`TERM`] after it *sent* its last renewal.
+//! Clocks may differ, so no timestamp in the Lease is compared with a local one. A standby waits for the Lease to stay
+//! unchanged for [`LEASE_DURATION`]. The leader stops [`RENEW_DEADLINE`] after it *sent* its last renewal.
 
 use std::time::Duration;
 
@@ -19,37 +20,40 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use super::api::{Failure, within};
+use super::{
+    api::{Failure, within},
+    retry::retry,
+};
 
 type Result<T> = std::result::Result<T, Failure>;
 
 pub const NAME: &str = "fleetwarden";
 
-const DURATION: Duration = Duration::from_secs(15);
-/// The rest of [`DURATION`] is for writes that the API server has received and not yet applied.
-const TERM: Duration = Duration::from_secs(10);
+const LEASE_DURATION: Duration = Duration::from_secs(15);
+/// The rest of [`LEASE_DURATION`] is for writes that the API server has received and not yet applied.
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
-/// After a failed attempt, while the last renewal still stands.
+/// The wait after a failed renewal, while this replica still leads.
 const RETRY_AFTER: Duration = Duration::from_millis(500);
-const LOOK_EVERY: Duration = Duration::from_millis(1500);
-/// Short enough that one hung renewal leaves time for another within the term.
+const POLL_EVERY: Duration = Duration::from_millis(1500);
+/// Short enough that one hung renewal leaves time for another within [`RENEW_DEADLINE`].
 const ATTEMPT_DEADLINE: Duration = Duration::from_secs(5);
 
-/// Until when this replica may write.
+/// The time until which this replica may write, or `None` on a standby.
 pub type Claim = Option<Instant>;
 
 pub struct Election {
     api: Api<Lease>,
     identity: String,
-    /// The Lease as our last write left it. It spares a read before each renewal.
+    /// The Lease as this replica last wrote it, which saves a read before each renewal.
     held: Option<Lease>,
-    rival: Option<Rival>,
+    other: Option<OtherHolder>,
     has_written: bool,
 }
 
 /// Another replica's claim, as last read.
 #[derive(Debug, PartialEq)]
-struct Rival {
+struct OtherHolder {
     spec: LeaseSpec,
     expires: Instant,
 }
@@ -60,7 +64,7 @@ impl Election {
             api: Api::namespaced(client, namespace),
             identity: identity.to_owned(),
             held: None,
-            rival: None,
+            other: None,
             has_written: false,
         }
     }
@@ -77,26 +81,25 @@ impl Election {
                 Err(_) => {}
             }
             failing = outcome.is_err();
-            // A lapse costs a whole cooldown, so the rest of the term is used for many attempts.
+            // Losing the Lease costs a whole cooldown, so the leader retries quickly until its claim expires.
             let is_at_risk = failing && claim.borrow().is_some_and(|until| until > Instant::now());
             sleep_until(if is_at_risk { began + RETRY_AFTER } else { self.next_attempt(began) }).await;
         }
     }
 
-    /// Hands the Lease on at once. The caller has stopped writing.
+    /// Releases the Lease, so that a standby can take over at once. The caller must have stopped writing.
     pub async fn resign(&self, limit: Duration) -> Result<()> {
-        if self.has_written { within(limit, self.vacate()).await } else { Ok(()) }
+        // A renewal that was cancelled may still be applied, and then causes a conflict.
+        let release = retry(Failure::is_conflict, async || self.release().await);
+        if self.has_written { within(limit, release).await } else { Ok(()) }
     }
 
-    /// Reads afresh, and again after a conflict: a renewal that was cut short may yet be applied.
-    async fn vacate(&self) -> Result<()> {
-        while let Some(mut lease) = self.api.get_opt(NAME).await? {
-            let Some(spec) = lease.spec.as_mut().filter(|spec| holder(spec) == Some(&self.identity)) else { break };
+    async fn release(&self) -> Result<()> {
+        let Some(mut lease) = self.api.get_opt(NAME).await? else { return Ok(()) };
+        if let Some(spec) = lease.spec.as_mut().filter(|spec| holder(spec) == Some(&self.identity)) {
             spec.holder_identity = None;
-            match self.api.replace(NAME, &PostParams::default(), &lease).await.map_err(Failure::from) {
-                Err(failure) if failure.code() == Some(409) => {}
-                written => return written.map(|_| info!("released the Lease")),
-            }
+            self.api.replace(NAME, &PostParams::default(), &lease).await?;
+            info!("released the Lease");
         }
         Ok(())
     }
@@ -105,11 +108,11 @@ impl Election {
         if self.held.is_some() {
             return began + RENEW_EVERY;
         }
-        let expiry = self.rival.as_ref().map(|rival| rival.expires).filter(|expires| *expires > began);
-        expiry.into_iter().fold(began + LOOK_EVERY, Instant::min)
+        let expiry = self.other.as_ref().map(|other| other.expires).filter(|expires| *expires > began);
+        expiry.into_iter().fold(began + POLL_EVERY, Instant::min)
     }
 
-    /// An error leaves the last claim to run out.
+    /// After an error, the previous claim stays valid until it expires.
     async fn attempt(&mut self) -> Result<Claim> {
         if let Some(held) = self.held.take()
             && let Some(until) = self.write(Some(held)).await?
@@ -120,21 +123,21 @@ impl Election {
         let now = Instant::now();
         let is_ours = current.as_ref().and_then(|lease| holder(lease.spec.as_ref()?)) == Some(&self.identity);
         let spec = current.as_ref().map(|lease| lease.spec.clone().unwrap_or_default());
-        self.rival = observe(self.rival.take(), spec, &self.identity, now);
-        if self.rival.as_ref().is_some_and(|rival| rival.expires > now) {
+        self.other = observe(self.other.take(), spec, &self.identity, now);
+        if self.other.as_ref().is_some_and(|other| other.expires > now) {
             return Ok(None);
         }
         match self.write(current).await? {
-            // An earlier renewal of ours that hung may have landed just now. The next read shows who holds the Lease.
+            // An earlier renewal that hung may have been applied just now. The next read shows who holds the Lease.
             None if is_ours => Err(Failure::unanswered("it changed while we renewed it")),
             claim => Ok(claim),
         }
     }
 
-    /// `None` if another writer came first.
+    /// Returns `None` if another replica wrote the Lease first.
     async fn write(&mut self, current: Option<Lease>) -> Result<Claim> {
         let (sent, params) = (Instant::now(), PostParams::default());
-        self.rival = self.rival.take().filter(|rival| rival.expires > sent);
+        self.other = self.other.take().filter(|other| other.expires > sent);
         self.has_written = true;
         let exists = current.is_some();
         let metadata = ObjectMeta { name: Some(NAME.to_owned()), ..ObjectMeta::default() };
@@ -145,7 +148,7 @@ impl Election {
         match written {
             Ok(lease) => {
                 self.held = Some(lease);
-                Ok(Some(sent + TERM))
+                Ok(Some(sent + RENEW_DEADLINE))
             }
             Err(kube::Error::Api(status)) if status.code == 409 || (exists && status.code == 404) => Ok(None),
             Err(error) => Err(error.into()),
@@ -153,17 +156,22 @@ impl Election {
     }
 }
 
-fn holder(spec: &LeaseSpec) -> Option<&str> {
+pub(super) fn duration(spec: &LeaseSpec) -> Duration {
+    Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).try_into().unwrap_or(0))
+}
+
+pub(super) fn holder(spec: &LeaseSpec) -> Option<&str> {
     spec.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }
 
-/// Whose claim stands in our way, now that the Lease reads `spec`.
-fn observe(known: Option<Rival>, spec: Option<LeaseSpec>, identity: &str, now: Instant) -> Option<Rival> {
+/// Returns the other replica that holds the Lease, if any, given the `spec` that was just read.
+fn observe(known: Option<OtherHolder>, spec: Option<LeaseSpec>, identity: &str, now: Instant) -> Option<OtherHolder> {
     let Some(spec) = spec else {
-        // Deleting the Lease does not tell its holder to stop, and it may have renewed since we looked.
+        // Deleting the Lease does not stop its holder, which may have renewed since the last read.
         let gone = LeaseSpec::default();
-        return known
-            .map(|known| if known.spec == gone { known } else { Rival { spec: gone, expires: now + DURATION } });
+        return known.map(|known| {
+            if known.spec == gone { known } else { OtherHolder { spec: gone, expires: now + LEASE_DURATION } }
+        });
     };
     let leader = holder(&spec).filter(|holder| *holder != identity)?;
     match known {
@@ -171,8 +179,7 @@ fn observe(known: Option<Rival>, spec: Option<LeaseSpec>, identity: &str, now: I
         Some(known) if holder(&known.spec) == Some(leader) => {}
         _ => info!(leader, "standing by"),
     }
-    let asked = Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).try_into().unwrap_or(0));
-    Some(Rival { spec, expires: now + asked.max(DURATION) })
+    Some(OtherHolder { expires: now + duration(&spec).max(LEASE_DURATION), spec })
 }
 
 fn claimed(mut spec: LeaseSpec, identity: &str) -> LeaseSpec {
@@ -182,7 +189,7 @@ fn claimed(mut spec: LeaseSpec, identity: &str) -> LeaseSpec {
         spec.acquire_time = Some(now.clone());
         spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
     }
-    LeaseSpec { renew_time: Some(now), lease_duration_seconds: DURATION.as_secs().try_into().ok(), ..spec }
+    LeaseSpec { renew_time: Some(now), lease_duration_seconds: LEASE_DURATION.as_secs().try_into().ok(), ..spec }
 }
 
 #[cfg(test)]
@@ -201,9 +208,9 @@ mod tests {
         let (start, spec) = (Instant::now(), renewed_at(0));
         let first = observe(None, spec.clone(), "us", start);
         let unchanged = observe(first, spec, "us", start + SECOND);
-        assert_eq!(unchanged.as_ref().unwrap().expires, start + DURATION);
+        assert_eq!(unchanged.as_ref().unwrap().expires, start + LEASE_DURATION);
         let renewed = observe(unchanged, renewed_at(4_000_000_000), "us", start + 2 * SECOND);
-        assert_eq!(renewed.unwrap().expires, start + 2 * SECOND + DURATION);
+        assert_eq!(renewed.unwrap().expires, start + 2 * SECOND + LEASE_DURATION);
     }
 
     #[test]
@@ -211,7 +218,7 @@ mod tests {
         let start = Instant::now();
         let deleted = observe(observe(None, renewed_at(0), "us", start), None, "us", start + SECOND);
         let still_deleted = observe(deleted, None, "us", start + 9 * SECOND);
-        assert_eq!(still_deleted.unwrap().expires, start + SECOND + DURATION);
+        assert_eq!(still_deleted.unwrap().expires, start + SECOND + LEASE_DURATION);
     }
 
     #[test]

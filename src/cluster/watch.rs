@@ -1,7 +1,7 @@
-//! Watches that tell a quiet collection from a dead connection, a backlog or a restored store.
+//! Watches that can distinguish a quiet collection from a dead connection, a backlog or a restored etcd.
 //!
-//! kube's watcher reconnects in silence, so these all look alike. Ours asks the server to end each
-//! watch after half of `staleAfter`, and reports [`Event::Heard`] when it has evidence of being current.
+//! kube's watcher reconnects silently, so these cases all look alike to its caller. This watcher asks the API server to
+//! end each watch after half of `staleAfter`, and reports [`Event::Heard`] when it has evidence of being current.
 
 mod fleet;
 mod progress;
@@ -17,13 +17,12 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-pub use self::fleet::{Seen, fleet};
+pub use self::fleet::fleet;
 use self::progress::{Progress, Rewound};
 use super::{
-    api,
-    api::Failure,
-    list,
-    list::{Freshness, List},
+    api::{self, Failure},
+    list::{self, Freshness, List},
+    retry::{backoff, jittered},
     source::Source,
 };
 use crate::controller::WatchPlan;
@@ -36,20 +35,20 @@ const BRIEF_FAILURES: u32 = 8;
 const ABSENT_POLL: Duration = Duration::from_secs(10);
 /// How often a kind that the configuration does not need is tried again after a 403.
 const FORBIDDEN_POLL: Duration = Duration::from_mins(10);
-/// A watch that ends sooner was turned away, and proves nothing.
+/// A watch that ends sooner than this was rejected, and is no evidence of being current.
 const SHORTEST_WATCH: Duration = Duration::from_millis(900);
 
 #[derive(Debug, PartialEq)]
 pub enum Event<T> {
-    /// May come again without `Listed`, if a list fails half-way.
+    /// A list begins. This event repeats without `Listed` if a list fails half-way.
     Listing,
     Put(T),
     Delete(T),
-    /// What was not put since `Listing` no longer exists.
+    /// The list is complete. An object with no `Put` since `Listing` no longer exists.
     Listed,
-    /// What has been reported is current as of now.
+    /// Everything reported so far is current as of now.
     Heard,
-    /// The store has gone back in time. What has been reported is void until the next `Listed`.
+    /// etcd was restored to an earlier revision. Everything reported so far is invalid until the next `Listed`.
     Rewound,
 }
 
@@ -63,23 +62,23 @@ pub async fn follow<T, M>(
     wrap: impl Fn(Event<T>) -> M,
 ) {
     let (step, progress) = (Step::List(Freshness::Cached), Progress::default());
-    let follower =
-        Follower { client, source, sender: sender.clone(), wrap, step, progress, is_current: false, failures: 0 };
+    let watcher =
+        Watcher { client, source, sender: sender.clone(), wrap, step, progress, is_current: false, failures: 0 };
     tokio::select! {
         () = sender.closed() => {}
-        () = follower.run(plan) => {}
+        () = watcher.run(plan) => {}
     }
 }
 
 enum Step {
     List(Freshness),
-    /// From this resourceVersion.
+    /// Watch from this resourceVersion.
     Watch(u64),
     /// The custom resource is not installed, and has been reported as empty.
     Absent,
 }
 
-struct Follower<T, M, W> {
+struct Watcher<T, M, W> {
     client: Client,
     source: Source<T>,
     sender: mpsc::Sender<M>,
@@ -88,11 +87,11 @@ struct Follower<T, M, W> {
     progress: Progress,
     /// The last list or watch ended with evidence that nothing was missing.
     is_current: bool,
-    /// In a row.
+    /// The number of consecutive failures.
     failures: u32,
 }
 
-impl<T, M, W: Fn(Event<T>) -> M> Follower<T, M, W> {
+impl<T, M, W: Fn(Event<T>) -> M> Watcher<T, M, W> {
     async fn run(mut self, mut plan: watch::Receiver<WatchPlan>) {
         let mut restores = plan.borrow().restores;
         loop {
@@ -101,7 +100,7 @@ impl<T, M, W: Fn(Event<T>) -> M> Follower<T, M, W> {
                 self.start_over().await;
             }
             let renewal = Duration::from_secs((known.stale_after.as_secs() / 2).clamp(1, 3600));
-            // A list is too dear to restart for a new setting, but a long wait must not outlast it.
+            // A shorter `staleAfter` interrupts a watch or a wait, but not a list, which is expensive to restart.
             let waits = !matches!(self.step, Step::List(_));
             let interrupts =
                 move |new: &WatchPlan| new.restores != known.restores || (waits && new.stale_after < known.stale_after);
@@ -114,10 +113,10 @@ impl<T, M, W: Fn(Event<T>) -> M> Follower<T, M, W> {
 
     async fn advance(&mut self, renewal: Duration) {
         let result = match &self.step {
-            Step::List(freshness) => self.list(freshness.clone(), list::PATIENCE).await,
+            Step::List(freshness) => self.list(freshness.clone(), list::TIMEOUT).await,
             Step::Watch(version) => self.resume(*version, renewal).await,
             Step::Absent => {
-                // After a failure the backoff has been the wait. A whole period on top would make the kind stale.
+                // After a failure, the back-off has already waited. A further full period would make the kind stale.
                 if self.failures == 0 {
                     sleep(renewal.min(ABSENT_POLL)).await;
                 }
@@ -130,7 +129,7 @@ impl<T, M, W: Fn(Event<T>) -> M> Follower<T, M, W> {
         }
     }
 
-    /// Lists from the store itself, because an API server's cache may still hold the lost history.
+    /// Lists from etcd, because an API server's cache may still hold objects from before the restore.
     async fn start_over(&mut self) {
         self.emit(Event::Rewound).await;
         (self.step, self.progress) = (Step::List(Freshness::Consistent), Progress::default());
@@ -179,13 +178,12 @@ impl<T, M, W: Fn(Event<T>) -> M> Follower<T, M, W> {
         if self.failures.is_power_of_two() {
             tracing::warn!(path = self.source.path, failures = self.failures, error = %failure, "watch failed");
         }
-        let backoff = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(self.failures - 1));
         let asked = match failure {
-            Failure::Refused { retry_after: Some(asked), .. } => asked.min(list::PATIENCE),
+            Failure::Refused { retry_after: Some(asked), .. } => asked.min(list::TIMEOUT),
             _ => Duration::ZERO,
         };
         let longest = if self.failures <= BRIEF_FAILURES { renewal / 6 } else { renewal };
-        sleep(jittered(backoff.min(MAX_BACKOFF).min(longest)).max(asked)).await;
+        sleep(jittered(backoff(FIRST_BACKOFF, longest.min(MAX_BACKOFF), self.failures)).max(asked)).await;
     }
 
     async fn emit(&self, event: Event<T>) {
@@ -193,8 +191,8 @@ impl<T, M, W: Fn(Event<T>) -> M> Follower<T, M, W> {
         self.sender.send((self.wrap)(event)).await.ok();
     }
 
-    async fn list(&mut self, freshness: Freshness, patience: Duration) -> Result<(), Failure> {
-        let mut list = List::open(&self.client, &self.source, &freshness, patience).await?;
+    async fn list(&mut self, freshness: Freshness, timeout: Duration) -> Result<(), Failure> {
+        let mut list = List::open(&self.client, &self.source, &freshness, timeout).await?;
         if let Step::Absent = self.step {
             self.step = Step::List(freshness);
         }
@@ -210,7 +208,8 @@ impl<T, M, W: Fn(Event<T>) -> M> Follower<T, M, W> {
     }
 
     async fn resume(&mut self, version: u64, renewal: Duration) -> Result<(), Failure> {
-        // On a quiet collection only the end of a watch is evidence, so a follower in doubt asks for a short one.
+        // On a quiet collection, only the end of a watch shows that it is current. So after any doubt, the next watch
+        // is a short one.
         let length = if std::mem::take(&mut self.is_current) { renewal } else { renewal / 6 };
         let length = Duration::from_secs(length.as_secs().max(1));
         let revision = api::within(grace(renewal), self.source.revision(&self.client)).await?;
@@ -291,7 +290,7 @@ impl<T, M, W: Fn(Event<T>) -> M> Follower<T, M, W> {
         Ok(version)
     }
 
-    /// Its last readable state would otherwise pass for current.
+    /// Reports an unreadable object as deleted. Otherwise its last readable state would look current.
     async fn forget(&self, identity: &Identity, error: &anyhow::Error) {
         let (path, Identity { namespace, name, uid, .. }) = (&self.source.path, identity);
         tracing::warn!(path, namespace, name, error = format!("{error:#}"), "ignoring an object that cannot be read");
@@ -304,10 +303,6 @@ impl<T, M, W: Fn(Event<T>) -> M> Follower<T, M, W> {
 /// How late an answer may be before its connection counts as dead.
 fn grace(renewal: Duration) -> Duration {
     (renewal / 2).clamp(Duration::from_secs(1), Duration::from_secs(10))
-}
-
-fn jittered(wait: Duration) -> Duration {
-    wait.mul_f64(0.5 + fastrand::f64() / 2.0)
 }
 
 #[derive(Deserialize)]

@@ -1,7 +1,6 @@
-//! Follows a configuration file by reading its path again and again.
+//! Follows a configuration file by polling its path.
 //!
-//! That sees an edit, a rename over it and the kubelet's swap of symbolic links alike, on any
-//! file system.
+//! Unlike inotify, polling sees an edit, a rename and the kubelet's swap of symbolic links alike, on any file system.
 
 use std::{
     fs::File,
@@ -16,8 +15,8 @@ use super::configuration::Reading;
 use crate::config;
 
 const READ_EVERY: Duration = Duration::from_millis(500);
-/// The first half of a file is often a valid configuration, perhaps without its `dryRun`. So a
-/// change counts only once it has read the same this many times running, which takes a second.
+/// A half-written file is often a valid configuration, perhaps without its `dryRun`. So a change counts only after this
+/// many identical reads in a row, which take a second.
 const STEADY_READS: usize = 3;
 
 /// The file's bytes, or why there are none.
@@ -25,11 +24,11 @@ type Content = Result<Vec<u8>, String>;
 
 /// Sends what the file holds now, and then each settled change.
 pub async fn follow(path: PathBuf, readings: mpsc::Sender<Reading>) {
-    let mut settling = Settling::default();
+    let mut debouncer = Debouncer::default();
     loop {
         let path = path.clone();
         let Ok(content) = spawn_blocking(move || read(&path)).await else { return };
-        if let Some(content) = settling.observe(content) {
+        if let Some(content) = debouncer.observe(content) {
             let reading = content.and_then(|bytes| config::read(bytes.as_slice()).map_err(|error| error.to_string()));
             if readings.send(reading).await.is_err() {
                 return;
@@ -47,13 +46,13 @@ fn read(path: &Path) -> Content {
 }
 
 #[derive(Default)]
-struct Settling {
+struct Debouncer {
     last: Option<Content>,
     repeats: usize,
 }
 
-impl Settling {
-    /// Hands the content back when it is the first, or has just settled.
+impl Debouncer {
+    /// Returns the content on the first read, and whenever a change has just become stable.
     fn observe(&mut self, content: Content) -> Option<Content> {
         self.repeats = match &self.last {
             None => STEADY_READS,
@@ -70,13 +69,13 @@ mod tests {
     use super::*;
 
     fn settled(reads: &[&str]) -> Vec<String> {
-        let mut settling = Settling::default();
-        let settled = reads.iter().filter_map(|text| settling.observe(Ok(text.as_bytes().to_vec())));
+        let mut debouncer = Debouncer::default();
+        let settled = reads.iter().filter_map(|text| debouncer.observe(Ok(text.as_bytes().to_vec())));
         settled.map(|content| String::from_utf8(content.unwrap()).unwrap()).collect()
     }
 
     #[test]
-    fn a_file_that_is_being_written_takes_force_only_when_it_rests() {
+    fn a_file_that_is_being_written_takes_effect_only_once_it_is_stable() {
         let reads = ["old", "old", "", "half", "half", "whole", "whole", "whole", "whole", "whole"];
         assert_eq!(settled(&reads[..7]), ["old"]);
         assert_eq!(settled(&reads), ["old", "whole"]);

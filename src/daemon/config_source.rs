@@ -1,4 +1,4 @@
-//! Where the configuration comes from, and which one a start begins with.
+//! Where the configuration comes from, and which configuration the controller starts with.
 
 use std::{fmt, path::PathBuf};
 
@@ -10,20 +10,19 @@ use tokio::{
 };
 
 use super::{
-    config_file, configuration,
-    configuration::{Configuration, Reading},
-    single::{Single, Update},
+    config_file,
+    configuration::{self, Configuration, Reading},
+    object_cache::ObjectCache,
 };
 use crate::{
-    cluster,
-    cluster::{Cluster, Source, state::StateStore, watch::Event},
+    cluster::{self, Cluster, Source, state::StateStore, watch::Event},
     config::CONFIG_MAP_KEY,
     controller::WatchPlan,
 };
 
 pub enum ConfigSource {
     File(PathBuf),
-    /// In our own namespace.
+    /// The name of a ConfigMap in fleetwarden's namespace.
     ConfigMap(String),
 }
 
@@ -44,7 +43,7 @@ impl fmt::Display for ConfigSource {
 }
 
 impl ConfigSource {
-    /// What the source holds now, and after each change.
+    /// Sends the source's content now, and again after each change.
     pub(super) fn follow(
         &self,
         cluster: &Cluster,
@@ -86,9 +85,9 @@ impl ConfigSource {
 }
 
 async fn read_config_map(mut events: mpsc::Receiver<Event<ConfigMap>>, readings: mpsc::Sender<Reading>) {
-    let mut map = Single::new();
+    let mut map = ObjectCache::default();
     while let Some(event) = events.recv().await {
-        if let Some(Update::Is(map)) = map.apply(event) {
+        if let Some(map) = map.apply(event) {
             readings.send(reading_of(map)).await.ok();
         }
     }

@@ -1,4 +1,4 @@
-//! The one task that owns the controller. It never awaits the API.
+//! The only task that owns the controller. The driver never waits for the API server.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
@@ -15,21 +15,14 @@ use tracing::{field::display, info, warn};
 use super::{
     clock::Clock,
     configuration::{Configuration, Reading},
-    handle::Question,
+    handle::Query,
     metrics::Metrics,
-    single::{Single, Update},
-    webhook,
-    webhook::Guarded,
+    object_cache::ObjectCache,
+    webhook::{self, BudgetNamespaces},
     writes::Writes,
 };
 use crate::{
-    budget::Enforcement,
-    cluster::{
-        events::EventSink,
-        lease::Claim,
-        state::State,
-        watch::{Event, Seen},
-    },
+    cluster::{events::EventSink, lease::Claim, state::State, watch::Event},
     controller::{Controller, Input, WatchPlan},
     model::{Kind, Name},
     pass::{Notice, Subject},
@@ -38,27 +31,25 @@ use crate::{
 /// How long a stop waits for the answers to writes that are under way.
 const SETTLE_DEADLINE: Duration = Duration::from_secs(5);
 
-#[expect(clippy::large_enum_variant, reason = "nearly every value is the large one")]
 pub enum Observed {
-    Fleet(Seen),
-    State(Box<Event<ConfigMap>>),
-    Enforcement(Enforcement),
+    Fleet(Input),
+    State(Event<ConfigMap>),
 }
 
 pub struct Inbox {
     pub observed: mpsc::Receiver<Observed>,
     pub readings: mpsc::Receiver<Reading>,
-    pub questions: mpsc::Receiver<Question>,
+    pub queries: mpsc::Receiver<Query>,
     pub claim: watch::Receiver<Claim>,
 }
 
-pub struct Outlets {
+pub struct Outputs {
     pub writes: Writes,
     pub events: EventSink,
     pub metrics: Arc<Metrics>,
     pub watch_plan: watch::Sender<WatchPlan>,
-    pub guarded: watch::Sender<Guarded>,
-    /// Taken when every kind has been listed.
+    pub budget_namespaces: watch::Sender<BudgetNamespaces>,
+    /// Fires once, when every kind has been listed.
     pub synced: Option<oneshot::Sender<()>>,
 }
 
@@ -66,17 +57,17 @@ pub struct Driver {
     controller: Controller,
     clock: Clock,
     configuration: Configuration,
-    state: Single<ConfigMap>,
-    /// As last announced.
+    state: ObjectCache<ConfigMap>,
+    /// The leadership state that was last logged.
     leading: bool,
-    out: Outlets,
+    out: Outputs,
 }
 
 impl Driver {
-    pub fn new(identity: Name, configuration: Configuration, out: Outlets) -> Self {
+    pub fn new(identity: Name, configuration: Configuration, out: Outputs) -> Self {
         let clock = Clock::start();
         let controller = Controller::new(configuration.config.clone(), identity, clock.now());
-        let mut driver = Self { controller, clock, configuration, state: Single::new(), leading: false, out };
+        let mut driver = Self { controller, clock, configuration, state: ObjectCache::default(), leading: false, out };
         let config = &driver.configuration.config;
         info!(agents = config.agents.len(), dry_run = config.dry_run, "configured");
         driver.configuration.warnings().for_each(|notice| log(&notice));
@@ -93,15 +84,16 @@ impl Driver {
                 () = &mut stop => break,
                 () = sleep_until(self.clock.instant_of(self.controller.next_sync())) => {
                     self.catch_up(&mut inbox.observed);
-                    // One pass for all the replies at hand, not one each.
+                    // Handling all ready replies first lets one pass serve them all.
                     while let Some(Some(reply)) = self.out.writes.finished().now_or_never() {
                         self.handle(reply?);
                     }
                     self.sync();
-                    // Passes can follow each other with no pause, and reviews must not wait their turn one by one.
-                    at_hand(&mut inbox.questions).for_each(|question| question(&self.controller, self.clock.now()));
-                    // The Lease is renewed on this task, so that a driver that hangs loses it. One
-                    // that is only busy must not.
+                    // Passes can run back to back, so all waiting queries are answered now. Otherwise each admission
+                    // review could wait for a pass of its own.
+                    queued(&mut inbox.queries).for_each(|query| query(&mut self.controller, self.clock.now()));
+                    // The Lease is renewed on this task, so that a hung driver loses it. Yielding lets a driver that is
+                    // merely busy renew it.
                     yield_now().await;
                 }
                 Some(observed) = inbox.observed.recv() => {
@@ -110,7 +102,7 @@ impl Driver {
                 }
                 Some(reply) = self.out.writes.finished() => self.handle(reply?),
                 Some(reading) = inbox.readings.recv() => self.reconfigure(reading),
-                Some(question) = inbox.questions.recv() => question(&self.controller, self.clock.now()),
+                Some(query) = inbox.queries.recv() => query(&mut self.controller, self.clock.now()),
                 Ok(()) = inbox.claim.changed() => self.claim(*inbox.claim.borrow_and_update()),
             }
         }
@@ -124,7 +116,7 @@ impl Driver {
     }
 
     fn catch_up(&mut self, observed: &mut mpsc::Receiver<Observed>) {
-        at_hand(observed).for_each(|each| self.observe(each));
+        queued(observed).for_each(|each| self.observe(each));
         if let Some(synced) = self.out.synced.take_if(|_| self.controller.is_synced()) {
             let fleet = self.controller.fleet();
             info!(nodes = fleet.nodes().count(), pods = fleet.pods().count(), "synced");
@@ -134,22 +126,15 @@ impl Driver {
 
     fn observe(&mut self, observed: Observed) {
         let input = match observed {
-            Observed::Fleet(Seen::Change(change)) => Input::Watched(change),
-            Observed::Fleet(Seen::Heard(kind)) => Input::Heard(kind),
-            Observed::Fleet(Seen::Rewound(kind)) => Input::Rewound(kind),
-            Observed::Fleet(Seen::Unwatched(kind)) => Input::Unwatched(kind),
-            Observed::Enforcement(enforcement) => Input::Enforcement(enforcement),
-            Observed::State(event) => match self.state.apply(*event) {
-                None => return,
-                Some(Update::Heard) => Input::Heard(Kind::State),
-                Some(Update::Rewound) => Input::Rewound(Kind::State),
-                Some(Update::Is(map)) => {
-                    self.out
-                        .events
-                        .set_state_uid(map.as_ref().and_then(|map| map.metadata.uid.as_deref()).map(Into::into));
-                    Input::State(map.as_ref().map(State::parse_stored))
-                }
-            },
+            Observed::Fleet(input) => input,
+            Observed::State(Event::Heard) => Input::Heard(Kind::State),
+            Observed::State(Event::Rewound) => Input::Rewound(Kind::State),
+            Observed::State(event) => {
+                let Some(map) = self.state.apply(event) else { return };
+                let uid = map.as_ref().and_then(|map| map.metadata.uid.as_deref());
+                self.out.events.set_state_uid(uid.map(Into::into));
+                Input::State(map.as_ref().map(State::parse_stored))
+            }
         };
         self.handle(input);
     }
@@ -159,15 +144,15 @@ impl Driver {
         let began = Instant::now();
         let effects = self.controller.sync(self.clock.now());
         self.out.metrics.record_sync(began.elapsed());
-        webhook::publish(&self.out.guarded, &self.controller, self.clock.now());
+        webhook::publish(&self.out.budget_namespaces, &self.controller, self.clock.now());
         let plan = self.controller.watch_plan();
         self.out.watch_plan.send_if_modified(|known| std::mem::replace(known, plan) != plan);
         if let Some(save) = effects.save {
             self.out.writes.save(save, self.configuration.kept.clone());
         }
-        effects.requests.into_iter().for_each(|request| self.out.writes.perform(request));
+        effects.requests.into_iter().for_each(|request| self.out.writes.execute(request));
         effects.notices.into_iter().for_each(|notice| self.announce(notice));
-        effects.attempts.into_iter().for_each(|tally| self.out.metrics.attempts().add(tally));
+        effects.attempts.into_iter().for_each(|attempt| self.out.metrics.attempts().add(attempt));
     }
 
     fn claim(&mut self, claim: Claim) {
@@ -209,8 +194,8 @@ impl Driver {
     }
 }
 
-/// What waits now and no more, so that a long list cannot keep the rest waiting.
-fn at_hand<T>(receiver: &mut mpsc::Receiver<T>) -> impl Iterator<Item = T> {
+/// Yields only the items that are queued now, so that a long list cannot starve the other inputs.
+fn queued<T>(receiver: &mut mpsc::Receiver<T>) -> impl Iterator<Item = T> {
     let waiting = receiver.len();
     std::iter::from_fn(|| receiver.try_recv().ok()).take(waiting)
 }

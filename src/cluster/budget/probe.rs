@@ -4,15 +4,15 @@
 //! further right. The registration sends only such requests to a second entry, whose failure policy
 //! is Fail. The API server therefore tells the sender why it could not call.
 
-use http::{
-    Request,
-    header::{ACCEPT, CONTENT_TYPE, WARNING},
-};
-use http_body_util::BodyExt;
+use http::{Method, header::WARNING};
 use kube::Client;
+use serde_json::json;
 
 use crate::{
-    cluster::{api, api::Failure, source::UNAVAILABLE_BUDGETS},
+    cluster::{
+        api::{self, Failure},
+        source::UNAVAILABLE_BUDGETS,
+    },
     model::ObjectName,
     pass::REPLY_DEADLINE,
 };
@@ -21,11 +21,11 @@ pub const WEBHOOK: &str = "probe.budgets.fleetwarden.io";
 pub const FIELD_MANAGER: &str = "fleetwarden-probe";
 /// The webhook's warning, which the API server passes on to the sender.
 pub const ANSWER: &str = "the fleetwarden webhook was reached";
-/// Shorter than [`REPLY_DEADLINE`], so that the API server's account of a time-out arrives.
+/// Shorter than [`REPLY_DEADLINE`], so that the API server's time-out error reaches the sender.
 pub const TIMEOUT_SECONDS: u64 = 5;
 
-/// How the API server words a webhook's HTTP 400. A replica of release 0.1.0 answers a probe so, and
-/// it does enforce budgets.
+/// The API server's text for a webhook's HTTP 400. A replica of release 0.1.0 answers a probe with a 400, and does
+/// enforce budgets.
 const BAD_REQUEST: &str = "the server rejected our request";
 
 #[derive(Debug, PartialEq)]
@@ -33,7 +33,7 @@ pub enum Outcome {
     Reached,
     /// The API server has not loaded the registration yet, or its selector leaves the namespace out.
     NotCalled,
-    /// With the API server's account of why.
+    /// Holds the API server's error message.
     Unreachable(String),
     /// The budget is gone, or something else refused this one request, such as a policy of its namespace.
     Refused(String),
@@ -43,14 +43,14 @@ pub enum Outcome {
 
 pub async fn send(client: &Client, budget: &ObjectName) -> Outcome {
     let url = UNAVAILABLE_BUDGETS.within(&budget.namespace).url_of(&budget.name);
-    let request = Request::patch(format!("{url}/status?dryRun=All&fieldManager={FIELD_MANAGER}"))
-        .header(CONTENT_TYPE, "application/merge-patch+json")
-        .header(ACCEPT, api::JSON);
+    let url = format!("{url}/status?dryRun=All&fieldManager={FIELD_MANAGER}");
     let is_answered = async {
-        let (head, mut body) = api::send(client, request, b"{}".to_vec().into()).await?.into_parts();
-        // Reading on lets the connection be reused.
-        while let Some(Ok(_)) = body.frame().await {}
-        Ok(head.headers.get_all(WARNING).iter().any(|warning| warning.to_str().is_ok_and(|it| it.contains(ANSWER))))
+        let response = api::send_json(client, Method::PATCH, &url, api::MERGE_PATCH, &json!({})).await?;
+        let warnings = response.headers().get_all(WARNING);
+        let is_answered = warnings.iter().any(|warning| warning.to_str().is_ok_and(|it| it.contains(ANSWER)));
+        // Reading the body lets the connection be reused.
+        api::whole(response).await.ok();
+        Ok(is_answered)
     };
     match api::within(REPLY_DEADLINE, is_answered).await {
         Ok(true) => Outcome::Reached,
