@@ -1,11 +1,15 @@
 //! The configuration. Whatever [`Config::parse`] returns is valid, and small enough that no
 //! arithmetic on it overflows.
+//!
+//! A key is one field of the structs below. `#[default]` gives its default, and `deserialize_with` names
+//! its reader in [`values`]; a `bool`, enum, [`Limit`], [`Share`] or section needs none. The check for
+//! unknown keys and the list of settings follow from the field. Rules that span keys are in `agent.rs`.
 
 mod agent;
 mod changes;
+mod deserializer;
 mod error;
 mod limit;
-mod root;
 mod source;
 mod taint;
 pub mod values;
@@ -15,6 +19,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 pub use error::ConfigError;
 pub use limit::{Limit, Share};
+use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 pub use source::{CONFIG_MAP_KEY, Loaded, MAX_BYTES, read, read_text};
 pub use values::parse_duration;
 
@@ -22,97 +28,175 @@ use crate::model::{Kind, Method, Name, ObjectName, QosLevel, Selector, Status, T
 
 pub const MAX_AGENTS: usize = 32;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, SmartDefault, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Config {
     pub dry_run: bool,
+    #[default(Duration::from_secs(1))]
+    #[serde(deserialize_with = "values::sync_period")]
     pub sync_period: Duration,
+    #[default(Duration::from_secs(60))]
+    #[serde(deserialize_with = "values::stale_after")]
     pub stale_after: Duration,
+    #[default(Duration::from_mins(2))]
+    #[serde(deserialize_with = "values::duration")]
     pub cooldown: Duration,
+    #[serde(deserialize_with = "values::selector", serialize_with = "changes::quoted")]
     pub node_selector: Selector,
+    #[default(vec!["topology.kubernetes.io/zone".into()])]
+    #[serde(deserialize_with = "values::failure_domains")]
     pub failure_domains: Vec<Name>,
     pub taint: TaintQueue,
     pub evict: EvictQueue,
     pub arbiter: Arbiter,
+    #[serde(skip)]
     pub agents: Vec<Agent>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, SmartDefault, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct TaintQueue {
+    #[default(0.2)]
+    #[serde(deserialize_with = "values::rate")]
     pub nodes_per_second: f64,
+    #[default(1)]
+    #[serde(deserialize_with = "values::burst")]
     pub burst: u32,
+    #[default(Share::percent(20))]
     pub disruption_threshold: Share,
+    #[default(Limit::Unlimited)]
     pub max_nodes: Limit,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, SmartDefault, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct EvictQueue {
+    #[default(0.1)]
+    #[serde(deserialize_with = "values::rate")]
     pub nodes_per_second: f64,
+    #[default(1)]
+    #[serde(deserialize_with = "values::burst")]
     pub burst: u32,
+    #[default(Share::percent(20))]
     pub disruption_threshold: Share,
+    #[default(Limit::Share(Share::percent(10)))]
     pub max_nodes_per_hour: Limit,
 }
 
 /// Limits on pods in flight.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, SmartDefault, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Arbiter {
+    #[default(Limit::Count(100))]
     pub max_migrating: Limit,
+    #[default(Limit::Count(2))]
     pub max_migrating_per_node: Limit,
+    #[default(Limit::Unlimited)]
     pub max_migrating_per_namespace: Limit,
+    #[default(Limit::Auto)]
+    #[serde(deserialize_with = "values::workload_limit")]
     pub max_migrating_per_workload: Limit,
+    #[default(Limit::Auto)]
+    #[serde(deserialize_with = "values::workload_limit")]
     pub max_unavailable_per_workload: Limit,
+    #[serde(deserialize_with = "values::duration")]
     pub workload_interval: Duration,
+    #[default(Duration::from_mins(1))]
+    #[serde(deserialize_with = "values::duration")]
     pub stuck_after: Duration,
     pub node_fit: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// `name` and `handler` are required, and `agent.rs` reads them in place of their defaults.
+#[derive(Clone, Debug, PartialEq, SmartDefault, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Agent {
+    #[serde(skip)]
     pub name: Name,
+    #[default(Handler::DaemonSet(ObjectName::default()))]
+    #[serde(skip_deserializing, serialize_with = "changes::displayed")]
     pub handler: Handler,
+    #[serde(deserialize_with = "values::repairers")]
     pub repaired_by: Vec<ObjectName>,
+    #[serde(deserialize_with = "values::selector", serialize_with = "changes::quoted")]
     pub node_selector: Selector,
+    #[default(Duration::from_mins(10))]
+    #[serde(deserialize_with = "values::duration")]
     pub startup_grace: Duration,
+    #[default(Duration::from_secs(30))]
+    #[serde(deserialize_with = "values::duration")]
     pub recover_after: Duration,
     pub taint: Option<TaintRule>,
     /// Present only beside a `NoSchedule` taint.
     pub evict: Option<EvictRule>,
 }
 
-/// Where an agent's health is read.
-#[derive(Clone, Debug, PartialEq)]
+/// Where an agent's health is read. Each variant is a key of an agent.
+#[derive(Clone, Debug, PartialEq, Deserialize, strum::VariantNames)]
+#[serde(deny_unknown_fields, rename_all = "camelCase", rename_all_fields = "camelCase")]
+#[strum(serialize_all = "camelCase")]
 pub enum Handler {
-    DaemonSet(ObjectName),
-    Pods { namespace: Name, selector: Selector },
-    Condition { kind: Name, healthy: Status },
-    Resource(Name),
+    DaemonSet(#[serde(deserialize_with = "values::object_name")] ObjectName),
+    Pods {
+        #[serde(deserialize_with = "values::namespace")]
+        namespace: Name,
+        #[serde(deserialize_with = "values::agent_selector")]
+        selector: Selector,
+    },
+    Condition {
+        #[serde(rename = "type", deserialize_with = "values::key")]
+        kind: Name,
+        #[serde(deserialize_with = "values::status")]
+        healthy: Status,
+    },
+    Resource(#[serde(deserialize_with = "values::key")] Name),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, SmartDefault, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct TaintRule {
+    #[default(Duration::from_mins(1))]
+    #[serde(deserialize_with = "values::duration")]
     pub after: Duration,
+    /// If the file gives none, `agent.rs` sets `fleetwarden.io/<agent>`.
+    #[serde(deserialize_with = "values::key")]
     pub key: Name,
+    #[default(TaintEffect::NoSchedule)]
+    #[serde(deserialize_with = "values::effect")]
     pub effect: TaintEffect,
+    #[default(TaintTarget::Node)]
     pub target: TaintTarget,
     /// Present exactly when the target is a CustomNodeResource.
     pub qos_level: Option<QosLevel>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, SmartDefault, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct EvictRule {
+    #[default(Duration::from_mins(10))]
+    #[serde(deserialize_with = "values::duration")]
     pub after: Duration,
+    #[default(Method::Evict)]
     pub method: Method,
-    /// Whole seconds. `None` leaves the pod its own.
+    /// Whole seconds. With `None`, the pod's own grace period applies.
+    #[serde(deserialize_with = "values::grace_period")]
     pub grace_period: Option<Duration>,
     pub pods: PodFilter,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct PodFilter {
+    #[serde(deserialize_with = "values::selector", serialize_with = "changes::quoted")]
     pub selector: Selector,
+    #[serde(deserialize_with = "values::annotations", serialize_with = "changes::debugged")]
     pub annotations: BTreeMap<String, String>,
     /// Empty means every namespace.
+    #[serde(deserialize_with = "values::namespaces")]
     pub namespaces: Vec<Name>,
+    #[serde(deserialize_with = "values::namespaces")]
     pub exclude_namespaces: Vec<Name>,
+    #[serde(deserialize_with = "values::key")]
     pub using_resource: Option<Name>,
     pub only_unready: bool,
     pub include_local_storage: bool,
@@ -124,43 +208,6 @@ impl Config {
     pub fn needs(&self, kind: Kind) -> bool {
         let mut rules = self.agents.iter().filter_map(|agent| agent.taint.as_ref());
         kind != Kind::CustomNodeResource || rules.any(|rule| rule.target == TaintTarget::CustomNodeResource)
-    }
-}
-
-/// Every default, and no agent.
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            dry_run: false,
-            sync_period: Duration::from_secs(1),
-            stale_after: Duration::from_secs(60),
-            cooldown: Duration::from_mins(2),
-            node_selector: Selector::default(),
-            failure_domains: vec!["topology.kubernetes.io/zone".into()],
-            taint: TaintQueue {
-                nodes_per_second: 0.2,
-                burst: 1,
-                disruption_threshold: Share::percent(20),
-                max_nodes: Limit::Unlimited,
-            },
-            evict: EvictQueue {
-                nodes_per_second: 0.1,
-                burst: 1,
-                disruption_threshold: Share::percent(20),
-                max_nodes_per_hour: Limit::Share(Share::percent(10)),
-            },
-            arbiter: Arbiter {
-                max_migrating: Limit::Count(100),
-                max_migrating_per_node: Limit::Count(2),
-                max_migrating_per_namespace: Limit::Unlimited,
-                max_migrating_per_workload: Limit::Auto,
-                max_unavailable_per_workload: Limit::Auto,
-                workload_interval: Duration::ZERO,
-                stuck_after: Duration::from_mins(1),
-                node_fit: false,
-            },
-            agents: Vec::new(),
-        }
     }
 }
 

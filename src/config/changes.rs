@@ -1,29 +1,16 @@
 //! The configuration as flat settings, defaults included, and the difference between two.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 use humantime::format_duration;
+use serde::{Deserialize, Serializer};
+use serde_json::{Value, json};
 
-use super::{Agent, Config, EvictRule, Handler};
+use super::{Agent, Config, Handler};
+use crate::model::ObjectName;
 
 /// Values by key path, each as a user would write it.
 type Settings = BTreeMap<String, String>;
-
-const UNSET: &str = "unset";
-
-fn settings(prefix: &str, values: &[(&str, &dyn fmt::Display)]) -> Settings {
-    let setting = |(key, value): &(&str, &dyn fmt::Display)| (format!("{prefix}{key}"), value.to_string());
-    values.iter().map(setting).collect()
-}
-
-fn list(items: impl IntoIterator<Item = impl fmt::Display>) -> String {
-    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
-    format!("[{}]", items.join(", "))
-}
-
-fn optional(value: Option<impl fmt::Display>) -> String {
-    value.map_or(UNSET.into(), |value| value.to_string())
-}
 
 impl Config {
     /// One sentence for each setting that differs from `old`; none if the two act alike.
@@ -54,38 +41,41 @@ impl Config {
     }
 
     fn settings(&self) -> Settings {
-        let Self { taint, evict, arbiter, .. } = self;
-        settings(
-            "",
-            &[
-                ("dryRun", &self.dry_run),
-                ("syncPeriod", &format_duration(self.sync_period)),
-                ("staleAfter", &format_duration(self.stale_after)),
-                ("cooldown", &format_duration(self.cooldown)),
-                ("nodeSelector", &format!("\"{}\"", self.node_selector)),
-                ("failureDomains", &list(&self.failure_domains)),
-                ("taint.nodesPerSecond", &taint.nodes_per_second),
-                ("taint.burst", &taint.burst),
-                ("taint.disruptionThreshold", &taint.disruption_threshold),
-                ("taint.maxNodes", &taint.max_nodes),
-                ("evict.nodesPerSecond", &evict.nodes_per_second),
-                ("evict.burst", &evict.burst),
-                ("evict.disruptionThreshold", &evict.disruption_threshold),
-                ("evict.maxNodesPerHour", &evict.max_nodes_per_hour),
-                ("arbiter.maxMigrating", &arbiter.max_migrating),
-                ("arbiter.maxMigratingPerNode", &arbiter.max_migrating_per_node),
-                ("arbiter.maxMigratingPerNamespace", &arbiter.max_migrating_per_namespace),
-                ("arbiter.maxMigratingPerWorkload", &arbiter.max_migrating_per_workload),
-                ("arbiter.maxUnavailablePerWorkload", &arbiter.max_unavailable_per_workload),
-                ("arbiter.workloadInterval", &format_duration(arbiter.workload_interval)),
-                ("arbiter.stuckAfter", &format_duration(arbiter.stuck_after)),
-                ("arbiter.nodeFit", &arbiter.node_fit),
-            ],
-        )
+        flatten("", &json!(self))
     }
 }
 
-/// Keys that only one side has belong to a rule that was switched on or off, which is said once.
+/// Makes a setting of each value under `value`, whose key path is `path`.
+fn flatten(path: &str, value: &Value) -> Settings {
+    match value {
+        Value::Object(section) if as_text(value).is_none() => {
+            let dot = if path.is_empty() { "" } else { "." };
+            section.iter().flat_map(|(key, value)| flatten(&format!("{path}{dot}{key}"), value)).collect()
+        }
+        _ => [(path.to_owned(), as_text(value).unwrap_or_default())].into(),
+    }
+}
+
+/// `None` for a section. serde writes a duration and an object's name as mappings too.
+fn as_text(value: &Value) -> Option<String> {
+    match value {
+        Value::Null => Some("unset".into()),
+        Value::Bool(on) => Some(on.to_string()),
+        Value::Number(number) => number.as_f64().map(|number| number.to_string()),
+        Value::String(text) => Some(text.clone()),
+        Value::Array(items) => {
+            let items: Vec<_> = items.iter().map(|item| as_text(item).unwrap_or_else(|| item.to_string())).collect();
+            Some(format!("[{}]", items.join(", ")))
+        }
+        Value::Object(keys) if keys.len() == 2 => {
+            let duration = Duration::deserialize(value).map(|duration| format_duration(duration).to_string());
+            duration.or_else(|_| ObjectName::deserialize(value).map(|name| name.to_string())).ok()
+        }
+        Value::Object(_) => None,
+    }
+}
+
+/// A key that only one side has is skipped: its rule was switched on or off, and that change is listed.
 fn differences(old: &Settings, new: &Settings) -> Vec<String> {
     let difference = |(key, value)| {
         let was = old.get(key).filter(|was| *was != value)?;
@@ -100,57 +90,25 @@ impl Agent {
         changes.iter().map(|change| format!("agent {}: {change}", self.name)).collect()
     }
 
+    /// Each of an agent's sections is a rule, which has a setting of its own that is `on` or `off`.
     fn settings(&self) -> Settings {
-        let switch = |on| if on { "on" } else { "off" };
-        let mut all = settings(
-            "",
-            &[
-                ("handler", &self.handler),
-                ("repairedBy", &list(&self.repaired_by)),
-                ("nodeSelector", &format!("\"{}\"", self.node_selector)),
-                ("startupGrace", &format_duration(self.startup_grace)),
-                ("recoverAfter", &format_duration(self.recover_after)),
-                ("taint", &switch(self.taint.is_some())),
-                ("evict", &switch(self.evict.is_some())),
-            ],
-        );
-        if let Some(taint) = &self.taint {
-            all.extend(settings(
-                "taint.",
-                &[
-                    ("after", &format_duration(taint.after)),
-                    ("key", &taint.key),
-                    ("effect", &taint.effect),
-                    ("target", &taint.target),
-                    ("qosLevel", &optional(taint.qos_level)),
-                ],
-            ));
-        }
-        all.extend(self.evict.iter().flat_map(EvictRule::settings));
-        all
+        let agent = json!(self);
+        let rules = agent.as_object().into_iter().flatten().filter(|(_, it)| it.is_null() || as_text(it).is_none());
+        let switches = rules.map(|(key, rule)| (key.clone(), if rule.is_null() { "off" } else { "on" }.into()));
+        flatten("", &agent).into_iter().chain(switches).collect()
     }
 }
 
-impl EvictRule {
-    fn settings(&self) -> Settings {
-        let pods = &self.pods;
-        settings(
-            "evict.",
-            &[
-                ("after", &format_duration(self.after)),
-                ("method", &self.method),
-                ("gracePeriod", &optional(self.grace_period.map(format_duration))),
-                ("pods.selector", &format!("\"{}\"", pods.selector)),
-                ("pods.annotations", &format!("{:?}", pods.annotations)),
-                ("pods.namespaces", &list(&pods.namespaces)),
-                ("pods.excludeNamespaces", &list(&pods.exclude_namespaces)),
-                ("pods.usingResource", &optional(pods.using_resource.as_ref())),
-                ("pods.onlyUnready", &pods.only_unready),
-                ("pods.includeLocalStorage", &pods.include_local_storage),
-                ("pods.includeBarePods", &pods.include_bare_pods),
-            ],
-        )
-    }
+pub fn displayed<S: Serializer>(value: &impl fmt::Display, output: S) -> Result<S::Ok, S::Error> {
+    output.collect_str(value)
+}
+
+pub fn quoted<S: Serializer>(value: &impl fmt::Display, output: S) -> Result<S::Ok, S::Error> {
+    output.collect_str(&format_args!("\"{value}\""))
+}
+
+pub fn debugged<S: Serializer>(value: &impl fmt::Debug, output: S) -> Result<S::Ok, S::Error> {
+    output.collect_str(&format_args!("{value:?}"))
 }
 
 impl fmt::Display for Handler {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Serialize, de};
 
 use crate::model;
 
@@ -19,6 +19,10 @@ pub struct ConfigError {
 impl ConfigError {
     pub fn new(cause: impl fmt::Display) -> Self {
         Self { line: None, key: String::new(), cause: cause.to_string(), suggestion: None }
+    }
+
+    pub(super) fn unknown_key(key: &str, known: &[&str]) -> Self {
+        Self::new("unknown key").suggest_among(key, known)
     }
 
     pub fn suggest(mut self, suggestion: impl Into<String>) -> Self {
@@ -53,6 +57,31 @@ impl fmt::Display for ConfigError {
         f.write_str(&self.cause)?;
         self.suggestion.iter().try_for_each(|suggestion| write!(f, "; {suggestion}"))
     }
+}
+
+/// These errors have no place yet. [`super::yaml::Field::read`] adds the line and the key.
+impl de::Error for ConfigError {
+    fn custom<T: fmt::Display>(message: T) -> Self {
+        let message = message.to_string();
+        message.split_once('\n').map_or_else(|| Self::new(&message), |(cause, hint)| Self::new(cause).suggest(hint))
+    }
+
+    fn unknown_field(key: &str, known: &'static [&'static str]) -> Self {
+        Self::unknown_key(key, known)
+    }
+
+    fn missing_field(key: &'static str) -> Self {
+        Self::new(format!("the key {key} is missing"))
+    }
+}
+
+/// serde lets a reader return only a message, so the hint travels as the message's second line.
+pub(super) fn with_hint<E: de::Error>(cause: impl fmt::Display, hint: impl fmt::Display) -> E {
+    E::custom(format!("{cause}\n{hint}"))
+}
+
+pub(super) fn check_count<E: de::Error>(count: usize, most: usize) -> Result<(), E> {
+    if count > most { Err(E::custom(format!("has {count} entries; the limit is {most}"))) } else { Ok(()) }
 }
 
 /// Users' text for a message: cut short, with nothing that a terminal would obey.

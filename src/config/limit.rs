@@ -2,6 +2,8 @@
 
 use std::{fmt, str::FromStr};
 
+use serde::{Serialize, Serializer};
+
 use crate::model::selector::SyntaxError;
 
 /// Decimal places that a share keeps, which is more than a printed `f64` has.
@@ -71,6 +73,12 @@ impl fmt::Display for Share {
     }
 }
 
+impl Serialize for Share {
+    fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+        output.collect_str(self)
+    }
+}
+
 /// How many of something. In every method, `None` is unlimited and 0 is none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {
@@ -92,7 +100,7 @@ impl Limit {
         }
     }
 
-    /// A share rounds down, but only 0% comes to nothing.
+    /// A share rounds down, but to no less than 1 unless it is 0%.
     pub fn of_pods(self, total: usize) -> Option<usize> {
         match self {
             Self::Count(count) => Some(count),
@@ -137,6 +145,12 @@ impl fmt::Display for Limit {
             Self::Auto => f.write_str("auto"),
             Self::Unlimited => f.write_str("unlimited"),
         }
+    }
+}
+
+impl Serialize for Limit {
+    fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+        output.collect_str(self)
     }
 }
 

@@ -3,12 +3,15 @@
 use std::io::Read;
 
 use super::{
-    Config, ConfigError, root,
+    Config, ConfigError,
+    agent::agents,
+    values::one_of,
     yaml::{Documents, Field, Parsed},
 };
 
 pub const CONFIG_MAP_KEY: &str = "config.yaml";
 pub const MAX_BYTES: usize = 1 << 20;
+const API_VERSION: &str = "fleetwarden.io/v1alpha1";
 
 /// A configuration and its own text, which [`Config::parse`] reads to the same result.
 #[derive(Clone, Debug, PartialEq)]
@@ -35,7 +38,7 @@ pub fn read(input: impl Read) -> Result<Loaded, ConfigError> {
     Ok(Loaded { config: only_document(&roots)?, text: text.clone() })
 }
 
-/// The text of a small file that a user wrote.
+/// The text of a small file that a user wrote. `decode` follows a byte-order mark, so it reads UTF-16 too.
 pub fn read_text(input: impl Read) -> Parsed<String> {
     let mut bytes = Vec::new();
     input.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(ConfigError::new)?;
@@ -53,7 +56,12 @@ fn check_size(bytes: usize) -> Parsed<()> {
 fn only_document(roots: &[Field]) -> Parsed<Config> {
     match roots {
         [] => Err(ConfigError::new("the configuration is empty").suggest("it needs the key agents")),
-        [root] => root::config(root),
+        [root] => {
+            // A file for another version would have unknown keys, so the version is checked first.
+            root.optional("apiVersion", |field| one_of(field, &[API_VERSION]))?;
+            let rest = root.struct_between(&["apiVersion"], &["agents"])?;
+            Ok(Config { agents: root.required("agents", agents)?, ..rest })
+        }
         [_, second, ..] => Err(second.error("a second YAML document begins here").suggest("remove the --- before it")),
     }
 }

@@ -1,74 +1,128 @@
-//! Readers for each kind of value in the configuration.
+//! Readers for each kind of value in the configuration, for `#[serde(deserialize_with)]`.
 
-use std::{fmt::Display, ops::RangeInclusive, str::FromStr, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fmt::{self, Display},
+    ops::RangeInclusive,
+    str::FromStr,
+    time::Duration,
+};
 
 use humantime::{DurationError, format_duration};
+use serde::{
+    Deserialize, Deserializer,
+    de::{Error, Visitor},
+};
 
 use super::{
     Limit, Share,
-    error::inert,
-    yaml::{Field, Parsed},
+    error::{check_count, inert, with_hint},
 };
 use crate::model::{
-    Name, ObjectName, Selector,
+    Name, ObjectName, Selector, Status, TaintEffect,
     selector::{SyntaxError, check_key, check_subdomain},
 };
 
 const MAX_DURATION: Duration = Duration::from_hours(30 * 24);
 const MAX_SELECTOR_BYTES: usize = 16 * 1024;
+const MAX_FAILURE_DOMAINS: usize = 8;
+const MAX_REPAIRERS: usize = 32;
+const MAX_NAMESPACES: usize = 1000;
+const MAX_ANNOTATIONS: usize = 32;
 
-/// Reads a scalar with `parse`, whose complaint gets the field's line and key.
-pub fn parsed<T>(field: &Field, shape: &str, parse: impl FnOnce(&str) -> Result<T, SyntaxError>) -> Parsed<T> {
-    parse(field.scalar(shape)?.trim()).map_err(|error| field.error(error))
+/// Reads a scalar with `parse`. `shape` names what is wanted, for when the value is not a scalar.
+pub fn parsed<'de, D: Deserializer<'de>, T>(
+    input: D,
+    shape: &str,
+    parse: impl FnOnce(&str) -> Result<T, SyntaxError>,
+) -> Result<T, D::Error> {
+    struct Scalar<'a>(&'a str);
+    impl Visitor<'_> for Scalar<'_> {
+        type Value = String;
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str(self.0)
+        }
+        fn visit_str<E: Error>(self, text: &str) -> Result<String, E> {
+            Ok(text.into())
+        }
+    }
+    parse(input.deserialize_str(Scalar(shape))?.trim()).map_err(Error::custom)
 }
 
-pub fn list<T: PartialEq>(most: usize, read: fn(&Field) -> Parsed<T>) -> impl Fn(&Field) -> Parsed<Vec<T>> {
-    move |field| {
-        let mut values = Vec::new();
-        for item in field.items(most)? {
-            let value = read(&item)?;
-            if !values.contains(&value) {
-                values.push(value);
-            }
+/// Reads at most `most` items, and drops repeats. `Item` wraps a `T` in order to name its reader.
+pub fn list<'de, D: Deserializer<'de>, Item: Deserialize<'de>, T: PartialEq>(
+    input: D,
+    most: usize,
+    unwrap: fn(Item) -> T,
+) -> Result<Vec<T>, D::Error> {
+    let items = Vec::deserialize(input)?;
+    check_count(items.len(), most)?;
+    let mut values = Vec::new();
+    for value in items.into_iter().map(unwrap) {
+        if !values.contains(&value) {
+            values.push(value);
         }
-        Ok(values)
     }
+    Ok(values)
 }
 
 /// One of a few words, in any case.
-pub fn one_of<T: Copy + Display>(field: &Field, choices: &[T]) -> Parsed<T> {
-    let names: Vec<String> = choices.iter().map(T::to_string).collect();
-    let typed = field.scalar(&names.join(" or "))?.trim();
-    match names.iter().position(|name| name.eq_ignore_ascii_case(typed)) {
-        Some(index) => Ok(choices[index]),
-        None => Err(field
-            .error(format!("\"{}\" is not a possible value", inert(typed, 80)))
-            .suggest(format!("write {}", names.join(" or ")))),
-    }
+pub fn one_of<'de, D: Deserializer<'de>, T: Copy + Display>(input: D, choices: &[T]) -> Result<T, D::Error> {
+    choose(&parsed(input, &either(choices), |text| Ok(text.to_owned()))?, choices)
 }
 
-/// Kubernetes' tools also take YAML 1.1's words.
-pub fn boolean(field: &Field) -> Parsed<bool> {
-    parsed(field, "true or false", |text| match &*text.to_ascii_lowercase() {
-        "true" | "yes" | "on" => Ok(true),
-        "false" | "no" | "off" => Ok(false),
-        _ => Err(SyntaxError::new(text, "is neither true nor false")),
+fn choose<T: Copy + Display, E: Error>(typed: &str, choices: &[T]) -> Result<T, E> {
+    choices.iter().copied().find(|choice| choice.to_string().eq_ignore_ascii_case(typed)).ok_or_else(|| {
+        with_hint(format!("\"{}\" is not a possible value", inert(typed, 80)), format!("write {}", either(choices)))
     })
 }
 
-pub fn duration(field: &Field) -> Parsed<Duration> {
-    duration_in(Duration::ZERO..=MAX_DURATION)(field)
+fn either(choices: &[impl Display]) -> String {
+    choices.iter().map(ToString::to_string).collect::<Vec<_>>().join(" or ")
 }
 
-pub fn duration_in(range: RangeInclusive<Duration>) -> impl Fn(&Field) -> Parsed<Duration> {
-    move |field| {
-        let duration = parsed(field, "a duration, such as 30s", parse_duration)?;
-        if range.contains(&duration) {
-            return Ok(duration);
-        }
-        let (least, most) = (format_duration(*range.start()), format_duration(*range.end()));
-        Err(field.error(format!("must be from {least} to {most}")))
+pub fn effect<'de, D: Deserializer<'de>>(input: D) -> Result<TaintEffect, D::Error> {
+    let choices = [TaintEffect::NoSchedule, TaintEffect::PreferNoSchedule];
+    match parsed(input, &either(&choices), |text| Ok(text.to_owned()))? {
+        typed if typed.eq_ignore_ascii_case("NoExecute") => Err(with_hint(
+            "NoExecute would have Kubernetes delete pods, past the brake and every budget",
+            "use NoSchedule, and evict to move pods",
+        )),
+        typed => choose(&typed, &choices),
     }
+}
+
+pub fn status<'de, D: Deserializer<'de>>(input: D) -> Result<Status, D::Error> {
+    one_of(input, &[Status::True, Status::False])
+}
+
+pub fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+    duration_in(input, Duration::ZERO..=MAX_DURATION)
+}
+
+pub fn sync_period<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+    duration_in(input, Duration::from_millis(10)..=Duration::from_mins(10))
+}
+
+pub fn stale_after<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+    duration_in(input, Duration::from_secs(1)..=Duration::from_hours(1))
+}
+
+/// The API takes whole seconds, and `500ms` cut to 0 would be a forced delete.
+pub fn grace_period<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
+    match duration(input)? {
+        grace if grace.subsec_nanos() == 0 => Ok(Some(grace)),
+        _ => Err(Error::custom("must be whole seconds")),
+    }
+}
+
+pub fn duration_in<'de, D: Deserializer<'de>>(input: D, range: RangeInclusive<Duration>) -> Result<Duration, D::Error> {
+    let duration = parsed(input, "a duration, such as 30s", parse_duration)?;
+    if range.contains(&duration) {
+        return Ok(duration);
+    }
+    let (least, most) = (format_duration(*range.start()), format_duration(*range.end()));
+    Err(Error::custom(format!("must be from {least} to {most}")))
 }
 
 pub fn parse_duration(text: &str) -> Result<Duration, SyntaxError> {
@@ -82,40 +136,45 @@ pub fn parse_duration(text: &str) -> Result<Duration, SyntaxError> {
     Err(SyntaxError::new(text, rule))
 }
 
-pub fn rate(field: &Field) -> Parsed<f64> {
-    parsed(field, "a number", |text| match text.parse::<f64>() {
+pub fn rate<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
+    parsed(input, "a number", |text| match text.parse::<f64>() {
         Ok(0.0) => Ok(0.0),
         Ok(rate) if (0.000_001..=100.0).contains(&rate) => Ok(rate),
         _ => Err(SyntaxError::new(text, "is not 0 or a number from 0.000001 to 100")),
     })
 }
 
-pub fn burst(field: &Field) -> Parsed<u32> {
-    parsed(field, "a number", |text| match text.parse::<f64>() {
+pub fn burst<'de, D: Deserializer<'de>>(input: D) -> Result<u32, D::Error> {
+    parsed(input, "a number", |text| match text.parse::<f64>() {
         Ok(burst @ 1.0..=10_000.0) if burst.fract() == 0.0 => Ok(burst as u32),
         _ => Err(SyntaxError::new(text, "is not a whole number from 1 to 10000")),
     })
 }
 
-pub fn threshold(field: &Field) -> Parsed<Share> {
-    parsed(field, "a share, such as 20%", Share::from_str)
-}
-
-pub fn workload_limit(field: &Field) -> Parsed<Limit> {
-    parsed(field, "a count, a share or unlimited", Limit::from_str)
-}
-
-pub fn limit(field: &Field) -> Parsed<Limit> {
-    match workload_limit(field)? {
-        Limit::Auto => {
-            Err(field.error("auto is only for the limits per workload").suggest("write a count, a share or unlimited"))
-        }
-        limit => Ok(limit),
+impl<'de> Deserialize<'de> for Share {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        parsed(input, "a share, such as 20%", Self::from_str)
     }
 }
 
-pub fn selector(field: &Field) -> Parsed<Selector> {
-    parsed(field, "a selector in kubectl's syntax, such as \"app=web,tier!=db\"", |text| {
+/// Refuses `auto`, which only [`workload_limit`] reads.
+impl<'de> Deserialize<'de> for Limit {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        match workload_limit(input)? {
+            Self::Auto => {
+                Err(with_hint("auto is only for the limits per workload", "write a count, a share or unlimited"))
+            }
+            limit => Ok(limit),
+        }
+    }
+}
+
+pub fn workload_limit<'de, D: Deserializer<'de>>(input: D) -> Result<Limit, D::Error> {
+    parsed(input, "a count, a share or unlimited", Limit::from_str)
+}
+
+pub fn selector<'de, D: Deserializer<'de>>(input: D) -> Result<Selector, D::Error> {
+    parsed(input, "a selector in kubectl's syntax, such as \"app=web,tier!=db\"", |text| {
         if text.len() > MAX_SELECTOR_BYTES {
             return Err(SyntaxError::new(text, "is longer than 16 KiB"));
         }
@@ -123,9 +182,20 @@ pub fn selector(field: &Field) -> Parsed<Selector> {
     })
 }
 
-/// The key of a label or a taint, or the name of a resource or a condition.
-pub fn key(field: &Field) -> Parsed<Name> {
-    parsed(field, "a name", |text| check_key(text).map(|()| text.into()))
+pub fn agent_selector<'de, D: Deserializer<'de>>(input: D) -> Result<Selector, D::Error> {
+    let selector = Some(selector(input)?).filter(|selector| !selector.requirements.is_empty());
+    selector.ok_or_else(|| Error::custom("is empty, so any pod of the namespace would pass for the agent"))
+}
+
+/// The key of a label or a taint, or the name of a resource or a condition. `T` is a [`Name`] or an `Option` of one.
+pub fn key<'de, D: Deserializer<'de>, T: From<Name>>(input: D) -> Result<T, D::Error> {
+    parsed(input, "a name", |text| check_key(text).map(|()| Name::from(text).into()))
+}
+
+pub fn failure_domains<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Name>, D::Error> {
+    #[derive(Deserialize)]
+    struct Item(#[serde(deserialize_with = "key")] Name);
+    list(input, MAX_FAILURE_DOMAINS, |Item(key)| key)
 }
 
 fn parse_namespace(text: &str) -> Result<Name, SyntaxError> {
@@ -135,15 +205,42 @@ fn parse_namespace(text: &str) -> Result<Name, SyntaxError> {
     Err(SyntaxError::new(text, "is not a namespace: up to 63 lower-case letters, digits and '-'"))
 }
 
-pub fn namespace(field: &Field) -> Parsed<Name> {
-    parsed(field, "a namespace", parse_namespace)
+pub fn namespace<'de, D: Deserializer<'de>>(input: D) -> Result<Name, D::Error> {
+    parsed(input, "a namespace", parse_namespace)
 }
 
-pub fn object_name(field: &Field) -> Parsed<ObjectName> {
-    parsed(field, "namespace/name", |text| {
+pub fn namespaces<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Name>, D::Error> {
+    #[derive(Deserialize)]
+    struct Item(#[serde(deserialize_with = "namespace")] Name);
+    list(input, MAX_NAMESPACES, |Item(namespace)| namespace)
+}
+
+pub fn object_name<'de, D: Deserializer<'de>>(input: D) -> Result<ObjectName, D::Error> {
+    parsed(input, "namespace/name", |text| {
         let rule = "is not of the form namespace/name, such as kube-system/cilium";
         let (namespace, name) = text.split_once('/').ok_or_else(|| SyntaxError::new(text, rule))?;
         check_subdomain(name)?;
         Ok(ObjectName::new(parse_namespace(namespace)?, name))
     })
+}
+
+pub fn repairers<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<ObjectName>, D::Error> {
+    #[derive(Deserialize)]
+    struct Item(#[serde(deserialize_with = "object_name")] ObjectName);
+    list(input, MAX_REPAIRERS, |Item(name)| name)
+}
+
+pub fn annotations<'de, D: Deserializer<'de>>(input: D) -> Result<BTreeMap<String, String>, D::Error> {
+    #[derive(PartialEq, Eq, PartialOrd, Ord)]
+    struct Key(String);
+    impl<'de> Deserialize<'de> for Key {
+        fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+            let key = String::deserialize(input)?;
+            // Unlike a label's, an annotation's prefix may have capitals.
+            check_key(&key.to_ascii_lowercase()).map(|()| Self(key)).map_err(Error::custom)
+        }
+    }
+    let annotations = BTreeMap::deserialize(input)?;
+    check_count(annotations.len(), MAX_ANNOTATIONS)?;
+    Ok(annotations.into_iter().map(|(Key(key), value)| (key, value)).collect())
 }

@@ -1,12 +1,11 @@
-//! YAML as a tree that remembers lines and paths. Derived deserializers would not do: they lose
-//! the key's path, and read a key with no value as an absent one.
+//! YAML as a tree that remembers each value's line, key path and spelling, for messages that point at a mistake.
 
 use std::fmt;
 
-use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, Deserialize, Deserializer, Error as _, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{Error, MessageFormatter, Spanned, UserMessageFormatter, budget, options};
 
-use super::error::{ConfigError, inert};
+use super::error::{ConfigError, check_count, inert};
 
 const MAX_DEPTH: usize = 32;
 const MAX_VALUES: usize = 100_000;
@@ -74,7 +73,6 @@ pub struct Documents<'a> {
 
 impl<'a> Documents<'a> {
     pub fn parse(source: &'a str) -> Parsed<Self> {
-        let source = source.trim_start_matches('\u{feff}');
         let options = options! {
             budget: budget! { max_depth: MAX_DEPTH, max_nodes: MAX_VALUES },
             // An unquoted `!key` selector is a tag on an empty value, which would match everything.
@@ -89,7 +87,7 @@ impl<'a> Documents<'a> {
 
     pub fn roots(&self) -> Vec<Field<'_>> {
         let source = self.source;
-        let field = |node| Field { node, source, path: String::new(), line: Field::line_of(node) };
+        let field = |node| Field { node, source, path: String::new(), line: node.referenced.line(), role: Role::Plain };
         self.roots.iter().map(field).collect()
     }
 }
@@ -106,7 +104,7 @@ fn not_yaml(error: &Error, source: &str) -> ConfigError {
             format!("too complex: the limits are {MAX_DEPTH} levels of nesting and {MAX_VALUES} values"),
         ),
         _ => {
-            // Pasted from a web page, it is invisible, and the parser stumbles only further down.
+            // A no-break space that was pasted from a web page is invisible, and the parser fails only further down.
             let pasted = source.lines().position(|line| line.contains('\u{a0}'));
             let suggestion = pasted.map(|index| format!("replace the no-break space in line {}", index + 1));
             ConfigError { suggestion, ..ConfigError::new(format!("not valid YAML: {}", inert(&message, 200))) }
@@ -115,22 +113,52 @@ fn not_yaml(error: &Error, source: &str) -> ConfigError {
     ConfigError { line: error.location().map(|at| at.line()), ..refusal }
 }
 
-/// A value, and where it stands.
+/// A value, and its place in the file.
 #[derive(Clone)]
 pub struct Field<'a> {
     node: &'a Spanned<Value>,
     source: &'a str,
     path: String,
     line: u64,
+    pub(super) role: Role<'a>,
+}
+
+/// How serde is reading a value, which decides the mappings that are valid for a struct.
+#[derive(Clone, Copy)]
+pub(super) enum Role<'a> {
+    Plain,
+    Optional,
+    /// A struct whose mapping also has these keys.
+    Shared {
+        before: &'a [&'a str],
+        after: &'a [&'a str],
+    },
 }
 
 impl<'a> Field<'a> {
-    fn line_of<T>(node: &Spanned<T>) -> u64 {
-        node.referenced.line()
+    pub(super) fn with_role(&self, role: Role<'a>) -> Self {
+        Self { role, ..self.clone() }
+    }
+
+    pub(super) fn is_top_level(&self) -> bool {
+        !self.path.contains(['.', '['])
+    }
+
+    /// Places an error here, unless a value further down has already done so.
+    pub(super) fn locate(&self, error: ConfigError) -> ConfigError {
+        if error.line.is_some() {
+            error
+        } else {
+            ConfigError { line: Some(self.line), key: self.path.clone(), ..error }
+        }
+    }
+
+    pub fn read<T>(&self, read: impl FnOnce(Self) -> Parsed<T>) -> Parsed<T> {
+        read(self.clone()).map_err(|error| self.locate(error))
     }
 
     pub fn error(&self, cause: impl fmt::Display) -> ConfigError {
-        ConfigError { line: Some(self.line), key: self.path.clone(), ..ConfigError::new(cause) }
+        self.locate(ConfigError::new(cause))
     }
 
     fn expected(&self, shape: &str) -> ConfigError {
@@ -184,14 +212,10 @@ impl<'a> Field<'a> {
         let Value::List(items) = &self.node.value else {
             return Err(self.expected("a list, such as [a, b] or []"));
         };
-        if items.len() > most {
-            return Err(self.error(format!("has {} entries; the limit is {most}", items.len())));
-        }
-        let item = |(index, node)| Field {
-            node,
-            source: self.source,
-            path: format!("{}[{index}]", self.path),
-            line: Self::line_of(node),
+        self.read(|_| check_count(items.len(), most))?;
+        let item = |(index, node): (_, &'a Spanned<Value>)| {
+            let path = format!("{}[{index}]", self.path);
+            Field { node, source: self.source, path, line: node.referenced.line(), role: Role::Plain }
         };
         Ok(items.iter().enumerate().map(item).collect())
     }
@@ -203,7 +227,7 @@ impl<'a> Field<'a> {
         let dot = if self.path.is_empty() { "" } else { "." };
         let entry = |(key, node): &'a (Spanned<String>, Spanned<Value>)| {
             let path = format!("{}{dot}{}", self.path, inert(&key.value, 80));
-            (&*key.value, Field { node, source: self.source, path, line: Self::line_of(key) })
+            (&*key.value, Field { node, source: self.source, path, line: key.referenced.line(), role: Role::Plain })
         };
         Ok(entries.iter().map(entry).collect())
     }
@@ -214,23 +238,28 @@ impl<'a> Field<'a> {
         entries.find_map(|(name, field)| (name == key).then_some(field))
     }
 
+    /// The place to report a mistake in `key`: its value if there is one, or else this mapping.
+    pub fn at(&self, key: &str) -> Field<'a> {
+        self.get(key).unwrap_or_else(|| self.clone())
+    }
+
     /// Checks that this is a mapping with no keys but `known`.
     pub fn allow_keys(&self, known: &[&str]) -> Parsed<()> {
         match self.entries()?.iter().find(|(key, _)| !known.contains(key)) {
-            Some((key, field)) => Err(field.error("unknown key").suggest_among(key, known)),
+            Some((key, field)) => Err(field.locate(ConfigError::unknown_key(key, known))),
             None => Ok(()),
         }
     }
 
-    pub fn optional<T>(&self, key: &str, read: impl FnOnce(&Self) -> Parsed<T>) -> Parsed<Option<T>> {
-        self.get(key).as_ref().map(read).transpose()
+    pub fn optional<T>(&self, key: &str, read: impl FnOnce(Self) -> Parsed<T>) -> Parsed<Option<T>> {
+        self.get(key).map(|field| field.read(read)).transpose()
     }
 
-    pub fn or<T>(&self, key: &str, read: impl FnOnce(&Self) -> Parsed<T>, default: T) -> Parsed<T> {
+    pub fn or<T>(&self, key: &str, read: impl FnOnce(Self) -> Parsed<T>, default: T) -> Parsed<T> {
         Ok(self.optional(key, read)?.unwrap_or(default))
     }
 
-    pub fn required<T>(&self, key: &str, read: impl FnOnce(&Self) -> Parsed<T>) -> Parsed<T> {
-        self.optional(key, read)?.ok_or_else(|| self.error(format!("the key {key} is missing")))
+    pub fn required<T>(&self, key: &'static str, read: impl FnOnce(Self) -> Parsed<T>) -> Parsed<T> {
+        self.optional(key, read)?.ok_or_else(|| self.locate(ConfigError::missing_field(key)))
     }
 }

@@ -2,10 +2,12 @@
 
 use std::{io::Read, time::Duration};
 
+use serde::{Deserialize, Deserializer};
+
 use crate::{
     config::{
         self, ConfigError, Limit,
-        values::{duration_in, key, limit, list, parsed, selector},
+        values::{duration_in, key, list, parsed, selector},
         yaml::{Documents, Field, Parsed},
     },
     model::{
@@ -94,8 +96,8 @@ fn scenario(root: &Field) -> Parsed<Scenario> {
         return Err(agents.error("this is a configuration, not a scenario").suggest("pass it with --config"));
     }
     root.allow_keys(&["description", "duration", "steps"])?;
-    let duration = root.required("duration", duration_in(SECOND..=MAX_DURATION))?;
-    let steps = |field: &Field| field.items(MAX_STEPS)?.iter().map(|item| step(item, duration)).collect();
+    let duration = root.required("duration", some_time)?;
+    let steps = |field: Field| field.items(MAX_STEPS)?.iter().map(|item| step(item, duration)).collect();
     Ok(Scenario {
         description: root.or("description", |field| Ok(field.scalar("a sentence")?.trim().into()), String::new())?,
         steps: root.required("steps", steps)?,
@@ -120,14 +122,13 @@ fn step(item: &Field, duration: Duration) -> Parsed<Step> {
         _ => Vec::new(),
     };
     map.allow_keys(&[&["at", "for"], &own_keys[..]].concat())?;
-    let (any_time, some_time) = (duration_in(Duration::ZERO..=MAX_DURATION), duration_in(SECOND..=MAX_DURATION));
-    let start = |field: &Field| match any_time(field)? {
+    let start = |field: Field| match any_time(field.clone())? {
         at if at < duration => Ok(at),
         _ => Err(field.error("is not before the scenario's end").suggest("raise duration")),
     };
     let deed = match *name {
         "fail" => Deed::Fail,
-        "flap" => Deed::Flap { down: map.required("down", &some_time)?, up: map.required("up", &some_time)? },
+        "flap" => Deed::Flap { down: map.required("down", some_time)?, up: map.required("up", some_time)? },
         "rollout" => Deed::Rollout,
         "disconnect" => Deed::Disconnect,
         "hangPods" => Deed::HangPods,
@@ -139,23 +140,37 @@ fn step(item: &Field, duration: Duration) -> Parsed<Step> {
         "pause" => Deed::Pause,
         _ => Deed::Restart,
     };
-    let node_name = |field: &Field| parsed(field, "a node's name", |text| check_subdomain(text).map(|()| text.into()));
     Ok(Step {
         deed,
         at: map.or("at", start, Duration::ZERO)?,
-        lasts: map.optional("for", &some_time)?.or((deed == Deed::Restart).then_some(SECOND)),
-        over: map.or("over", &any_time, Duration::ZERO)?,
+        lasts: map.optional("for", some_time)?.or((deed == Deed::Restart).then_some(SECOND)),
+        over: map.or("over", any_time, Duration::ZERO)?,
         agent: map.optional("agent", key)?,
         nodes: NodeChoice {
-            count: map.or("nodes", limit, Limit::Unlimited)?,
+            count: map.or("nodes", Limit::deserialize, Limit::Unlimited)?,
             selector: map.or("selector", selector, Selector::default())?,
-            names: map.or("names", list(MAX_NAMES, node_name), Vec::new())?,
+            names: map.or("names", |field| list(field, MAX_NAMES, |NodeName(name)| name), Vec::new())?,
             sharing: map.optional("sharing", key)?,
         },
         place: map.error(""),
     })
 }
 
-fn whole_number(field: &Field) -> Parsed<u32> {
+fn any_time(field: Field) -> Parsed<Duration> {
+    duration_in(field, Duration::ZERO..=MAX_DURATION)
+}
+
+fn some_time(field: Field) -> Parsed<Duration> {
+    duration_in(field, SECOND..=MAX_DURATION)
+}
+
+#[derive(Deserialize)]
+struct NodeName(#[serde(deserialize_with = "node_name")] Name);
+
+fn node_name<'de, D: Deserializer<'de>>(input: D) -> Result<Name, D::Error> {
+    parsed(input, "a node's name", |text| check_subdomain(text).map(|()| text.into()))
+}
+
+fn whole_number(field: Field) -> Parsed<u32> {
     parsed(field, "a number", |text| text.parse().map_err(|_| SyntaxError::new(text, "is not a whole number")))
 }

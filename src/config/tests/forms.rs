@@ -37,6 +37,8 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
         CLEAN.replace(": 3", ": \"3\""),
         json.to_owned(),
         config_map(CLEAN),
+        // `kubectl create configmap --from-file` keeps a byte-order mark.
+        config_map(&format!("\u{feff}{CLEAN}")),
         config_map(CLEAN).replace('\n', "\r\n"),
         format!("kind: Service\n---\n{}---\nkind: ConfigMap\ndata: {{other: x}}\n", config_map(CLEAN)),
         serde_json::json!({"kind": "ConfigMap", "data": {"config.yaml": CLEAN}}).to_string(),

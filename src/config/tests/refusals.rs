@@ -72,6 +72,7 @@ fn a_bad_agent_is_refused_with_its_cause() {
         ("daemonSet: cilium", ".daemonSet", "namespace/name"),
         ("daemonSet: Kube/cilium", ".daemonSet", "is not a namespace"),
         ("daemonSet: a/b, resource: x", ".resource", "also has daemonSet"),
+        ("pods: {namespace: a, selectr: b}", ".pods.selectr", "did you mean selector?"),
         ("pods: {selector: a}", ".pods", "the key namespace is missing"),
         ("pods: {namespace: a, selector: ''}", ".pods.selector", "any pod of the namespace"),
         ("condition: {type: A}", ".condition", "the key healthy is missing"),
