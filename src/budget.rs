@@ -2,7 +2,7 @@
 
 pub mod admit;
 mod count;
-mod lapse;
+mod expiry;
 mod recount;
 pub mod scale;
 mod scan;
@@ -29,16 +29,17 @@ pub enum State {
 
 impl State {
     pub fn of(budget: &UnavailableBudget) -> Self {
-        let is_enforced = budget.status.conditions.iter().any(|it| EnforcementState::Enforced.is_reason_of(it));
         match budget.status.unavailable_allowed {
-            _ if !is_enforced || !budget.is_counted() => Self::Ineffective,
+            _ if EnforcementState::Enforced.condition_in(&budget.status).is_none() || !budget.is_counted() => {
+                Self::Ineffective
+            }
             ..=0 => Self::Exhausted,
             1.. => Self::Protecting,
         }
     }
 }
 
-/// What the webhook would answer. `unconfirmed` counts removals sent against a budget that its
+/// What the webhook would answer. `unconfirmed` counts the removals that were sent and that a budget's
 /// status does not show yet.
 pub fn verdict(
     pod: &Pod,
@@ -64,17 +65,17 @@ pub fn ask_each(
         .map_err(|denial| PodWait::UnavailableBudget.because(denial))
 }
 
-/// Pods that the status counts as available and the fleet no longer does. With the webhook off or
-/// unreachable nothing reserves the pods that we remove, so until the next recount their allowance looks unspent.
+/// How many pods the status counts as available although the fleet no longer does. While the webhook is off or
+/// unreachable, nothing reserves the pods that the controller removes, so the status allows too much until a recount.
 pub fn uncounted_losses(budget: &UnavailableBudget, fleet: &Fleet) -> i32 {
     let status = &budget.status;
-    let says = |standing: EnforcementState| status.conditions.iter().any(|it| standing.is_reason_of(it));
-    if status.unavailable_allowed <= 0 || !EnforcementState::UNENFORCED.into_iter().any(says) {
+    let is_reported = |state: EnforcementState| state.condition_in(status).is_some();
+    if status.unavailable_allowed <= 0 || !EnforcementState::UNENFORCED.into_iter().any(is_reported) {
         return 0;
     }
-    // The status may not name every pod that is being updated, so while any is, each mismatch is taken for one.
+    // The status may not list every pod that is being updated. If it lists any, every image mismatch counts as an update.
     let has_updates = status.not_available.iter().any(|pod| pod.reason == Unavailability::Updating);
     let serves = |pod: &Pod| pod.is_available() && !(has_updates && pod.image_mismatch.is_some());
     let serving = fleet.pods_in(&budget.name.namespace).filter(|pod| serves(pod) && budget.covers(pod, fleet));
-    status.current_available.saturating_sub(count::narrow(serving.count())).max(0)
+    status.current_available.saturating_sub(count::saturating_i32(serving.count())).max(0)
 }

@@ -5,7 +5,7 @@ use crate::model::{BudgetStatus, Fleet, Name, Pod, PodOperation, Reservation, Ti
 
 pub const NO_PROTECT: &str = "fleetwarden.io/no-protect";
 
-/// Keeps the object well under etcd's limit.
+/// This limit keeps a budget's object well under etcd's limit.
 pub const MAX_RESERVATIONS: usize = 2000;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -22,7 +22,7 @@ pub enum Denial {
     Full { budget: Name },
 }
 
-/// A pod that serves nobody, or has opted out, costs no budget anything.
+/// No budget is charged for a pod that is already unavailable or has opted out.
 pub fn is_free(pod: &Pod) -> bool {
     !pod.is_available() || pod.annotations.has(NO_PROTECT, "true")
 }
@@ -47,17 +47,15 @@ pub fn check(budget: &UnavailableBudget, pod: &Pod, unconfirmed: i32) -> Result<
         return Err(Denial::NotCounted { budget: name });
     }
     if status.unavailable_allowed <= unconfirmed {
-        return Err(
-            match status.conditions.iter().find(|condition| EnforcementState::UnknownWorkload.is_reason_of(condition)) {
-                Some(condition) => Denial::Uncountable { budget: name, why: condition.message.clone() },
-                None => Denial::Spent {
-                    budget: name,
-                    available: status.current_available.saturating_sub(unconfirmed).max(0),
-                    desired: status.desired_available,
-                    total: status.total_replicas,
-                },
+        return Err(match EnforcementState::UnknownWorkload.condition_in(status) {
+            Some(condition) => Denial::Uncountable { budget: name, why: condition.message.clone() },
+            None => Denial::Spent {
+                budget: name,
+                available: status.current_available.saturating_sub(unconfirmed).max(0),
+                desired: status.desired_available,
+                total: status.total_replicas,
             },
-        );
+        });
     }
     if status.disrupted_pods.len() + status.unavailable_pods.len() >= MAX_RESERVATIONS {
         return Err(Denial::Full { budget: name });
@@ -65,10 +63,10 @@ pub fn check(budget: &UnavailableBudget, pod: &Pod, unconfirmed: i32) -> Result<
     Ok(())
 }
 
-/// The status to swap in before the request may go ahead.
+/// The status that must be stored, by compare-and-swap, before the request may go ahead.
 ///
-/// A reserved pod pays nothing more, but its reservation starts afresh: the old one could lapse
-/// between our answer and the disruption.
+/// A pod that is already reserved is not charged again. Its reservation is renewed, because the old one could
+/// expire between the webhook's answer and the disruption.
 pub fn spend(
     budget: &UnavailableBudget,
     pod: &Pod,

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, rc::Rc};
 
-use strum::IntoStaticStr;
+use strum::{EnumString, IntoStaticStr};
 
 use super::{
     scan::{Group, MAX_STEPS, Scan},
@@ -17,7 +17,7 @@ const PROTECTING: &str = "Protecting";
 const MAX_NAMED: usize = 20;
 
 /// The reason of the `Protecting` condition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr)]
 pub enum EnforcementState {
     Enforced,
     InvalidSpec,
@@ -29,26 +29,27 @@ pub enum EnforcementState {
 }
 
 impl EnforcementState {
-    /// Under these the webhook reserves no pod.
+    /// In these states the webhook reserves no pod.
     pub const UNENFORCED: [Self; 2] = [Self::WebhookOff, Self::WebhookUnreachable];
 
-    pub fn is_reason_of(self, condition: &BudgetCondition) -> bool {
-        condition.reason == <&str>::from(self)
+    pub fn condition_in(self, status: &BudgetStatus) -> Option<&BudgetCondition> {
+        status.conditions.iter().find(|condition| condition.reason == <&str>::from(self))
     }
 }
 
 /// Where the API server consults the webhook.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Enforcement {
-    /// Nowhere, and why.
+    /// The webhook is consulted nowhere. The text says why.
     Off(Name),
     /// This replica has not looked at the registration since it began to lead.
     Unchecked,
-    /// The webhook is registered, but the API server's calls fail. This says why, and what to do.
+    /// The webhook is registered, but the API server's calls fail. The text says why, and what to do.
     Unreachable(Name),
     Registered {
-        /// Where a call has reached the webhook.
+        /// The namespaces for which a call has reached the webhook.
         namespaces: BTreeSet<Name>,
+        /// The namespaces that the registration always excludes.
         never: BTreeSet<Name>,
     },
 }
@@ -63,9 +64,9 @@ impl Default for Enforcement {
 pub type Size = Result<usize, NoSize>;
 
 pub enum NoSize {
-    /// It is gone, or its kind has no scale.
+    /// The workload is gone, or its kind has no `/scale`.
     Absent(String),
-    /// It may well want pods.
+    /// The workload's size could not be read, so it may still want pods.
     Unread(String),
 }
 
@@ -100,7 +101,7 @@ pub fn count_available(
     others.sort_by_key(|(reason, _)| *reason);
     let named = |(reason, pod): (_, &Pod)| UnavailablePod { name: pod.name.name.clone(), uid: pod.uid.clone(), reason };
     let not_available = others.into_iter().take(MAX_NAMED).map(named).collect();
-    BudgetStatus { current_available: narrow(available), not_available, ..status }
+    BudgetStatus { current_available: saturating_i32(available), not_available, ..status }
 }
 
 /// Completes `status`, whose available pods are counted.
@@ -125,24 +126,25 @@ pub fn count(
         }
         Err(why) => Err((EnforcementState::InvalidSpec, why.clone())),
     };
-    let (standing, message) = (goal.as_ref().err().cloned())
+    let (state, message) = (goal.as_ref().err().cloned())
         .or_else(|| pods.is_empty().then(|| (EnforcementState::NoPods, "no pod matches".into())))
         .or_else(|| unenforced(budget, enforcement))
         .or_else(|| overlap(budget, covered, scan).map(|why| (EnforcementState::Overlap, why)))
         .unwrap_or_else(|| (EnforcementState::Enforced, "the API server consults this budget".into()));
-    // With no goal, every pod that is available must stay so.
-    let Goal { total, desired } = goal.unwrap_or(Goal { total: narrow(pods.len()), desired: narrow(pods.len()) });
+    // A budget whose goal cannot be worked out allows no disruption.
+    let Goal { total, desired } =
+        goal.unwrap_or(Goal { total: saturating_i32(pods.len()), desired: saturating_i32(pods.len()) });
     BudgetStatus {
         observed_generation: budget.generation,
         total_replicas: total,
         desired_available: desired,
         unavailable_allowed: (available - desired).max(0),
-        conditions: vec![condition(&budget.status, standing, message, now)],
+        conditions: vec![condition(&budget.status, state, message, now)],
         ..status
     }
 }
 
-pub fn narrow(count: usize) -> i32 {
+pub fn saturating_i32(count: usize) -> i32 {
     i32::try_from(count).unwrap_or(i32::MAX)
 }
 
@@ -152,9 +154,9 @@ struct Goal {
 }
 
 fn goal(rule: &BudgetRule, total: Result<usize, String>, pods: &[&Pod]) -> Result<Goal, String> {
-    Ok(match (rule.bound, total.map(narrow)) {
+    Ok(match (rule.bound, total.map(saturating_i32)) {
         (BudgetBound::MinAvailable(PodAmount::Count(desired)), Err(_)) if !pods.is_empty() => {
-            Goal { total: narrow(pods.len()), desired }
+            Goal { total: saturating_i32(pods.len()), desired }
         }
         (_, Err(why)) => return Err(why),
         (BudgetBound::MaxUnavailable(most), Ok(total)) => Goal { total, desired: (total - most.of(total)).max(0) },
@@ -193,7 +195,7 @@ fn size_of_workloads(
     if bare > 0 && bare == pods.len() {
         return Err("its pods have no controller, so only a count in minAvailable can bound them".into());
     }
-    // A stray bare pod stands for itself, so it neither adds allowance nor blocks the rest.
+    // A bare pod counts as a workload of one replica, so it neither adds allowance nor blocks the other pods.
     workloads.update(budget, covered, scan).into_iter().try_fold(bare, |sum, (workload, has_pods)| {
         match size(&workload) {
             Ok(0) | Err(NoSize::Absent(_)) if !has_pods => {
@@ -205,7 +207,7 @@ fn size_of_workloads(
     })
 }
 
-/// Only a warning depends on this, so the search may give up. Admission charges both budgets anyway.
+/// Only a warning depends on the result, so the search stops at `MAX_STEPS`. Admission charges both budgets anyway.
 fn overlap(budget: &UnavailableBudget, covered: &[Rc<Group>], scan: &mut Scan) -> Option<String> {
     let fleet = scan.fleet;
     let others: Vec<_> =
@@ -218,40 +220,36 @@ fn overlap(budget: &UnavailableBudget, covered: &[Rc<Group>], scan: &mut Scan) -
 }
 
 fn unenforced(budget: &UnavailableBudget, enforcement: &Enforcement) -> Option<(EnforcementState, String)> {
-    const UNPROVED: &str = "the API server has not yet called the webhook for this namespace; if this lasts, \
+    const UNVERIFIED: &str = "the API server has not yet called the webhook for this namespace; if this lasts, \
         see whether the namespaceSelector of ValidatingWebhookConfiguration fleetwarden leaves it out";
     let namespace = &budget.name.namespace;
-    let unproved = || (EnforcementState::WebhookOff, UNPROVED.to_owned());
+    let unverified = || (EnforcementState::WebhookOff, UNVERIFIED.to_owned());
     match enforcement {
         Enforcement::Off(why) => Some((EnforcementState::WebhookOff, why.to_string())),
         Enforcement::Unreachable(why) => Some((EnforcementState::WebhookUnreachable, why.to_string())),
-        // A change of leader is no news: what the last one found stands.
+        // A new leader keeps the previous leader's finding until it has checked for itself.
         Enforcement::Unchecked => {
-            let Some(last) = budget.status.conditions.first() else { return Some(unproved()) };
-            match EnforcementState::UNENFORCED.into_iter().find(|standing| standing.is_reason_of(last)) {
-                Some(standing) => Some((standing, last.message.clone())),
-                None if EnforcementState::Enforced.is_reason_of(last)
-                    || EnforcementState::Overlap.is_reason_of(last) =>
-                {
-                    None
-                }
-                None => Some(unproved()),
+            let Some(last) = budget.status.conditions.first() else { return Some(unverified()) };
+            match last.reason.parse() {
+                Ok(state) if EnforcementState::UNENFORCED.contains(&state) => Some((state, last.message.clone())),
+                Ok(EnforcementState::Enforced | EnforcementState::Overlap) => None,
+                _ => Some(unverified()),
             }
         }
         Enforcement::Registered { never, .. } if never.contains(namespace) => {
             Some((EnforcementState::WebhookOff, format!("the webhook is never consulted for namespace {namespace}")))
         }
-        Enforcement::Registered { namespaces, .. } => (!namespaces.contains(namespace)).then(unproved),
+        Enforcement::Registered { namespaces, .. } => (!namespaces.contains(namespace)).then(unverified),
     }
 }
 
-fn condition(before: &BudgetStatus, standing: EnforcementState, message: String, now: Time) -> BudgetCondition {
-    let status = if standing == EnforcementState::Enforced { "True" } else { "False" };
+fn condition(before: &BudgetStatus, state: EnforcementState, message: String, now: Time) -> BudgetCondition {
+    let status = if state == EnforcementState::Enforced { "True" } else { "False" };
     let unchanged = before.conditions.first().filter(|last| last.status == status);
     BudgetCondition {
         r#type: PROTECTING.into(),
         status: status.into(),
-        reason: <&str>::from(standing).into(),
+        reason: <&str>::from(state).into(),
         message: inert(message),
         last_transition_time: unchanged.map_or(now.whole_seconds(), |last| last.last_transition_time),
     }

@@ -25,12 +25,12 @@ impl<'a> Scan<'a> {
         Self { fleet, steps: 0, namespaces: HashMap::new() }
     }
 
-    /// Each call is charged as one look at every group.
+    /// Each call adds one step for every group.
     pub fn groups(&mut self, namespace: &Name) -> &[Rc<Group<'a>>] {
         let groups = self.namespaces.entry(namespace.clone()).or_insert_with(|| {
             let pods: Vec<&Pod> = self.fleet.pods_in(namespace).map(|pod| &**pod).collect();
             self.steps += pods.len();
-            // Replicas are named for their owner, so they lie side by side.
+            // Replicas are named for their owner, so in order of name they are adjacent.
             let alike = |a: &&Pod, b: &&Pod| {
                 a.labels == b.labels && a.spec.owner == b.spec.owner && a.is_active() == b.is_active()
             };

@@ -94,7 +94,7 @@ struct World {
     /// The CRD is that of an earlier release.
     drops_names: bool,
     writes: usize,
-    /// For remarks.
+    /// How many rate-limited Events may still be published.
     allowance: usize,
     events: Vec<&'static str>,
 }

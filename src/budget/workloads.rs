@@ -8,8 +8,8 @@ use std::{
 use super::scan::{Group, Scan};
 use crate::model::{Owner, Uid, UnavailableBudget};
 
-/// A workload stays in the total while it has no pod at all. Were it to leave with its last pod,
-/// that pod's loss would cost nothing, and single replicas could all go, one after another.
+/// A workload stays in the total while it has no pod at all. If it left with its last pod, losing that pod
+/// would cost nothing, and every workload with a single replica could be disrupted in turn.
 #[derive(Default)]
 pub struct Workloads {
     generation: i64,
@@ -30,14 +30,14 @@ impl Workloads {
         for pod in covered.iter().map(|group| group.sample) {
             let Some(owner) = fleet.workload_of(pod) else { continue };
             self.consulted.extend(pod.owner_uid().into_iter().chain([&owner.uid]).cloned());
-            // A ReplicaSet stood for itself if we counted before we knew its owner.
+            // A ReplicaSet was counted as a workload of its own if its owner was not yet known.
             if let Some(direct) = pod.owner_uid().filter(|direct| **direct != owner.uid) {
                 self.owners.remove(direct);
             }
             self.owners.entry(owner.uid.clone()).or_insert_with(|| owner.clone());
             matched.extend(pod.is_active().then_some(&owner.uid));
         }
-        // One that has active pods, none of which match, is no longer this budget's.
+        // A workload leaves the total if it has active pods and none of them matches.
         if matched.len() < self.owners.len() {
             let active = scan.groups(&budget.name.namespace).iter().filter(|group| group.sample.is_active());
             for owner in active.filter_map(|group| fleet.workload_of(group.sample)) {

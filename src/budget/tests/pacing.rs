@@ -1,4 +1,4 @@
-//! What wakes a budget, and how much one pass does.
+//! What triggers a recount, and how much one pass does.
 
 use super::*;
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
 };
 
 #[test]
-fn a_relist_wakes_a_budget_for_a_changed_pod_and_at_its_end() {
+fn a_relist_recounts_a_budget_for_a_changed_pod_and_at_its_end() {
     let mut world = World::new(3, 3, everything(), at_most(1));
     world.apply(Change::Listing(Kind::Pod));
     world.put(Object::Pod(web(0)));
@@ -24,7 +24,7 @@ fn a_relist_wakes_a_budget_for_a_changed_pod_and_at_its_end() {
 }
 
 #[test]
-fn the_first_list_wakes_budgets_only_at_its_end() {
+fn the_first_list_recounts_budgets_only_at_its_end() {
     let mut world = World::new(3, 0, everything(), at_most(1));
     world.apply(Change::Listing(Kind::Pod));
     (0..3).for_each(|index| world.put(Object::Pod(web(index))));
@@ -47,7 +47,7 @@ fn pod_labelled(app: &str, owner: Owner, name: &str) -> Pod {
 }
 
 #[test]
-fn a_workload_wakes_only_the_budgets_that_count_it() {
+fn a_workload_recounts_only_the_budgets_that_count_it() {
     for subject in [labelled("db"), target("StatefulSet", "db")] {
         let mut world = World::new(3, 3, subject, at_most(1));
         world.put(workload(owner("StatefulSet", "db"), None, 1));
@@ -63,7 +63,7 @@ fn a_workload_wakes_only_the_budgets_that_count_it() {
 }
 
 #[test]
-fn a_replica_set_that_changes_hands_wakes_the_budgets_of_both_owners() {
+fn a_replica_set_that_changes_owner_recounts_the_budgets_of_both_owners() {
     let mut world = World::new(3, 3, everything(), at_most(1));
     world.put(workload(owner("Deployment", "api"), None, 5));
     world.put(Object::UnavailableBudget(budget("second", target("Deployment", "api"), at_most(1))));
@@ -118,7 +118,7 @@ fn more_unwatched_workloads_than_can_be_read_at_once_are_all_counted_promptly() 
 }
 
 /// Budgets `b000`... over pods that are all alike, or all different.
-fn crowd(budgets: usize, pods: usize, alike: bool) -> World {
+fn many_budgets(budgets: usize, pods: usize, alike: bool) -> World {
     let mut world = World::new(0, 0, labelled("none"), at_most(1));
     for index in 0..pods {
         let app = if alike { "web".into() } else { index.to_string() };
@@ -144,7 +144,7 @@ impl World {
 
 #[test]
 fn a_pass_stops_at_its_limit_and_the_next_begins_with_what_it_left() {
-    let mut world = crowd(150, MAX_STEPS / 100, false);
+    let mut world = many_budgets(150, MAX_STEPS / 100, false);
     let (first, second) = (world.left_by_a_pass(), world.left_by_a_pass());
     assert!((50..60).contains(&first.len()), "{first:?}");
     assert!(!second.is_empty() && second.iter().all(|name| !first.contains(name)), "{second:?}");
@@ -155,11 +155,11 @@ fn a_pass_stops_at_its_limit_and_the_next_begins_with_what_it_left() {
 
 #[test]
 fn replicas_that_are_alike_are_matched_once() {
-    assert_eq!(crowd(150, MAX_STEPS / 100, true).left_by_a_pass(), [""; 0]);
+    assert_eq!(many_budgets(150, MAX_STEPS / 100, true).left_by_a_pass(), [""; 0]);
 }
 
 #[test]
-fn notices_about_budgets_stay_within_the_limit_on_remarks() {
+fn notices_about_budgets_stay_within_the_limit_on_events() {
     let forbidden = Outcome::Refused { refusal: RequestError::Forbidden.into(), retry_after: None };
     for (refusal, reason) in [(None, "NoPods"), (Some(forbidden), "BudgetUnwritable")] {
         let mut world = World::new(3, 3, target("Deployment", "web"), at_most(1));
@@ -173,7 +173,7 @@ fn notices_about_budgets_stay_within_the_limit_on_remarks() {
 }
 
 #[test]
-fn a_count_that_was_put_off_stays_so_until_its_scale_is_read() {
+fn a_count_that_was_deferred_stays_so_until_its_scale_is_read() {
     let mut world = World::new(3, 3, everything(), at_most(1));
     world.scale = Some(Ok(Some(1)));
     world.put(Object::Pod(pod_of(Some(owner("CloneSet", "api")), "api-0")));

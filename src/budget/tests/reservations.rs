@@ -12,12 +12,12 @@ fn terminating(pod: Pod) -> Pod {
     Pod { deletion: Some(Deletion { deadline: Time::from_secs(2000), grace_seconds: 30 }), ..pod }
 }
 
-fn namesake(pod: Pod, created: i64) -> Pod {
+fn recreated(pod: Pod, created: i64) -> Pod {
     Pod { uid: format!("uid-{created}").into(), created: Time::from_secs(created), ..pod }
 }
 
 #[test]
-fn a_removal_that_never_happens_lapses_with_an_event() {
+fn a_removal_that_never_happens_expires_with_an_event() {
     let mut world = spent(PodOperation::Evict);
     world.run(19);
     assert_eq!(world.numbers(), (2, 2, 0));
@@ -27,7 +27,7 @@ fn a_removal_that_never_happens_lapses_with_an_event() {
 }
 
 #[test]
-fn an_update_that_never_happens_lapses_sooner_and_quietly() {
+fn an_update_that_never_happens_expires_sooner_and_quietly() {
     let mut world = spent(PodOperation::Update);
     world.run(9);
     assert_eq!(world.numbers(), (2, 2, 0));
@@ -36,11 +36,11 @@ fn an_update_that_never_happens_lapses_sooner_and_quietly() {
 }
 
 #[test]
-fn no_reservation_lapses_while_the_cache_is_behind() {
+fn no_reservation_expires_while_the_cache_is_behind() {
     for (operation, live) in [
         (PodOperation::Delete, Ok(None)),
         (PodOperation::Delete, Ok(Some(terminating(web(0))))),
-        (PodOperation::Delete, Ok(Some(namesake(web(0), 1001)))),
+        (PodOperation::Delete, Ok(Some(recreated(web(0), 1001)))),
         (PodOperation::Evict, Err(Outcome::Unknown("no answer".into()))),
         (PodOperation::Update, Ok(Some(mismatched(1, &[1])))),
         (PodOperation::Update, Ok(Some(Pod { ready: false, ..web(0) }))),
@@ -57,7 +57,7 @@ fn once_the_cache_shows_the_disruption_the_reservation_goes_and_frees_nothing() 
     for (operation, after) in [
         (PodOperation::Delete, terminating(web(0))),
         (PodOperation::Update, mismatched(1, &[1])),
-        (PodOperation::Delete, Pod { ready: false, ..namesake(web(0), 1001) }),
+        (PodOperation::Delete, Pod { ready: false, ..recreated(web(0), 1001) }),
     ] {
         let mut world = spent(operation);
         world.put(Object::Pod(after));
@@ -82,7 +82,7 @@ fn a_new_leader_with_an_older_cache_frees_nothing() {
 #[test]
 fn a_pod_that_the_cache_has_yet_to_show_stays_reserved() {
     let mut world = World::new(3, 3, everything(), at_most(1));
-    let late = namesake(web(3), 1000);
+    let late = recreated(web(3), 1000);
     world.ask(PodOperation::Delete, &late).unwrap();
     world.live.push((late.name.clone(), Ok(None)));
     world.run(40);
@@ -92,9 +92,9 @@ fn a_pod_that_the_cache_has_yet_to_show_stays_reserved() {
 }
 
 #[test]
-fn a_namesake_is_neither_held_back_nor_free() {
+fn a_new_pod_of_the_same_name_is_neither_held_back_nor_free() {
     let mut world = spent(PodOperation::Delete);
-    let successor = namesake(web(0), 1001);
+    let successor = recreated(web(0), 1001);
     assert!(world.ask(PodOperation::Delete, &successor).is_err());
     world.put(Object::Pod(successor.clone()));
     world.run(1);
@@ -107,7 +107,7 @@ fn a_namesake_is_neither_held_back_nor_free() {
 }
 
 #[test]
-fn asking_again_is_free_and_starts_the_term_afresh() {
+fn asking_again_is_free_and_restarts_the_ttl() {
     let mut world = spent(PodOperation::Evict);
     world.run(19);
     world.ask(PodOperation::Evict, &web(0)).unwrap();
@@ -117,7 +117,7 @@ fn asking_again_is_free_and_starts_the_term_afresh() {
 }
 
 #[test]
-fn a_slow_clock_on_another_replica_does_not_shorten_a_term() {
+fn a_slow_clock_on_another_replica_does_not_shorten_a_ttl() {
     let mut world = World::new(3, 3, everything(), at_most(1));
     let status = admit::spend(world.main(), &web(0), PodOperation::Evict, Time::from_secs(1)).unwrap();
     world.store(&world.main().name.clone(), status);
