@@ -1,7 +1,6 @@
 //! The command line: the global flags, one file a command, and the exit status.
 
 mod advice;
-mod aftermath;
 mod check;
 mod cleanup;
 mod completions;
@@ -12,6 +11,7 @@ mod explain;
 mod output;
 mod pause;
 mod release;
+mod remaining_holds;
 mod resume;
 mod run;
 mod simulate;
@@ -145,14 +145,14 @@ struct Choices(Vec<String>);
 pub fn main() -> ExitCode {
     let Cli { globals, command } = Cli::try_parse().unwrap_or_else(|error| with_inert_arguments(error).exit());
     let outcome = command.run(&globals).unwrap_or_else(|error| {
-        // With standard error closed there is nobody left to tell.
+        // If standard error is closed, the error cannot be reported anywhere.
         let _ = write!(io::stderr(), "{}", error_page(&error));
         if error.is::<BadInput>() || error.is::<ConfigError>() { Outcome::BadInput } else { Outcome::Problems }
     });
     ExitCode::from(outcome as u8)
 }
 
-/// An error may quote the cluster, whose newlines must not pass for lines of ours.
+/// An error may quote text from the cluster, so its newlines are escaped and cannot forge a line of output.
 fn error_page(error: &anyhow::Error) -> Page {
     let mut page = Page::default();
     page.line(format!("error: {error:#}"));
@@ -162,7 +162,7 @@ fn error_page(error: &anyhow::Error) -> Page {
     page
 }
 
-/// clap quotes the argument that it refuses.
+/// clap quotes the argument that it refuses, so control characters in that argument are escaped here.
 fn with_inert_arguments(mut error: clap::Error) -> clap::Error {
     let quoted = error.context().filter_map(|(kind, value)| match value {
         ContextValue::String(text) => Some((kind, inert(text))),

@@ -12,7 +12,9 @@ use crate::{
     state::Scope,
 };
 
-/// Suggestions in order of weight, each once.
+const LIST_CONTROLLERS: &str = "get pods -A -l app.kubernetes.io/name=fleetwarden";
+
+/// Suggested commands, the most important first and none twice.
 pub struct Advice {
     /// The user's own `--kubeconfig` and `--context`: a pasted command must reach the same cluster.
     cluster_flags: String,
@@ -49,7 +51,7 @@ impl Advice {
     }
 
     pub fn find_controller(&mut self) {
-        self.kubectl("To find the controller", "get pods -A -l app.kubernetes.io/name=fleetwarden");
+        self.kubectl("To find the controller", LIST_CONTROLLERS);
     }
 
     pub fn read_log(&mut self) {
@@ -75,7 +77,7 @@ impl Advice {
         self.fleetwarden(purpose, format!("release {} --for 30m --reason 'WHY'", word(scope)));
     }
 
-    /// For a reason that needs no name to be acted on.
+    /// Adds the advice for a reason whose remedy names no node or pod.
     pub fn on(&mut self, reason: Reason) {
         match reason {
             Reason::Hold(Hold::Paused) => self.fleetwarden("To end the pause", "resume"),
@@ -87,7 +89,7 @@ impl Advice {
                 self.kubectl("To see what Katalyst's CRD keeps of a taint", "explain customnoderesources.spec.taints");
             }
             Reason::NodeWait(NodeWait::WriteUndone) => {
-                self.kubectl("To look for a second installation", "get pods -A -l app.kubernetes.io/name=fleetwarden");
+                self.kubectl("To look for a second installation", LIST_CONTROLLERS)
             }
             Reason::NodeWait(NodeWait::AgentUnknown) => {
                 self.kubectl("To find the agent's DaemonSet", "get daemonsets -A")
@@ -99,7 +101,7 @@ impl Advice {
         }
     }
 
-    /// For what a pod waits for.
+    /// Adds the advice for the reason that a pod is waiting.
     pub fn on_pod(&mut self, reason: Reason, namespace: &str, pod: &str) {
         let (purpose, arguments) = match reason {
             Reason::PodWait(PodWait::DisruptionBudget | PodWait::BudgetNotObserved | PodWait::OverlappingBudgets) => {

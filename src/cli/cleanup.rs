@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{
     Globals, Outcome,
     advice::Advice,
-    output::{Output, Page, bad, count, good, warn},
+    output::{Output, Page, bad, count, good},
     pause,
 };
 use crate::{
@@ -43,7 +43,7 @@ struct Cleanup {
     paused: bool,
     removed: Vec<Removal>,
     warnings: Vec<String>,
-    /// Each may have left a mark behind.
+    /// Each failure may have left a taint or an object behind.
     failures: Vec<String>,
     /// How many tainted objects were left, if the API server failed and the cleanup stopped there.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -67,7 +67,7 @@ pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
             cleanup.stop_controller(cluster, &overview, &args).await?;
         }
         let config = overview.config().unwrap_or_default();
-        for target in [TaintTarget::Node, TaintTarget::CustomNodeResource] {
+        for target in TaintTarget::ALL {
             cleanup.remove_taints(&Marks { client: &cluster.client, config: &config }, target).await;
             if cleanup.remaining.is_some() {
                 return Ok(overview);
@@ -83,7 +83,7 @@ pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
 impl Cleanup {
     async fn stop_controller(&mut self, cluster: &Cluster, overview: &Overview, args: &Args) -> anyhow::Result<()> {
         let (namespace, note) = (&cluster.namespace, pause::note(overview.now, Some("cleanup")));
-        // Somebody's own pause keeps its reason.
+        // An existing pause is not replaced, so that it keeps its reason.
         if overview.paused().is_none()
             && let Err(error) = with_store(cluster, async |store| store.pause(&note).await).await
         {
@@ -122,15 +122,15 @@ impl Cleanup {
             }
             Err(failure) => return self.failures.push(format!("cannot list {target}s: {failure}")),
         };
-        // A refusal is about one node. With the API server away, each further one would take its own retries.
-        let (dry_run, is_away) = (self.dry_run, Cell::new(false));
+        // A refusal is about one node. During an outage of the API server, each further node would only add retries.
+        let (dry_run, is_outage) = (self.dry_run, Cell::new(false));
         let remove = async |marked| (marked, if dry_run { Ok(()) } else { marks.remove(marked).await });
         let mut results: Vec<_> = stream::iter(&found)
-            .take_while(|_| ready(!is_away.get()))
+            .take_while(|_| ready(!is_outage.get()))
             .map(remove)
             .buffer_unordered(WRITES_AT_ONCE)
             .inspect(|(_, result)| {
-                is_away.set(is_away.get() || result.as_ref().is_err_and(|failure| failure.is_outage()))
+                is_outage.set(is_outage.get() || result.as_ref().is_err_and(|failure| failure.is_outage()))
             })
             .collect()
             .await;
@@ -138,11 +138,11 @@ impl Cleanup {
         let remaining = found.len() - results.iter().filter(|(_, result)| result.is_ok()).count();
         for (marked, result) in results {
             match result {
-                Ok(()) => marked.ours.iter().for_each(|taint| self.note(target, &marked.name, Some(taint.to_string()))),
+                Ok(()) => marked.ours.iter().for_each(|taint| self.add(target, &marked.name, Some(taint.to_string()))),
                 Err(failure) => self.failures.push(format!("{target} {} is still tainted: {failure}", marked.name)),
             }
         }
-        if is_away.get() {
+        if is_outage.get() {
             self.remaining = Some(remaining);
             let left = count(remaining, &target.to_string());
             self.failures.push(format!(
@@ -162,20 +162,20 @@ impl Cleanup {
             found => found,
         };
         match removed {
-            Ok(true) => self.note(KIND, marks::WEBHOOK, None),
+            Ok(true) => self.add(KIND, marks::WEBHOOK, None),
             Ok(false) => {}
             Err(failure) => return self.failures.push(format!("{KIND} {} may remain: {failure}", marks::WEBHOOK)),
         }
         if !self.dry_run {
             match marks::delete_webhook_secret(cluster).await {
-                Ok(true) => self.note("Secret", marks::WEBHOOK_SECRET, None),
+                Ok(true) => self.add("Secret", marks::WEBHOOK_SECRET, None),
                 Ok(false) => {}
                 Err(failure) => self.warnings.push(format!("Secret {} may remain: {failure}", marks::WEBHOOK_SECRET)),
             }
         }
     }
 
-    fn note(&mut self, kind: impl Display, name: &str, taint: Option<String>) {
+    fn add(&mut self, kind: impl Display, name: &str, taint: Option<String>) {
         self.removed.push(Removal { kind: kind.to_string(), name: name.to_owned(), taint });
     }
 
@@ -189,7 +189,7 @@ impl Cleanup {
             self.removed.iter().map(row),
         );
         page.gap();
-        self.warnings.iter().for_each(|warning| _ = page.line(warn(format!("warning: {warning}"))));
+        self.warnings.iter().for_each(|warning| _ = page.warning(warning));
         self.failures.iter().for_each(|failure| _ = page.line(bad(format!("failed: {failure}"))));
         let taints = count(self.removed.iter().filter(|removal| removal.taint.is_some()).count(), "taint");
         if self.dry_run {

@@ -69,12 +69,13 @@ impl ControllerStatus {
         if self.dry_run {
             facts.push(["Dry run:".into(), warn("taints and drains shown here are not really made")]);
         }
-        for error in self.config_error.iter().map(|error| one_line(error)) {
+        if let Some(error) = &self.config_error {
+            let error = joined(error.lines().map(str::trim), "; ");
             facts.push(["Config:".into(), bad(format!("refused, so the last good one is in force: {error}"))]);
         }
         if let Some(note) = &self.paused {
-            let heard = if self.pause_acknowledged { "acknowledged" } else { "not acknowledged" };
-            facts.push(["Paused:".into(), warn(format!("{note} ({heard})"))]);
+            let state = if self.pause_acknowledged { "acknowledged" } else { "not acknowledged" };
+            facts.push(["Paused:".into(), warn(format!("{note} ({state})"))]);
         }
         for Release { scope, until, reason } in &self.releases {
             facts.push(["Released:".into(), warn(format!("{scope}, ends {}: {reason}", when(*until, self.now)))]);
@@ -97,15 +98,11 @@ impl ControllerStatus {
     }
 }
 
-fn one_line(text: &str) -> String {
-    joined(text.lines().map(str::trim), "; ")
-}
-
 pub fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
 
-/// The name to search the docs and metrics for, then its sentence.
+/// The reason's name, which the docs and metrics use too, and then its explanation.
 pub fn refusal(refusal: &Refusal) -> String {
     format!("{}: {refusal}", refusal.reason)
 }
@@ -137,7 +134,7 @@ pub fn is_capped(queue: &QueueReport) -> bool {
     queue.cap_limit.is_some_and(|limit| queue.cap_used >= limit)
 }
 
-/// What holds whole queues.
+/// Adds a table of the holds that stop a whole queue.
 pub fn holds(page: &mut Page, report: &Report) {
     let (taint, evict) = (&report.taint.holds, &report.evict.holds);
     let of_taint = taint.iter().map(|hold| (if evict.contains(hold) { "both" } else { "taint" }, hold));

@@ -10,7 +10,7 @@ use futures::{FutureExt, StreamExt, stream};
 use tokio::time::{Instant, sleep};
 
 use self::{
-    progress::{Drain, Ending, Fate, Row},
+    progress::{Drain, Ending, Row, State},
     stop::Stop,
 };
 use super::{
@@ -18,7 +18,7 @@ use super::{
     advice::Advice,
     describe,
     explain::{find_node, would_wait},
-    output::{Output, Page, count, span, warn},
+    output::{Output, Page, count, span},
 };
 use crate::{
     cluster::{
@@ -36,7 +36,8 @@ use crate::{
 const POLL_EVERY: Duration = Duration::from_millis(500);
 /// The state ConfigMap is large, so the controller's condition is read less often than the jobs.
 const OVERVIEW_EVERY: Duration = Duration::from_secs(5);
-/// A ttl runs from a time in whole seconds. The time-out comes first, so that it can say what each pod waited for.
+/// A job's ttl runs from a time in whole seconds. This margin makes the command time out before its jobs
+/// expire, so that it can still report what each pod waited for.
 const TTL_MARGIN: Duration = Duration::from_secs(2);
 const WRITES_AT_ONCE: usize = 8;
 
@@ -88,7 +89,7 @@ pub fn run(args: Args, globals: &Globals) -> Result<Outcome> {
         let drain = if args.dry_run {
             let mut drain = run.plan(&fleet);
             drain.warnings.extend(jobs.err().map(|error| format!("a real drain would be refused: {error:#}")));
-            drain.warnings.extend(obstacle(&overview).filter(|_| overview.leader().is_some()));
+            drain.warnings.extend(queue_hold(&overview).filter(|_| overview.leader().is_some()));
             drain
         } else {
             run.drain(&fleet, &jobs.context("nothing was changed")?, &overview).await?
@@ -110,8 +111,8 @@ fn check_controller(overview: &Overview) -> Result<()> {
     }
 }
 
-/// What keeps every job waiting.
-fn obstacle(overview: &Overview) -> Option<String> {
+/// The reason, if any, that every job has to wait.
+fn queue_hold(overview: &Overview) -> Option<String> {
     match overview.leader() {
         None => Some("no leader is running, so every pod waits".into()),
         Some(_) => Some(format!("every pod waits: {}", describe::refusal(overview.report()?.evict.holds.first()?))),
@@ -136,10 +137,10 @@ impl Run<'_> {
         let pass = Pass { config: &self.config, fleet, now: self.began };
         let row = |pod: &Arc<Pod>| match eligibility::for_request(pod, &self.request(), pass) {
             Err(refusal) => Row::staying(pod, &refusal).unless_terminating(self.args.dry_run),
-            Ok(()) if !self.args.dry_run => Row::new(pod, Fate::Waiting, None),
+            Ok(()) if !self.args.dry_run => Row::new(pod, State::Waiting, None),
             Ok(()) => match would_wait(pod, Method::Evict, fleet) {
-                Some(refusal) => Row::new(pod, Fate::WouldWait, Some(&refusal)),
-                None => Row::new(pod, Fate::WouldMove, None),
+                Some(refusal) => Row::new(pod, State::WouldWait, Some(&refusal)),
+                None => Row::new(pod, State::WouldMove, None),
             },
         };
         let mut pods: Vec<Row> = fleet.pods_on(&self.args.node).iter().map(row).collect();
@@ -152,14 +153,14 @@ impl Run<'_> {
         Ok(Fleet::from_iter(snapshot::live_node(&self.cluster.client, &self.args.node).await?))
     }
 
-    /// From the first job's creation nothing returns early: whatever happens, the jobs are withdrawn.
+    /// Once the first job is created, this function never returns early, so the jobs are always withdrawn.
     async fn drain(&self, before: &Fleet, jobs: &Jobs, overview: &Overview) -> Result<Drain> {
         let deadline = Instant::now() + self.args.timeout;
         cordon(&self.cluster.client, find_node(before, &self.args.node)?).await?;
         let mut drain = self.plan(&self.read_node().await.context("the node is cordoned, but no pod was moved")?);
         let mut stop = Stop::listen(deadline)?;
         let (moving, limit) = (count(drain.open().count(), "pod"), span(self.args.timeout));
-        self.tell(Page::default().line(format!("Cordoned {}. Moving {moving}, for at most {limit}.", drain.node)));
+        self.report(Page::default().line(format!("Cordoned {}. Moving {moving}, for at most {limit}.", drain.node)));
 
         drain.ending = match self.create_jobs(&mut drain, jobs, &mut stop).await {
             Some(ending) => ending,
@@ -170,7 +171,7 @@ impl Run<'_> {
         };
         self.withdraw(&mut drain, jobs).await;
         match self.read_node().await {
-            Ok(after) => drain.settle(self.plan(&after).pods),
+            Ok(after) => drain.reconcile(self.plan(&after).pods),
             Err(error) => drain.warnings.push(format!("cannot check what is left on the node: {error:#}")),
         }
         Ok(drain)
@@ -199,28 +200,28 @@ impl Run<'_> {
     }
 
     async fn follow(&self, drain: &mut Drain, jobs: &Jobs, first: &Overview) {
-        let (began, mut looked) = (Instant::now(), Instant::now());
-        let (mut held, mut told) = (obstacle(first), None);
+        let (began, mut overview_read_at) = (Instant::now(), Instant::now());
+        let (mut held, mut last_warning) = (queue_hold(first), None);
         while drain.open().next().is_some() {
             let mut page = Page::default();
             let trouble = match self.poll(drain, jobs, began.elapsed(), &mut page).await {
                 Ok(()) => held.clone(),
                 Err(error) => Some(format!("{error:#}")),
             };
-            if let Some(news) = trouble.as_ref().filter(|_| trouble != told) {
-                page.line(warn(format!("warning: {news}")));
+            if let Some(warning) = trouble.as_ref().filter(|_| trouble != last_warning) {
+                page.warning(warning);
             }
-            told = trouble;
-            self.tell(&page);
-            if looked.elapsed() >= OVERVIEW_EVERY {
-                held = Overview::read(self.cluster).await.ok().as_ref().and_then(obstacle);
-                looked = Instant::now();
+            last_warning = trouble;
+            self.report(&page);
+            if overview_read_at.elapsed() >= OVERVIEW_EVERY {
+                held = Overview::read(self.cluster).await.ok().as_ref().and_then(queue_hold);
+                overview_read_at = Instant::now();
             }
             sleep(POLL_EVERY).await;
         }
     }
 
-    async fn poll(&self, drain: &mut Drain, jobs: &Jobs, elapsed: Duration, news: &mut Page) -> Result<()> {
+    async fn poll(&self, drain: &mut Drain, jobs: &Jobs, elapsed: Duration, progress: &mut Page) -> Result<()> {
         let statuses = jobs.statuses().await.context("cannot read the jobs, and will try again")?;
         // A namespace that is being deleted takes its jobs with it, often before its pods.
         for row in drain.pods.iter_mut().filter(|row| row.follows_job() && !statuses.contains_key(&*row.pod.uid)) {
@@ -228,12 +229,12 @@ impl Run<'_> {
                 row.await_deletion();
             }
         }
-        drain.update(&statuses, elapsed, news);
+        drain.update(&statuses, elapsed, progress);
         if drain.open().any(|row| !row.follows_job()) {
             let present = pods_on(&self.cluster.client, &drain.node).await;
             let present = present.context("cannot read the pods, and will try again")?;
             let now = jiff::Timestamp::now().into();
-            drain.update_awaited(&present, |pod| leaving(pod, self.config.arbiter.stuck_after, now), elapsed, news);
+            drain.update_awaited(&present, |pod| leaving(pod, self.config.arbiter.stuck_after, now), elapsed, progress);
         }
         Ok(())
     }
@@ -244,7 +245,7 @@ impl Run<'_> {
         let mut failures = std::pin::pin!(results.filter_map(async |result| result.err()));
         let mut last = None;
         while let Some(failure) = failures.next().await {
-            // A refusal is about one job. With the API server away, each further try would only keep the user waiting.
+            // A refusal is about one job. During an outage of the API server, each further try would only keep the user waiting.
             if last.insert(failure).is_outage() {
                 break;
             }
@@ -256,7 +257,7 @@ impl Run<'_> {
     }
 
     /// A terminal that has gone away must not keep the jobs from being withdrawn.
-    fn tell(&self, page: &Page) {
+    fn report(&self, page: &Page) {
         self.args.output.progress(page).ok();
     }
 }

@@ -1,5 +1,5 @@
-//! What commands print. All text goes through a [`Page`], which makes it inert, so that no command
-//! can forget to: a name or a message from the cluster must not be able to drive the terminal.
+//! What commands print. All text goes through a [`Page`], which escapes control characters, so that no
+//! command can forget to: a name or a message from the cluster must not be able to drive the terminal.
 
 use std::{
     fmt::{self, Display, Write as _},
@@ -38,13 +38,13 @@ impl Output {
         }
     }
 
-    /// Prints news on the way to a result. JSON output is one document, and has none.
+    /// Prints progress, except with `-o json`, whose output is one document.
     pub fn progress(self, page: &Page) -> anyhow::Result<()> {
         if self.format == Format::Text { page.print() } else { Ok(()) }
     }
 }
 
-/// Prints our own text, in place of `print!`, which panics on a closed pipe. Colour is dropped unless
+/// Prints text that needs no escaping, in place of `print!`, which panics on a closed pipe. Colour is dropped unless
 /// a terminal wants it.
 pub fn print(text: impl Display) -> anyhow::Result<()> {
     match anstream::stdout().write_all(text.to_string().as_bytes()) {
@@ -110,6 +110,10 @@ pub struct Page {
 impl Page {
     pub fn line(&mut self, text: impl Into<Cell>) -> &mut Self {
         self.spans([text.into()])
+    }
+
+    pub fn warning(&mut self, text: impl Display) -> &mut Self {
+        self.line(warn(format!("warning: {text}")))
     }
 
     /// One line in several styles.

@@ -32,7 +32,7 @@ pub struct Args {
 }
 
 pub fn parse_reason(text: &str) -> Result<String, String> {
-    // The rest is for the time that a pause's note begins with.
+    // A pause's note begins with a timestamp and a separator, which take the remaining bytes.
     const MOST: usize = MAX_TEXT_BYTES - 24 - 2;
     match text.trim() {
         "" => Err("it is empty".into()),
@@ -47,7 +47,7 @@ pub fn note(now: Time, reason: Option<&str>) -> String {
 }
 
 pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
-    // The switch is set before anything is read: no failure to read may keep it from working.
+    // The pause is written before anything is read, so that a failing read cannot prevent it.
     let note = note(jiff::Timestamp::now().into(), args.reason.as_deref());
     let overview = globals.on_cluster(async |cluster| {
         with_store(cluster, async |store| store.pause(&note).await).await.context("NOT paused")?;

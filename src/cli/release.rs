@@ -7,10 +7,10 @@ use serde_json::json;
 
 use super::{
     BadInput, Choices, Globals, Outcome,
-    aftermath::Aftermath,
     describe::joined,
     output::{Output, Page, span, warn},
     pause::parse_reason,
+    remaining_holds::RemainingHolds,
 };
 use crate::{
     cluster::overview::{Overview, with_store},
@@ -41,7 +41,7 @@ pub struct Args {
 fn parse_scope(text: &str) -> Result<Scope, &'static str> {
     let (kind, name) = text.split_once('/').unwrap_or((text, ""));
     let kind = kind.parse().map_err(|_| "a scope is fleet, agent/NAME, domain/NAME or revision/AGENT/HASH")?;
-    // As from `agent/$UNSET`, which must not release every agent.
+    // A shell expands `agent/$UNSET` to this, which must not release every agent.
     if text.ends_with('/') {
         return Err("the name after the slash is missing");
     }
@@ -70,7 +70,7 @@ pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
             let mut covered = report.scopes.iter().filter(|scope| release.covers(&scope.scope));
             if length.is_zero() { report.at > before.now } else { covered.all(|scope| !scope.held) }
         };
-        let after = Aftermath::await_report(cluster, shows).await?;
+        let after = RemainingHolds::await_report(cluster, shows).await?;
         Ok((release, after))
     })?;
     output.print(&json!({"release": release, "after": after.summary()}), |_| {

@@ -5,8 +5,8 @@ use serde_json::json;
 
 use super::{
     Globals, Outcome,
-    aftermath::Aftermath,
     output::{Output, Page, good},
+    remaining_holds::RemainingHolds,
 };
 use crate::{
     cluster::{
@@ -29,7 +29,7 @@ pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
         let before = Overview::read(cluster).await?;
         ensure!(before.state.is_some(), StateError::Absent);
         with_store(cluster, async |store| store.resume().await).await?;
-        Ok((before, Aftermath::await_report(cluster, is_resumed).await?))
+        Ok((before, RemainingHolds::await_report(cluster, is_resumed).await?))
     })?;
     args.output.print(&json!({"wasPaused": before.paused(), "after": after.summary()}), |_| {
         let mut page = Page::default();

@@ -7,8 +7,7 @@ use std::{env, fs, iter, net::SocketAddr, path::PathBuf};
 use anyhow::Result;
 use clap::{ArgAction, ArgGroup};
 
-use self::logging::LogFormat;
-use super::{BadInput, Globals, Outcome};
+use super::{BadInput, Globals, Outcome, output::Format};
 use crate::{
     cluster,
     daemon::{self, ConfigSource, NoConfiguration},
@@ -32,7 +31,7 @@ pub struct Args {
     leader_elect: bool,
     /// The format of the log on standard error; RUST_LOG sets its level
     #[arg(long, value_enum, value_name = "FORMAT", default_value_t)]
-    log_format: LogFormat,
+    log_format: Format,
     #[command(flatten)]
     webhook: daemon::webhook::Options,
 }
@@ -51,7 +50,8 @@ pub fn run(args: Args, globals: &Globals) -> Result<Outcome> {
     // Everything ends in the one driver task, and handing each object across threads cost more than it saved.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let ended = runtime.block_on(async {
-        let cluster = cluster::connect(&globals.target()).await.map_err(|error| blame_file(&options.config, error))?;
+        let cluster =
+            cluster::connect(&globals.target()).await.map_err(|error| prefer_config_error(&options.config, error))?;
         daemon::run(cluster, options).await
     });
     // A read of the configuration file may hang on its file system, and must not hold up the exit.
@@ -62,15 +62,15 @@ pub fn run(args: Args, globals: &Globals) -> Result<Outcome> {
     }
 }
 
-/// With no cluster there is nothing to fall back on, so a bad file is the first thing to mend.
-fn blame_file(source: &ConfigSource, no_cluster: anyhow::Error) -> anyhow::Error {
+/// Without a cluster there is no stored configuration to fall back on, so a bad file is reported first.
+fn prefer_config_error(source: &ConfigSource, no_cluster: anyhow::Error) -> anyhow::Error {
     match source {
         ConfigSource::File(path) => super::read_config(path).err().unwrap_or(no_cluster),
         ConfigSource::ConfigMap(_) => no_cluster,
     }
 }
 
-/// The suffix tells a restarted container from its earlier self.
+/// The random suffix gives a restarted container a new identity in the Lease.
 fn identity() -> Name {
     let host = env::var("POD_NAME").or_else(|_| fs::read_to_string("/proc/sys/kernel/hostname"));
     let suffix: String = iter::repeat_with(fastrand::lowercase).take(6).collect();

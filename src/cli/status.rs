@@ -120,7 +120,7 @@ fn headline(overview: &Overview) -> Cell {
     }
 }
 
-/// When the last of these brakes lets go, if all that still hold are only cooling down.
+/// When the last cooldown ends, if every brake that still holds is only cooling down.
 fn cooldown_end<'a>(scopes: impl Iterator<Item = &'a ScopeReport>, now: Time) -> Option<String> {
     let ends: Option<Vec<Time>> = scopes.filter(|scope| scope.held).map(|scope| scope.cooling_until).collect();
     ends?.into_iter().max().map(|end| when(end, now))
@@ -135,8 +135,8 @@ fn render(overview: &Overview, all: bool, mut advice: Advice) -> Page {
     match overview.report() {
         None => drop(page.columns(facts)),
         Some(report) => {
-            let (nodes, draining, flying) = (report.nodes, report.draining_nodes, count(report.pods_in_flight, "pod"));
-            facts.push(["Nodes:".into(), format!("{nodes} in scope, {draining} draining, {flying} in flight").into()]);
+            let (nodes, draining, pods) = (report.nodes, report.draining_nodes, count(report.pods_in_flight, "pod"));
+            facts.push(["Nodes:".into(), format!("{nodes} in scope, {draining} draining, {pods} in flight").into()]);
             facts.extend(report.webhook_error.iter().map(|error| ["Budgets:".into(), bad(error)]));
             if !report.claimed.is_empty() {
                 let claims = report.claimed.iter().map(|it| format!("{} by {}", count(it.nodes, "node"), it.system));
@@ -205,11 +205,11 @@ fn left_out(page: &mut Page, number: usize, noun: &str, remedy: &str) {
 }
 
 fn agent_row(agent: &AgentReport, now: Time) -> [Cell; 7] {
-    let alarming = |number: usize| if number > 0 { bad(number) } else { number.into() };
+    let red_if_any = |number: usize| if number > 0 { bad(number) } else { number.into() };
     [
         (&agent.name).into(),
         agent.healthy.into(),
-        alarming(agent.failing),
+        red_if_any(agent.failing),
         agent.starting.into(),
         if agent.daemon_set_missing { bad(format!("{} (no DaemonSet)", agent.unknown)) } else { agent.unknown.into() },
         agent.tainted.into(),

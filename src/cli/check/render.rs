@@ -14,7 +14,7 @@ use crate::{
 
 const MAX_ROWS: usize = 20;
 
-/// Says in words what the configuration does, so that a valid mistake is noticed too.
+/// Says in words what the configuration does, so that the user also notices a mistake that is valid.
 pub fn summary(config: &Config) -> Page {
     let mut page = Page::default();
     page.line("The configuration is valid.");
@@ -78,8 +78,9 @@ fn health(page: &mut Page, preflight: &Preflight) {
     page.table(["AGENT", "NODES", "HEALTHY", "FAILING", "STARTING", "TAINTED"], agents);
 
     let troubles = preflight.troubled_nodes.iter().flat_map(|node| {
-        let unwell = node.agents.iter().filter(|on| !matches!(on.status, AgentStatus::Healthy | AgentStatus::Unknown));
-        unwell.map(|on| {
+        let unhealthy =
+            node.agents.iter().filter(|on| !matches!(on.status, AgentStatus::Healthy | AgentStatus::Unknown));
+        unhealthy.map(|on| {
             [(&node.name).into(), (&on.agent).into(), on.status.into(), on.cause.as_deref().unwrap_or("").into()]
         })
     });

@@ -36,10 +36,10 @@ pub enum Ending {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "camelCase")]
 #[strum(serialize_all = "lowercase")]
-pub enum Fate {
-    /// It belongs to the node, or has finished.
+pub enum State {
+    /// The pod is a DaemonSet or mirror pod, or has finished.
     Skipped,
-    /// It is in the way of an empty node, and may not be moved.
+    /// The pod may not be moved, so the node cannot be emptied.
     Stays,
     Waiting,
     Leaving,
@@ -55,12 +55,12 @@ pub enum Fate {
 pub struct Row {
     #[serde(rename = "pod")]
     pub name: ObjectName,
-    result: Fate,
+    result: State,
     reason: String,
     message: String,
     #[serde(skip)]
     pub pod: Arc<Pod>,
-    /// A job may exist for it that has not finished.
+    /// An unfinished job may exist for the pod.
     #[serde(skip)]
     pub may_have_job: bool,
     /// Somebody else is deleting the pod, so the drain only waits for it to go.
@@ -69,7 +69,7 @@ pub struct Row {
 }
 
 impl Row {
-    pub fn new(pod: &Arc<Pod>, result: Fate, why: Option<&Refusal>) -> Self {
+    pub fn new(pod: &Arc<Pod>, result: State, why: Option<&Refusal>) -> Self {
         let (reason, message) = why.map(|why| (why.reason.to_string(), why.to_string())).unwrap_or_default();
         Self { name: pod.name.clone(), result, reason, message, pod: pod.clone(), may_have_job: false, awaited: false }
     }
@@ -79,14 +79,14 @@ impl Row {
             why.reason,
             Reason::Ineligible(Ineligible::DaemonSetPod | Ineligible::MirrorPod | Ineligible::Finished)
         );
-        Self::new(pod, if is_expected { Fate::Skipped } else { Fate::Stays }, Some(why))
+        Self::new(pod, if is_expected { State::Skipped } else { State::Stays }, Some(why))
     }
 
-    /// A pod that we may not move is no obstacle if it is being deleted anyway.
+    /// A pod that may not be moved does not block the drain if it is being deleted anyway.
     pub fn unless_terminating(mut self, dry_run: bool) -> Self {
         if self.stays() && self.pod.deletion.is_some() {
             if dry_run {
-                return Self::new(&self.pod, Fate::WouldWait, Some(&PodProgress::Terminating.into()));
+                return Self::new(&self.pod, State::WouldWait, Some(&PodProgress::Terminating.into()));
             }
             self.await_deletion();
         }
@@ -94,11 +94,11 @@ impl Row {
     }
 
     pub fn await_deletion(&mut self) {
-        *self = Self { awaited: true, ..Self::new(&self.pod, Fate::Waiting, None) };
+        *self = Self { awaited: true, ..Self::new(&self.pod, State::Waiting, None) };
     }
 
     pub fn stays(&self) -> bool {
-        self.result == Fate::Stays
+        self.result == State::Stays
     }
 
     pub fn follows_job(&self) -> bool {
@@ -106,15 +106,15 @@ impl Row {
     }
 
     pub fn is_open(&self) -> bool {
-        matches!(self.result, Fate::Waiting | Fate::Leaving)
+        matches!(self.result, State::Waiting | State::Leaving)
     }
 
     fn is_failure(&self) -> bool {
-        self.is_open() || matches!(self.result, Fate::Stays | Fate::Failed)
+        self.is_open() || matches!(self.result, State::Stays | State::Failed)
     }
 
     pub fn fail(&mut self, reason: &str, message: String) {
-        (self.result, self.reason, self.message) = (Fate::Failed, reason.to_owned(), message);
+        (self.result, self.reason, self.message) = (State::Failed, reason.to_owned(), message);
     }
 
     fn follow(&mut self, status: Option<&PodMigrationJobStatus>) {
@@ -123,25 +123,25 @@ impl Row {
         };
         self.may_have_job = !status.phase.is_finished();
         self.result = match status.phase {
-            JobPhase::Pending if status.reason == PodProgress::InFlight.to_string() => Fate::Leaving,
-            JobPhase::Pending => Fate::Waiting,
-            JobPhase::Running => Fate::Leaving,
-            JobPhase::Succeeded => return *self = Self::new(&self.pod, Fate::Moved, None),
+            JobPhase::Pending if status.reason == PodProgress::InFlight.to_string() => State::Leaving,
+            JobPhase::Pending => State::Waiting,
+            JobPhase::Running => State::Leaving,
+            JobPhase::Succeeded => return *self = Self::new(&self.pod, State::Moved, None),
             // The UID came from the node's own list, so the pod was replaced before the controller saw it.
             JobPhase::Failed if status.reason == JobReason::PodNotFound.to_string() => {
-                return *self = Self::new(&self.pod, Fate::Moved, None);
+                return *self = Self::new(&self.pod, State::Moved, None);
             }
-            JobPhase::Failed => Fate::Failed,
+            JobPhase::Failed => State::Failed,
         };
         (self.reason, self.message) = (status.reason.clone(), status.message.clone());
     }
 
     fn cells(&self) -> [Cell; 3] {
         let result = match self.result {
-            Fate::Moved | Fate::WouldMove => good(self.result),
-            Fate::Stays | Fate::Failed => bad(self.result),
-            Fate::Waiting | Fate::WouldWait => warn(self.result),
-            Fate::Skipped | Fate::Leaving => self.result.into(),
+            State::Moved | State::WouldMove => good(self.result),
+            State::Stays | State::Failed => bad(self.result),
+            State::Waiting | State::WouldWait => warn(self.result),
+            State::Skipped | State::Leaving => self.result.into(),
         };
         let why = if self.reason.is_empty() { String::new() } else { format!("{}: {}", self.reason, self.message) };
         [(&self.name).into(), result, why.into()]
@@ -157,8 +157,13 @@ impl Drain {
         self.warnings.is_empty() && !self.pods.iter().any(Row::is_failure)
     }
 
-    pub fn update(&mut self, statuses: &HashMap<String, PodMigrationJobStatus>, elapsed: Duration, news: &mut Page) {
-        self.revise(elapsed, news, |row| {
+    pub fn update(
+        &mut self,
+        statuses: &HashMap<String, PodMigrationJobStatus>,
+        elapsed: Duration,
+        progress: &mut Page,
+    ) {
+        self.update_rows(elapsed, progress, |row| {
             if !row.awaited {
                 row.follow(statuses.get(&*row.pod.uid));
             }
@@ -171,29 +176,29 @@ impl Drain {
         present: &[Pod],
         leaving: impl Fn(&Pod) -> Option<Refusal>,
         elapsed: Duration,
-        news: &mut Page,
+        progress: &mut Page,
     ) {
-        self.revise(elapsed, news, |row| {
+        self.update_rows(elapsed, progress, |row| {
             if !row.awaited {
                 return;
             }
             (row.result, row.reason, row.message) =
                 match present.iter().find(|pod| pod.uid == row.pod.uid).map(&leaving) {
-                    None => (Fate::Moved, String::new(), String::new()),
+                    None => (State::Moved, String::new(), String::new()),
                     Some(None) => {
-                        (Fate::Waiting, "NamespaceTerminating".into(), "its namespace is being deleted".into())
+                        (State::Waiting, "NamespaceTerminating".into(), "its namespace is being deleted".into())
                     }
                     Some(Some(state)) => {
-                        let result = if state.is(PodProgress::Stuck) { Fate::Failed } else { Fate::Leaving };
+                        let result = if state.is(PodProgress::Stuck) { State::Failed } else { State::Leaving };
                         (result, state.reason.to_string(), state.to_string())
                     }
                 };
         });
     }
 
-    /// Applies `change` to each open row, and adds a line to `news` for each pod whose lot has changed.
-    fn revise(&mut self, elapsed: Duration, news: &mut Page, change: impl Fn(&mut Row)) {
-        let moving = self.pods.iter().filter(|row| !matches!(row.result, Fate::Skipped | Fate::Stays));
+    /// Applies `change` to each open row, and adds a line to `progress` for each pod whose result or reason has changed.
+    fn update_rows(&mut self, elapsed: Duration, progress: &mut Page, change: impl Fn(&mut Row)) {
+        let moving = self.pods.iter().filter(|row| !matches!(row.result, State::Skipped | State::Stays));
         let width = moving.map(|row| row.name.to_string().len()).max().unwrap_or(0);
         for row in self.pods.iter_mut().filter(|row| row.is_open()) {
             let before = (row.result, row.reason.clone());
@@ -202,22 +207,22 @@ impl Drain {
                 let [name, result, why] = row.cells();
                 let lead = format!("{:>6}  {:width$}  ", span(elapsed), name.text());
                 let why = if why.text().is_empty() { why } else { format!("  {}", why.text()).into() };
-                news.spans([lead.into(), result, why]);
+                progress.spans([lead.into(), result, why]);
             }
         }
     }
 
-    /// The node has the last word: a pod has moved if it is gone, and only then, whatever its job said.
-    /// One that came since, past the cordon, keeps the node from being empty.
-    pub fn settle(&mut self, present: Vec<Row>) {
-        for row in self.pods.iter_mut().filter(|row| row.is_failure() || row.result == Fate::Moved) {
+    /// Corrects the rows from the pods that are on the node now. A pod has moved only if it is gone, whatever
+    /// its job said. A pod that arrived despite the cordon counts as a failure.
+    pub fn reconcile(&mut self, present: Vec<Row>) {
+        for row in self.pods.iter_mut().filter(|row| row.is_failure() || row.result == State::Moved) {
             match present.iter().find(|other| other.pod.uid == row.pod.uid) {
-                None => *row = Row::new(&row.pod, Fate::Moved, None),
-                Some(other) if other.result == Fate::Skipped && row.result == Fate::Moved => {}
-                Some(other) if other.pod.deletion.is_some() && matches!(row.result, Fate::Waiting | Fate::Moved) => {
-                    *row = Row::new(&row.pod, Fate::Leaving, Some(&PodProgress::Terminating.into()));
+                None => *row = Row::new(&row.pod, State::Moved, None),
+                Some(other) if other.result == State::Skipped && row.result == State::Moved => {}
+                Some(other) if other.pod.deletion.is_some() && matches!(row.result, State::Waiting | State::Moved) => {
+                    *row = Row::new(&row.pod, State::Leaving, Some(&PodProgress::Terminating.into()));
                 }
-                Some(_) if row.result == Fate::Moved => {
+                Some(_) if row.result == State::Moved => {
                     row.fail("StillThere", "its job ended, but it is still on the node".into())
                 }
                 Some(_) => {}
@@ -239,14 +244,14 @@ impl Drain {
         if !is_dry {
             page.line("");
         }
-        // Failures go last, where the eye is when the command ends.
+        // Failures go last, where the user looks when the command ends.
         let mut rows: Vec<&Row> = self.pods.iter().collect();
-        rows.sort_by_key(|row| (row.is_failure(), row.result != Fate::Skipped));
+        rows.sort_by_key(|row| (row.is_failure(), row.result != State::Skipped));
         page.table(["POD", "RESULT", "WHY"], rows.iter().map(|row| row.cells())).gap();
         for warning in &self.warnings {
-            page.line(warn(format!("warning: {warning}")));
+            page.warning(warning);
         }
-        page.line(self.verdict());
+        page.line(self.summary());
         if matches!(self.ending, Ending::TimedOut | Ending::Interrupted) && self.unwithdrawn.is_none() {
             page.line("Its jobs are withdrawn, so no further pod is evicted. The node stays cordoned.");
         }
@@ -261,9 +266,9 @@ impl Drain {
         page
     }
 
-    fn verdict(&self) -> Cell {
-        let number = |wanted: &[Fate]| self.pods.iter().filter(|row| wanted.contains(&row.result)).count();
-        let moved = count(number(&[Fate::Moved, Fate::WouldMove, Fate::WouldWait]), "pod");
+    fn summary(&self) -> Cell {
+        let number = |wanted: &[State]| self.pods.iter().filter(|row| wanted.contains(&row.result)).count();
+        let moved = count(number(&[State::Moved, State::WouldMove, State::WouldWait]), "pod");
         let (node, left) = (&self.node, self.pods.iter().filter(|row| row.is_failure()).count());
         let how = match self.ending {
             Ending::DryRun => {
@@ -304,7 +309,7 @@ mod tests {
     }
 
     fn waiting(name: &str) -> Row {
-        Row { may_have_job: true, ..Row::new(&pod(name), Fate::Waiting, None) }
+        Row { may_have_job: true, ..Row::new(&pod(name), State::Waiting, None) }
     }
 
     fn drain(pods: Vec<Row>) -> Drain {
@@ -319,18 +324,18 @@ mod tests {
     }
 
     #[test]
-    fn each_change_is_told_once_and_only_unfinished_jobs_are_left_to_withdraw() {
+    fn each_change_is_printed_once_and_only_unfinished_jobs_are_left_to_withdraw() {
         let mut drain = drain(vec![waiting("a"), waiting("long"), waiting("c")]);
         let statuses =
             [status("a", JobPhase::Succeeded, "PodGone"), status("long", JobPhase::Pending, "NodeLimit")].into();
-        let mut news = Page::default();
-        drain.update(&statuses, Duration::from_secs(3), &mut news);
-        drain.update(&statuses, Duration::from_secs(4), &mut news);
+        let mut progress = Page::default();
+        drain.update(&statuses, Duration::from_secs(3), &mut progress);
+        drain.update(&statuses, Duration::from_secs(4), &mut progress);
         let expected = "    3s  shop/a     moved
     3s  shop/long  waiting  NodeLimit: why
     3s  shop/c     failed  JobDeleted: somebody deleted its PodMigrationJob
 ";
-        assert_eq!(news.to_string(), expected);
+        assert_eq!(progress.to_string(), expected);
         assert_eq!([drain.pods[0].may_have_job, drain.pods[1].may_have_job], [false, true]);
     }
 
@@ -356,26 +361,26 @@ mod tests {
             status("done", JobPhase::Succeeded, "PodGone"),
         ];
         drain.update(&statuses.into(), Duration::ZERO, &mut Page::default());
-        drain.settle(vec![waiting("runs"), Row::staying(&pod("done"), &Ineligible::Finished.into())]);
+        drain.reconcile(vec![waiting("runs"), Row::staying(&pod("done"), &Ineligible::Finished.into())]);
         let results: Vec<_> = drain.pods.iter().map(|row| (row.result, row.reason.as_str())).collect();
-        assert_eq!(results, [(Fate::Failed, "StillThere"), (Fate::Moved, ""), (Fate::Moved, "")]);
+        assert_eq!(results, [(State::Failed, "StillThere"), (State::Moved, ""), (State::Moved, "")]);
         assert!(!drain.is_success());
     }
 
     #[test]
     fn a_pod_that_is_gone_has_moved_and_one_that_arrived_is_a_failure() {
         let mut drain = drain(vec![waiting("old")]);
-        drain.settle(vec![waiting("new")]);
+        drain.reconcile(vec![waiting("new")]);
         let results: Vec<_> = drain.pods.iter().map(|row| (row.result, row.reason.as_str())).collect();
-        assert_eq!(results, [(Fate::Moved, ""), (Fate::Failed, "Arrived")]);
-        assert_eq!(drain.verdict().text(), "n1 is NOT drained: 1 pod moved, 1 left.");
+        assert_eq!(results, [(State::Moved, ""), (State::Failed, "Arrived")]);
+        assert_eq!(drain.summary().text(), "n1 is NOT drained: 1 pod moved, 1 left.");
     }
 
     #[test]
-    fn a_pod_that_was_replaced_before_the_controller_saw_it_is_never_told_as_failed() {
-        let (mut drain, mut news) = (drain(vec![waiting("a")]), Page::default());
-        drain.update(&[status("a", JobPhase::Failed, "PodNotFound")].into(), Duration::ZERO, &mut news);
-        assert_eq!(news.to_string(), "    0s  shop/a  moved\n");
+    fn a_pod_that_was_replaced_before_the_controller_saw_it_is_never_printed_as_failed() {
+        let (mut drain, mut progress) = (drain(vec![waiting("a")]), Page::default());
+        drain.update(&[status("a", JobPhase::Failed, "PodNotFound")].into(), Duration::ZERO, &mut progress);
+        assert_eq!(progress.to_string(), "    0s  shop/a  moved\n");
     }
 
     #[test]
@@ -385,21 +390,26 @@ mod tests {
         let mut drain =
             drain(vec![waiting("next"), Row::staying(&bare, &Ineligible::BarePod.into()).unless_terminating(false)]);
         drain.pods[0].await_deletion();
-        let (present, mut news) = ([Pod::clone(&pod("next")), Pod::clone(&bare)], Page::default());
-        drain.update(&HashMap::new(), Duration::ZERO, &mut news);
+        let (present, mut progress) = ([Pod::clone(&pod("next")), Pod::clone(&bare)], Page::default());
+        drain.update(&HashMap::new(), Duration::ZERO, &mut progress);
         drain.update_awaited(
             &present,
             |pod| pod.deletion.map(|_| PodProgress::Terminating.into()),
             Duration::ZERO,
-            &mut news,
+            &mut progress,
         );
-        drain.update_awaited(&present[1..], |_| Some(PodProgress::Stuck.into()), Duration::from_secs(90), &mut news);
+        drain.update_awaited(
+            &present[1..],
+            |_| Some(PodProgress::Stuck.into()),
+            Duration::from_secs(90),
+            &mut progress,
+        );
         let expected = "    0s  shop/next  waiting  NamespaceTerminating: its namespace is being deleted
     0s  shop/bare  leaving  Terminating: it is terminating
  1m30s  shop/next  moved
  1m30s  shop/bare  failed  Stuck: it is still terminating long after its grace period
 ";
-        assert_eq!(news.to_string(), expected);
+        assert_eq!(progress.to_string(), expected);
         assert!(drain.pods.iter().all(|row| !row.may_have_job));
     }
 }

@@ -2,33 +2,28 @@
 
 use std::io;
 
-use clap::ValueEnum;
 use tracing_subscriber::{
     EnvFilter,
     field::MakeExt,
     fmt::{FormatFields, format::debug_fn},
 };
 
-use crate::model::{inert, inert_json};
+use crate::{
+    cli::output::Format,
+    model::{inert, inert_json},
+};
 
-/// kube logs every failed request; we log when requests begin to fail.
+/// kube's log is off because it has every failed request. The controller logs once when requests begin to fail.
 const DEFAULT_FILTER: &str = "warn,fleetwarden=info,kube_client=off";
 
-#[derive(Clone, Copy, Debug, Default, ValueEnum)]
-pub enum LogFormat {
-    #[default]
-    Text,
-    Json,
-}
-
-pub fn start(format: LogFormat) {
+pub fn start(format: Format) {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(DEFAULT_FILTER));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_target(false);
     // Reporting a closed standard error, on standard error, would panic.
     let logs = logs.log_internal_errors(false).with_ansi(false);
     match format {
-        LogFormat::Text => logs.fmt_fields(inert_fields()).init(),
-        LogFormat::Json => logs.json().flatten_event(true).with_writer(|| InertJson(io::stderr())).init(),
+        Format::Text => logs.fmt_fields(inert_fields()).init(),
+        Format::Json => logs.json().flatten_event(true).with_writer(|| InertJson(io::stderr())).init(),
     }
 }
 

@@ -63,6 +63,7 @@ pub fn read(input: impl Read) -> Result<Vec<Object>> {
     Ok(objects)
 }
 
+/// JSON is also YAML, but `kubectl` prints several JSON documents with no `---` between them.
 fn documents(text: &str) -> Result<Vec<Document>> {
     Ok(if text.trim_start().starts_with('{') {
         serde_json::Deserializer::from_str(text).into_iter().collect::<Result<_, _>>()?

@@ -4,12 +4,15 @@ use std::{collections::BTreeSet, time::Duration};
 
 use super::{Run, Simulation};
 use crate::{
-    cli::output::{Cell, Page, bad, bold, count, good, span, warn},
-    model::{Action, Method},
+    cli::{
+        describe::joined,
+        output::{Cell, Page, bad, bold, count, good, span, warn},
+    },
+    model::{Method, Reason},
     sim::record::{Happening, Held, Moment, SAMPLES, Sample, Totals},
 };
 
-/// Like events share a line if they fall within this share of the scenario.
+/// Events of one kind share a line if they fall within this share of the scenario.
 const LINE_SPAN: f64 = 1.0 / 12.0;
 const MAX_LINES: usize = 60;
 const NAMES_PER_LINE: usize = 3;
@@ -52,7 +55,7 @@ fn clock(seconds: f64) -> String {
 }
 
 /// What events must have in common to share a line.
-fn likeness(event: &Happening) -> Option<(&'static str, &str)> {
+fn group_key(event: &Happening) -> Option<(&'static str, &str)> {
     match event {
         Happening::Taint { key, .. } => Some(("taint", key)),
         Happening::Untaint { key, .. } => Some(("untaint", key)),
@@ -65,7 +68,7 @@ fn likeness(event: &Happening) -> Option<(&'static str, &str)> {
 }
 
 /// While the fleet's brake is on, narrower holds come and go without changing anything.
-fn worth_telling(moments: &[Moment]) -> impl Iterator<Item = &Moment> {
+fn significant(moments: &[Moment]) -> impl Iterator<Item = &Moment> {
     let mut braked = BTreeSet::new();
     moments.iter().filter(move |moment| match &moment.event {
         Happening::Hold { action, hold, .. } if hold == "fleet" => braked.insert(*action),
@@ -79,16 +82,16 @@ fn worth_telling(moments: &[Moment]) -> impl Iterator<Item = &Moment> {
 
 fn timeline(page: &mut Page, moments: &[Moment], duration: f64) {
     let mut lines: Vec<Vec<&Moment>> = Vec::new();
-    for moment in worth_telling(moments) {
-        let kind = likeness(&moment.event);
+    for moment in significant(moments) {
+        let kind = group_key(&moment.event);
         let is_hold = |moment: &Moment| matches!(moment.event, Happening::Hold { .. } | Happening::HoldEnds { .. });
         let reach = if is_hold(moment) { 0.0 } else { duration * LINE_SPAN };
-        // No line reaches across a turn of events, so that cause and effect stay in order.
+        // No line spans a hold, a cap or a step of the scenario, so that cause and effect stay in order.
         let open = |line: &&mut Vec<&Moment>| {
-            let is_turn = is_hold(line[0]) || likeness(&line[0].event).is_none();
-            moment.at - line[0].at <= if is_turn { 0.0 } else { reach }
+            let is_boundary = is_hold(line[0]) || group_key(&line[0].event).is_none();
+            moment.at - line[0].at <= if is_boundary { 0.0 } else { reach }
         };
-        match lines.iter_mut().rev().take_while(open).find(|line| kind.is_some() && likeness(&line[0].event) == kind) {
+        match lines.iter_mut().rev().take_while(open).find(|line| kind.is_some() && group_key(&line[0].event) == kind) {
             Some(line) => line.push(moment),
             None => lines.push(vec![moment]),
         }
@@ -118,11 +121,11 @@ fn describe(line: &[&Moment]) -> (Cell, String) {
             Happening::Scenario { .. } | Happening::Capped { .. } => {}
         }
     }
-    let mut names = subjects.iter().take(NAMES_PER_LINE).copied().collect::<Vec<_>>().join(", ");
+    let mut names = joined(subjects.iter().take(NAMES_PER_LINE), ", ");
     if subjects.len() > NAMES_PER_LINE {
         names += &format!(" and {} more", subjects.len() - NAMES_PER_LINE);
     }
-    let actions = actions.iter().map(Action::to_string).collect::<Vec<_>>().join(" and ");
+    let actions = joined(actions, " and ");
     match &line[0].event {
         Happening::Scenario { text } => (bold("scenario"), text.clone()),
         Happening::Taint { key, .. } => (warn("taint"), format!("{key} on {names}")),
@@ -176,7 +179,7 @@ fn still_waiting(page: &mut Page, run: &Run) {
         (format!("{}, to {} for {}", count(blocked.nodes, "node"), blocked.action, blocked.agent), blocked.reason)
     });
     let pods = run.record.blocked_pods.iter().map(|blocked| (count(blocked.pods, "pod"), blocked.reason));
-    let row = |(what, reason): (String, crate::model::Reason)| [what.into(), reason.meaning().into()];
+    let row = |(what, reason): (String, Reason)| [what.into(), reason.meaning().into()];
     page.table(["WAITING AT THE END", "WHY"], nodes.chain(pods).map(row));
 }
 

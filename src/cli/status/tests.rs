@@ -28,7 +28,7 @@ fn zone(action: Action) -> ScopeReport {
 }
 
 #[test]
-fn the_first_line_names_the_weightiest_obstacle() {
+fn the_first_line_names_the_most_important_obstacle() {
     let mut report = report(3);
     assert_eq!(summary(report.clone()), "ACTIVE: nothing is held. Failing: cni on 3 nodes.");
     report.blocked_pods.push(BlockedPods { reason: PodProgress::Stuck.into(), pods: 1 });
@@ -112,7 +112,7 @@ fn an_unreachable_webhook_is_never_ok_and_its_cause_shows_under_any_headline() {
 }
 
 #[test]
-fn a_brake_that_only_cools_down_says_when_it_lets_go() {
+fn a_brake_that_only_cools_down_says_when_its_hold_ends() {
     let cooling = |scope| ScopeReport {
         scope,
         state: Disruption::Normal,

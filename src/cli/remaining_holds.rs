@@ -1,4 +1,4 @@
-//! What `resume` and `release` leave holding.
+//! The holds and brakes that are still in force after `resume` or `release`.
 
 use std::time::Duration;
 
@@ -17,10 +17,9 @@ use crate::{
     model::Refusal,
 };
 
-/// What still holds once an operator has taken one obstacle away.
-pub struct Aftermath {
+pub struct RemainingHolds {
     overview: Overview,
-    is_seen: bool,
+    is_acknowledged: bool,
 }
 
 #[derive(Serialize)]
@@ -33,24 +32,24 @@ pub struct Summary<'a> {
     held_scopes: Option<Vec<&'a ScopeReport>>,
 }
 
-impl Aftermath {
+impl RemainingHolds {
     /// Waits briefly for a report that `shows` the change.
     pub async fn await_report(cluster: &Cluster, shows: impl Fn(&Report) -> bool) -> anyhow::Result<Self> {
-        let is_seen = |overview: &Overview| overview.live_report().is_some_and(&shows);
-        let settled = |overview: &Overview| overview.leader().is_none() || is_seen(overview);
+        let is_acknowledged = |overview: &Overview| overview.live_report().is_some_and(&shows);
+        let settled = |overview: &Overview| overview.leader().is_none() || is_acknowledged(overview);
         let overview = Overview::read_until(cluster, Duration::from_secs(10), settled).await;
         let overview = overview.context("the change is made, but its effect cannot be read")?;
-        Ok(Self { is_seen: is_seen(&overview), overview })
+        Ok(Self { is_acknowledged: is_acknowledged(&overview), overview })
     }
 
     fn report(&self) -> Option<&Report> {
-        self.overview.report().filter(|_| self.is_seen)
+        self.overview.report().filter(|_| self.is_acknowledged)
     }
 
     pub fn summary(&self) -> Summary<'_> {
         Summary {
             leader: self.overview.leader(),
-            acknowledged: self.is_seen,
+            acknowledged: self.is_acknowledged,
             taint_holds: self.report().map(|report| &*report.taint.holds),
             evict_holds: self.report().map(|report| &*report.evict.holds),
             held_scopes: self.report().map(held_scopes),
