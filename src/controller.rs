@@ -8,8 +8,6 @@ mod recorder;
 mod report;
 mod reporter;
 mod store;
-#[cfg(test)]
-mod tests;
 mod watch_plan;
 
 use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
@@ -370,6 +368,12 @@ impl Controller {
 
     pub fn fleet(&self) -> &Fleet {
         &self.fleet
+    }
+
+    /// How many nodes each pass looks at.
+    #[cfg(test)]
+    pub fn awake_nodes(&self) -> usize {
+        self.nodes.awake().count()
     }
 
     pub fn config(&self) -> &Arc<Config> {

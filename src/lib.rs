@@ -18,5 +18,7 @@ mod policy;
 mod preflight;
 mod sim;
 mod state;
+#[cfg(test)]
+mod tests;
 
 pub use cli::main;

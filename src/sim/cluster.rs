@@ -2,12 +2,10 @@
 //!
 //! Work is done only when something changes or a timer ends, so a quiet hour costs nothing.
 
-mod api;
-mod controllers;
-mod faults;
+pub mod api;
+pub mod controllers;
+pub mod faults;
 mod kubelet;
-#[cfg(test)]
-mod probes;
 mod scheduler;
 
 use std::{
@@ -17,8 +15,6 @@ use std::{
 };
 
 pub use self::controllers::daemon_pod;
-#[cfg(test)]
-pub use self::{api::read_live, controllers::REVISION_LABEL, faults::NodeFault};
 use self::{
     controllers::Controllers,
     kubelet::{Kubelets, StopStep},
@@ -30,23 +26,25 @@ use crate::{
 };
 
 pub struct Cluster {
+    /// A passive cluster only stores objects: no kubelet, scheduler or controller acts on them.
+    pub passive: bool,
     now: Time,
     objects: Fleet,
-    state: Option<StoredState>,
+    /// The state ConfigMap.
+    pub state: Option<StoredState>,
     /// The last resourceVersion or UID handed out.
     counter: u64,
-    journal: Vec<Entry>,
+    events: Vec<WatchEvent>,
     timers: BTreeSet<(Time, u64, Timer)>,
-    controllers: Controllers,
+    pub controllers: Controllers,
     scheduler: Scheduler,
-    kubelets: Kubelets,
-    /// Katalyst's objects, which the fleet cannot list.
+    pub kubelets: Kubelets,
+    /// Katalyst's objects are kept a second time here, because `Fleet` cannot list them.
     custom_nodes: BTreeMap<Name, CustomNodeResource>,
 }
 
-/// One event of a watch.
 #[derive(Clone, Debug)]
-pub enum Entry {
+pub enum WatchEvent {
     Changed(Change),
     State(Option<StoredState>),
 }
@@ -70,12 +68,13 @@ impl Cluster {
         };
         let objects: Fleet = objects.into_iter().inspect(note_custom).collect();
         Self {
+            passive: false,
             now,
             scheduler: Scheduler::new(&objects),
             objects,
             state: None,
             counter: 0,
-            journal: Vec::new(),
+            events: Vec::new(),
             timers: BTreeSet::new(),
             controllers: Controllers::default(),
             kubelets: Kubelets::default(),
@@ -91,9 +90,9 @@ impl Cluster {
         &self.objects
     }
 
-    /// What has changed since the last call.
-    pub fn take_journal(&mut self) -> Vec<Entry> {
-        mem::take(&mut self.journal)
+    /// The watch events since the last call.
+    pub fn take_events(&mut self) -> Vec<WatchEvent> {
+        mem::take(&mut self.events)
     }
 
     pub fn next_timer(&self) -> Option<Time> {
@@ -116,19 +115,21 @@ impl Cluster {
     }
 
     fn after(&mut self, wait: Duration, timer: Timer) {
-        self.counter += 1;
-        self.timers.insert((self.now + wait, self.counter, timer));
+        if !self.passive {
+            self.counter += 1;
+            self.timers.insert((self.now + wait, self.counter, timer));
+        }
     }
 
-    /// Distinct from the UIDs and resourceVersions of a fleet that was read from elsewhere.
-    fn fresh_id(&mut self) -> Name {
+    /// A new UID or resourceVersion. The prefix keeps it apart from those of a fleet that was read from a real cluster.
+    pub fn fresh_id(&mut self) -> Name {
         self.counter += 1;
         format!("v{}", self.counter).into()
     }
 
     fn record(&mut self, change: Change) {
         self.objects.apply(change.clone());
-        self.journal.push(Entry::Changed(change));
+        self.events.push(WatchEvent::Changed(change));
     }
 
     /// Creates or replaces an object. No controller reacts, except to a change of a pod's health.
@@ -174,10 +175,15 @@ impl Cluster {
         self.store_state(controls, ledger);
     }
 
+    /// Replaces or deletes the state ConfigMap.
+    pub fn set_state(&mut self, state: Option<StoredState>) {
+        self.events.push(WatchEvent::State(state.clone()));
+        self.state = state;
+    }
+
     fn store_state(&mut self, controls: Controls, ledger: Result<Ledger, String>) -> u64 {
         self.counter += 1;
-        self.state = Some(StoredState { version: self.counter, controls, ledger });
-        self.journal.push(Entry::State(self.state.clone()));
+        self.set_state(Some(StoredState { version: self.counter, controls, ledger }));
         self.counter
     }
 
@@ -185,12 +191,12 @@ impl Cluster {
         self.objects.pod(name).filter(|pod| pod.uid == *uid).map(|pod| Pod::clone(pod))
     }
 
-    /// What a new watch of this kind begins with.
-    pub fn list(&self, kind: Kind) -> impl Iterator<Item = Entry> {
+    /// The list that a new watch of this kind begins with.
+    pub fn list(&self, kind: Kind) -> impl Iterator<Item = WatchEvent> {
         let fleet = &self.objects;
         let objects: Box<dyn Iterator<Item = Object>> = match kind {
             Kind::State => {
-                return Box::new([Entry::State(self.state.clone())].into_iter()) as Box<dyn Iterator<Item = _>>;
+                return Box::new([WatchEvent::State(self.state.clone())].into_iter()) as Box<dyn Iterator<Item = _>>;
             }
             Kind::Node => Box::new(fleet.nodes().cloned().map(Object::Node)),
             Kind::Pod => Box::new(fleet.pods().map(|pod| Object::Pod(Pod::clone(pod)))),
@@ -198,7 +204,7 @@ impl Cluster {
             Kind::PodDisruptionBudget => Box::new(fleet.disruption_budgets().cloned().map(Object::DisruptionBudget)),
             Kind::CustomNodeResource => Box::new(self.custom_nodes.values().cloned().map(Object::CustomNodeResource)),
             Kind::PodMigrationJob => Box::new(fleet.jobs().cloned().map(Object::MigrationJob)),
-            // They need their webhook, which is not simulated.
+            // These budgets need their webhook, which is not simulated.
             Kind::PodUnavailableBudget => Box::new(std::iter::empty()),
             Kind::Deployment | Kind::ReplicaSet | Kind::StatefulSet | Kind::Job => {
                 let listed: &str = kind.into();
@@ -207,6 +213,6 @@ impl Cluster {
             }
         };
         let changes = [Change::Listing(kind)].into_iter().chain(objects.map(Change::Put));
-        Box::new(changes.chain([Change::Listed(kind)]).map(Entry::Changed))
+        Box::new(changes.chain([Change::Listed(kind)]).map(WatchEvent::Changed))
     }
 }

@@ -22,7 +22,7 @@ const WORKLOADS_PER_NAMESPACE: usize = 20;
 pub struct Shape {
     pub nodes: usize,
     pub zones: usize,
-    /// Beside the agents' pods.
+    /// The agents' pods come on top of these.
     pub pods_per_node: usize,
     /// Pods in each Deployment. Each has a PodDisruptionBudget that lets a tenth of them be unavailable.
     pub replicas: usize,
@@ -53,8 +53,8 @@ pub fn generate(shape: Shape, configs: &[&Config]) -> impl Iterator<Item = Objec
     let workloads = (0..pods).step_by(shape.replicas).enumerate().flat_map(move |(index, first)| {
         let hosts: Vec<&Name> =
             (first..pods.min(first + shape.replicas)).map(|pod| &names[pod % names.len()]).collect();
-        // The turn moves on with each lap of the nodes. So where `replicas` divides `nodes`, each
-        // node's pods go to the agents in turn.
+        // Each workload is shaped for one agent to evict. The choice shifts by one each time the pods have covered all
+        // nodes, so that a node gets pods for every agent even where `replicas` divides `nodes`.
         let lap = shape.nodes.div_ceil(shape.replicas);
         let turn = (index % lap + index / lap) % evicting.len().max(1);
         let (mut template, name) = template(index, evicting.get(turn).copied());
@@ -98,7 +98,7 @@ fn node(shape: Shape, index: usize, name: &Name, configs: &[&Config]) -> Node {
     let mut node = Node { conditions: vec![condition("Ready", Status::True)], ..Node::default() };
     for config in configs {
         labels.extend(config.failure_domains.iter().map(|label| (label.to_string(), zone.clone())));
-        // Where agents' selectors contradict each other, the last wins, so they take turns at it.
+        // Where agents' selectors contradict each other the last one wins, so the order rotates from node to node.
         let turn = index / shape.zones % config.agents.len().max(1);
         for agent in config.agents[turn..].iter().chain(&config.agents[..turn]) {
             satisfy(&agent.node_selector, &mut labels);
@@ -125,7 +125,7 @@ fn node(shape: Shape, index: usize, name: &Name, configs: &[&Config]) -> Node {
     }
 }
 
-/// One for each DaemonSet or set of pods that an agent names. They tolerate every taint.
+/// Makes a DaemonSet that tolerates every taint for each DaemonSet or set of pods that an agent names.
 fn daemon_sets(agents: &[&Agent]) -> Vec<DaemonSet> {
     let mut sets: BTreeMap<ObjectName, LabelMap> = BTreeMap::new();
     for agent in agents {

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use strum::IntoEnumIterator;
 
 use super::{
-    cluster::{Cluster, Entry},
+    cluster::{Cluster, WatchEvent},
     record::{Record, Recorder},
     script::{Event, Script},
 };
@@ -17,13 +17,14 @@ use crate::{
 };
 
 const MAX_PASSES: u128 = 2_000_000;
-/// Between a request and its reply. It also keeps time moving when every pass leads to another.
+/// The time between a request and its reply. This delay also keeps time moving when every pass leads to another.
 const ROUND_TRIP: Duration = Duration::from_millis(10);
 
 pub struct Player {
     cluster: Cluster,
     config: Arc<Config>,
-    controller: Option<Controller>,
+    /// `None` while the scenario has the controller down.
+    pub controller: Option<Controller>,
     /// The node in each slot.
     nodes: Vec<Name>,
     replaced: usize,
@@ -32,11 +33,11 @@ pub struct Player {
     recorder: Recorder,
 }
 
-impl From<Entry> for Input {
-    fn from(entry: Entry) -> Self {
-        match entry {
-            Entry::Changed(change) => Self::Watched(change),
-            Entry::State(state) => Self::State(state),
+impl From<WatchEvent> for Input {
+    fn from(event: WatchEvent) -> Self {
+        match event {
+            WatchEvent::Changed(change) => Self::Watched(change),
+            WatchEvent::State(state) => Self::State(state),
         }
     }
 }
@@ -59,7 +60,7 @@ impl Player {
         let mut player = Self {
             recorder: Recorder::new(&cluster, config, zero, duration),
             nodes: cluster.objects().nodes().map(|node| node.name.clone()).collect(),
-            // Nothing here is real, and a dry run would leave nothing to see.
+            // A simulation changes nothing real, and a dry run would leave nothing to show.
             config: Arc::new(Config { dry_run: false, ..config.clone() }),
             cluster,
             controller: None,
@@ -80,17 +81,12 @@ impl Player {
         self.run_until(zero + script.duration);
     }
 
-    #[cfg(test)]
-    pub fn into_warden(self) -> Option<Controller> {
-        self.controller
-    }
-
     fn start_controller(&mut self) {
         let now = self.cluster.now();
         self.deliver();
         let mut controller = Controller::new(self.config.clone(), "simulation".into(), now);
         controller.handle(Input::Leading(Some(now + Duration::from_hours(24 * 365))), now);
-        Kind::iter().flat_map(|kind| self.cluster.list(kind)).for_each(|entry| controller.handle(entry.into(), now));
+        Kind::iter().flat_map(|kind| self.cluster.list(kind)).for_each(|event| controller.handle(event.into(), now));
         self.controller = Some(controller);
     }
 
@@ -127,10 +123,10 @@ impl Player {
 
     fn deliver(&mut self) {
         let now = self.cluster.now();
-        for entry in self.cluster.take_journal() {
-            self.recorder.watch(now, &entry);
+        for event in self.cluster.take_events() {
+            self.recorder.watch(now, &event);
             if let Some(controller) = &mut self.controller {
-                controller.handle(entry.into(), now);
+                controller.handle(event.into(), now);
             }
         }
     }
@@ -150,11 +146,11 @@ impl Player {
                 return;
             }
             self.deliver();
-            self.attend(next);
+            self.step(next);
         }
     }
 
-    fn attend(&mut self, now: Time) {
+    fn step(&mut self, now: Time) {
         let mut changed = now >= self.recorder.next_sample();
         if let Some(controller) = &mut self.controller {
             Kind::iter().for_each(|kind| controller.handle(Input::Heard(kind), now));
@@ -168,14 +164,14 @@ impl Player {
                 changed |= effects.notices.iter().any(|notice| notice.subject == Subject::Controller);
                 for request in effects.requests {
                     let victim = match &request {
-                        Request::RemovePod(kill) => {
-                            self.cluster.objects().pod(&kill.pod).filter(|pod| pod.is_active()).cloned()
+                        Request::RemovePod(removal) => {
+                            self.cluster.objects().pod(&removal.pod).filter(|pod| pod.is_active()).cloned()
                         }
                         _ => None,
                     };
                     let reply = self.cluster.serve(request);
-                    if let (Some(pod), Reply::RemovePod(kill, Outcome::Done)) = (victim, &reply) {
-                        self.recorder.eviction(now, &pod, kill.method);
+                    if let (Some(pod), Reply::RemovePod(removal, Outcome::Done)) = (victim, &reply) {
+                        self.recorder.eviction(now, &pod, removal.method);
                     }
                     self.replies.push(Input::Reply(reply));
                 }

@@ -9,7 +9,7 @@ use std::{
 
 use serde::Serialize;
 
-use super::cluster::{Cluster, Entry};
+use super::cluster::{Cluster, WatchEvent};
 use crate::{
     config::Config,
     controller::{BlockedNodes, BlockedPods, Report},
@@ -29,7 +29,7 @@ pub struct Record {
     pub totals: Totals,
     pub timeline: Vec<Moment>,
     pub samples: Vec<Sample>,
-    /// What still waited at the end.
+    /// The nodes that still waited at the end.
     pub blocked_nodes: Vec<BlockedNodes>,
     pub blocked_pods: Vec<BlockedPods>,
 }
@@ -39,7 +39,7 @@ pub struct Record {
 pub struct Totals {
     pub peak_failing: usize,
     pub nodes_tainted: usize,
-    /// Nodes that lost at least one pod to us.
+    /// Nodes from which the controller removed at least one pod.
     pub nodes_drained: usize,
     pub pods_evicted: usize,
     pub pods_deleted: usize,
@@ -100,7 +100,7 @@ pub struct Sample {
     pub at: f64,
     pub failing: usize,
     pub tainted: usize,
-    /// Tainted nodes that have lost a pod to us.
+    /// Tainted nodes from which the controller has removed a pod.
     pub drained: usize,
     /// The widest hold since the sample before.
     pub taint_held: Held,
@@ -172,8 +172,8 @@ impl Recorder {
         self.note(now, Happening::Scenario { text: text.into() });
     }
 
-    pub fn watch(&mut self, now: Time, entry: &Entry) {
-        let Entry::Changed(change @ (Change::Put(object) | Change::Delete(object))) = entry else { return };
+    pub fn watch(&mut self, now: Time, event: &WatchEvent) {
+        let WatchEvent::Changed(change @ (Change::Put(object) | Change::Delete(object))) = event else { return };
         let (node, target, taints) = match object {
             Object::Node(node) => (&node.name, TaintTarget::Node, &node.taints),
             Object::CustomNodeResource(custom) => (&custom.name, TaintTarget::CustomNodeResource, &custom.taints),
@@ -212,7 +212,7 @@ impl Recorder {
         self.drained.insert(node);
     }
 
-    /// `None` says that the controller is down.
+    /// Records the holds and caps in the controller's report, which is `None` while the controller is down.
     pub fn observe(&mut self, now: Time, report: Option<&Report>) {
         if now < self.zero {
             return;
@@ -223,7 +223,7 @@ impl Recorder {
         for ((action, hold), _) in ended {
             self.note(now, Happening::HoldEnds { action, hold });
         }
-        // The widest first: it is the better explanation.
+        // The widest hold comes first, because it explains the most.
         let mut holds: Vec<_> = holds.into_iter().collect();
         holds.sort_by_key(|(_, (width, _))| std::cmp::Reverse(*width));
         for ((action, hold), (width, why)) in holds {

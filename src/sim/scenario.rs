@@ -38,13 +38,13 @@ pub struct Scenario {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
-    pub deed: Deed,
+    pub kind: StepKind,
     pub at: Duration,
-    /// For each node, from its own start. `None` lasts to the end.
+    /// How long the step lasts on each node, from that node's own start. `None` lasts to the end.
     pub lasts: Option<Duration>,
     /// The nodes' starts are spread evenly over this time.
     pub over: Duration,
-    /// `None` is the configuration's first.
+    /// `None` means the configuration's first agent.
     pub agent: Option<Name>,
     pub nodes: NodeChoice,
     /// The step's place in the file, for a mistake that only the fleet can show.
@@ -52,7 +52,7 @@ pub struct Step {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Deed {
+pub enum StepKind {
     Fail,
     Flap { down: Duration, up: Duration },
     Rollout,
@@ -68,7 +68,7 @@ pub struct NodeChoice {
     pub count: Limit,
     pub selector: Selector,
     pub names: Vec<Name>,
-    /// A label, of which the nodes must all have one value.
+    /// A label whose value must be the same on all chosen nodes.
     pub sharing: Option<Name>,
 }
 
@@ -104,13 +104,13 @@ fn scenario(root: &Field) -> Parsed<Scenario> {
 }
 
 fn step(item: &Field, duration: Duration) -> Parsed<Step> {
-    const DEEDS: [&str; 8] = ["fail", "flap", "rollout", "disconnect", "hangPods", "churn", "pause", "restart"];
+    const STEP_KINDS: [&str; 8] = ["fail", "flap", "rollout", "disconnect", "hangPods", "churn", "pause", "restart"];
     let entries = item.entries()?;
     let [(name, map)] = &entries[..] else {
         let hint = "indent its settings under it, as in fail: {at: 2m, nodes: 1}";
-        return Err(item.error(format!("a step has one key, out of {}", DEEDS.join(", "))).suggest(hint));
+        return Err(item.error(format!("a step has one key, out of {}", STEP_KINDS.join(", "))).suggest(hint));
     };
-    item.allow_keys(&DEEDS)?;
+    item.allow_keys(&STEP_KINDS)?;
     let on_nodes = ["nodes", "selector", "names", "sharing", "over"];
     let own_keys = match *name {
         "fail" | "rollout" => [&on_nodes[..], &["agent"]].concat(),
@@ -125,25 +125,25 @@ fn step(item: &Field, duration: Duration) -> Parsed<Step> {
         at if at < duration => Ok(at),
         _ => Err(field.error("is not before the scenario's end").suggest("raise duration")),
     };
-    let deed = match *name {
-        "fail" => Deed::Fail,
-        "flap" => Deed::Flap { down: map.required("down", &some_time)?, up: map.required("up", &some_time)? },
-        "rollout" => Deed::Rollout,
-        "disconnect" => Deed::Disconnect,
-        "hangPods" => Deed::HangPods,
-        "churn" => Deed::Churn {
+    let kind = match *name {
+        "fail" => StepKind::Fail,
+        "flap" => StepKind::Flap { down: map.required("down", &some_time)?, up: map.required("up", &some_time)? },
+        "rollout" => StepKind::Rollout,
+        "disconnect" => StepKind::Disconnect,
+        "hangPods" => StepKind::HangPods,
+        "churn" => StepKind::Churn {
             pods_per_hour: map.or("podsPerHour", whole_number, 0)?,
             nodes_per_hour: map.or("nodesPerHour", whole_number, 0)?,
             revisions_per_hour: map.or("revisionsPerHour", whole_number, 0)?,
         },
-        "pause" => Deed::Pause,
-        _ => Deed::Restart,
+        "pause" => StepKind::Pause,
+        _ => StepKind::Restart,
     };
     let node_name = |field: &Field| parsed(field, "a node's name", |text| check_subdomain(text).map(|()| text.into()));
     Ok(Step {
-        deed,
+        kind,
         at: map.or("at", start, Duration::ZERO)?,
-        lasts: map.optional("for", &some_time)?.or((deed == Deed::Restart).then_some(SECOND)),
+        lasts: map.optional("for", &some_time)?.or((kind == StepKind::Restart).then_some(SECOND)),
         over: map.or("over", &any_time, Duration::ZERO)?,
         agent: map.optional("agent", key)?,
         nodes: NodeChoice {

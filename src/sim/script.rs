@@ -6,7 +6,7 @@ use humantime::format_duration;
 
 use super::{
     cluster::Cluster,
-    scenario::{Deed, Scenario, Step},
+    scenario::{Scenario, Step, StepKind},
 };
 use crate::{
     config::{Agent, Config, Handler, yaml::Parsed},
@@ -21,7 +21,7 @@ pub type Slot = usize;
 #[derive(Clone, Debug)]
 pub struct Script {
     pub duration: Duration,
-    /// In order of time.
+    /// The events are sorted by time.
     pub events: Vec<(Duration, Event)>,
 }
 
@@ -98,29 +98,29 @@ impl<'a> Writer<'a> {
     }
 
     fn step(&mut self, step: &Step) -> Parsed<()> {
-        match step.deed {
-            Deed::Fail | Deed::Flap { .. } | Deed::Rollout => self.failure(step),
-            Deed::Disconnect => {
+        match step.kind {
+            StepKind::Fail | StepKind::Flap { .. } | StepKind::Rollout => self.failure(step),
+            StepKind::Disconnect => {
                 let (starts, nodes) = self.choose(step, None)?;
                 self.announce(step, format!("contact is lost with {nodes}"), &format!("contact returns with {nodes}"))?;
                 starts.into_iter().try_for_each(|(slot, at)| self.during(step, at, |on| Event::Reachable(slot, !on)))
             }
-            Deed::HangPods => {
+            StepKind::HangPods => {
                 let (starts, nodes) = self.choose(step, None)?;
                 self.announce(step, format!("pods cannot stop on {nodes}"), &format!("pods stop again on {nodes}"))?;
                 starts.into_iter().try_for_each(|(slot, at)| self.during(step, at, |on| Event::PodsHang(slot, on)))
             }
-            Deed::Churn { pods_per_hour, nodes_per_hour, revisions_per_hour } => {
+            StepKind::Churn { pods_per_hour, nodes_per_hour, revisions_per_hour } => {
                 self.announce(step, "churn begins".into(), "churn ends")?;
                 self.replacements(step, pods_per_hour, Event::ReplacePod)?;
                 self.replacements(step, nodes_per_hour, Event::ReplaceNode)?;
                 self.revisions(step, revisions_per_hour)
             }
-            Deed::Pause => {
+            StepKind::Pause => {
                 self.announce(step, "the controller is paused".into(), "the controller is resumed")?;
                 self.during(step, step.at, Event::Paused)
             }
-            Deed::Restart => {
+            StepKind::Restart => {
                 self.announce(step, "the controller stops".into(), "the controller starts")?;
                 self.during(step, step.at, |on| Event::ControllerUp(!on))
             }
@@ -136,15 +136,15 @@ impl<'a> Writer<'a> {
         let agent = self.agent(step)?;
         let (starts, nodes) = self.choose(step, Some(agent))?;
         let (name, handler) = (&agent.name, Arc::new(agent.handler.clone()));
-        let (begins, ends) = match step.deed {
-            Deed::Flap { .. } => ("starts flapping", "stops flapping"),
-            Deed::Rollout => ("gets a broken revision", "is rolled back"),
+        let (begins, ends) = match step.kind {
+            StepKind::Flap { .. } => ("starts flapping", "stops flapping"),
+            StepKind::Rollout => ("gets a broken revision", "is rolled back"),
             _ => ("fails", "is repaired"),
         };
         self.announce(step, format!("{name} {begins} on {nodes}"), &format!("{name} {ends} on {nodes}"))?;
         // An agent with no DaemonSet has no revisions, so its rollout is a failure that spreads.
-        let revisions = match (&agent.handler, step.deed) {
-            (Handler::DaemonSet(set), Deed::Rollout) => {
+        let revisions = match (&agent.handler, step.kind) {
+            (Handler::DaemonSet(set), StepKind::Rollout) => {
                 Some(["repaired", "broken"].map(|hash| Arc::new(Revision { set: set.clone(), hash: hash.into() })))
             }
             _ => None,
@@ -154,7 +154,8 @@ impl<'a> Writer<'a> {
             if let Some(revisions) = &revisions {
                 self.during(step, start, |broken| Event::Roll(slot, revisions[usize::from(broken)].clone()))?;
             }
-            let (down, up) = if let Deed::Flap { down, up } = step.deed { (down, up) } else { (end, Duration::ZERO) };
+            let (down, up) =
+                if let StepKind::Flap { down, up } = step.kind { (down, up) } else { (end, Duration::ZERO) };
             while start < end {
                 self.add(step, start, Event::Broken(slot, handler.clone(), true))?;
                 self.add(step, end.min(start + down), Event::Broken(slot, handler.clone(), false))?;
@@ -175,7 +176,8 @@ impl<'a> Writer<'a> {
         })
     }
 
-    /// Each chosen node with its start, and how to speak of them. Nodes that an earlier step chose come last.
+    /// Returns each chosen node with its start, and a description for the timeline.
+    /// Nodes that an earlier step chose come last.
     fn choose(&mut self, step: &Step, agent: Option<&Agent>) -> Parsed<(Vec<(Slot, Duration)>, String)> {
         let choice = &step.nodes;
         let hosts = |node: &Node| {

@@ -238,7 +238,7 @@ mod tests {
     #[test]
     fn churn_leaves_the_number_of_series_flat() {
         let series = ["20m", "1h", "2h"].map(|duration| {
-            let (controller, now) = crate::sim::after_churn(duration);
+            let (controller, now) = crate::tests::after_churn(duration);
             let text = rendered(|| Snapshot::of(&controller, now).record());
             assert!(text.contains("scope=\"revision\""), "no rollout is under way: {text}");
             text.lines().filter(|line| line.starts_with("fleetwarden_")).count()

@@ -19,9 +19,9 @@ impl Cluster {
                 let found = read_live(&self.objects, &read);
                 Reply::Recheck(read, Ok(found))
             }
-            Request::RemovePod(kill) => {
-                let outcome = self.kill(&kill);
-                Reply::RemovePod(kill, outcome)
+            Request::RemovePod(removal) => {
+                let outcome = self.evict_or_delete(&removal);
+                Reply::RemovePod(removal, outcome)
             }
             Request::ReadScale(read) => {
                 let replicas = self.read_scale(&read);
@@ -45,7 +45,7 @@ impl Cluster {
         if save.version != self.state.as_ref().map(|state| state.version) {
             return Saved::Conflict(self.state.clone());
         }
-        let controls = self.state.take().map_or(save.controls, |state| state.controls);
+        let controls = self.state.take().filter(|_| !save.restores_pause).map_or(save.controls, |state| state.controls);
         Saved::Done { version: self.store_state(controls, Ok(save.ledger)) }
     }
 
@@ -73,22 +73,22 @@ impl Cluster {
         Outcome::Done
     }
 
-    fn kill(&mut self, kill: &RemovePod) -> Outcome {
-        let Some(pod) = self.objects.pod(&kill.pod) else { return Outcome::Gone };
+    fn evict_or_delete(&mut self, removal: &RemovePod) -> Outcome {
+        let Some(pod) = self.objects.pod(&removal.pod) else { return Outcome::Gone };
         // Budgets are recounted with each change, so no eviction is ever unconfirmed.
-        if kill.method == Method::Evict
+        if removal.method == Method::Evict
             && let Err(refusal) = eviction_api::verdict(pod, &self.objects, |_| 0)
         {
             return Outcome::Refused { refusal, retry_after: None };
         }
-        if pod.uid != kill.uid {
+        if pod.uid != removal.uid {
             return Outcome::Conflict;
         }
-        self.terminate(&kill.pod, kill.grace_seconds);
+        self.terminate(&removal.pod, removal.grace_seconds);
         Outcome::Done
     }
 
-    /// The fleet does not hold such an owner, so its size is the pods that it keeps alive.
+    /// The fleet does not hold the owners that are read through `/scale`, so their active pods stand in for their size.
     fn read_scale(&self, read: &ReadScale) -> Result<Option<usize>, Outcome> {
         let owned = |pod: &Pod| self.objects.workload_of(pod) == Some(&read.owner) && pod.is_active();
         match self.objects.pods_in(&read.namespace).filter(|pod| owned(pod)).count() {

@@ -15,11 +15,11 @@ pub const REVISION_LABEL: &str = "controller-revision-hash";
 
 #[derive(Default)]
 pub struct Controllers {
-    /// The DaemonSets that lost their pod on a node, or have yet to look at it. A pod that was
-    /// missing from the start stays so: the cause is unknown, and may well last.
-    pub(super) owed: BTreeMap<Name, BTreeSet<ObjectName>>,
+    /// For each node, the DaemonSets that must create a pod there once the node suits them. A pod that was
+    /// missing from the start is not created, because the cause is unknown and may well last.
+    pub owed: BTreeMap<Name, BTreeSet<ObjectName>>,
     /// The revision of a DaemonSet's new pods.
-    pub(super) revisions: BTreeMap<ObjectName, Name>,
+    pub revisions: BTreeMap<ObjectName, Name>,
 }
 
 /// A DaemonSet's pod, not yet started, that still needs a UID.
@@ -86,7 +86,7 @@ impl Cluster {
         self.controllers.owed.remove(name);
     }
 
-    pub(super) fn create_daemon_pods(&mut self, node: &str) {
+    pub fn create_daemon_pods(&mut self, node: &str) {
         let Some((node, mut owed)) = self.controllers.owed.remove_entry(node) else { return };
         owed.retain(|set| {
             let (Some(set), Some(host)) = (self.objects.daemon_set(set), self.objects.node(&node)) else {
@@ -134,7 +134,7 @@ impl Cluster {
     fn replace(&mut self, old: &Pod) {
         // A terminating pod is Succeeded just before it goes, though its work is not done.
         let completed = old.phase == PodPhase::Finished && old.deletion.is_none();
-        let Some(owner) = old.spec.owner.as_ref().filter(|_| !completed && !old.spec.mirror) else {
+        let Some(owner) = old.spec.owner.as_ref().filter(|_| !completed && !old.spec.mirror && !self.passive) else {
             return;
         };
         let uid = self.fresh_id();
@@ -150,10 +150,10 @@ impl Cluster {
         });
     }
 
-    /// Called before `pod` is stored or removed.
+    /// Updates the pod's PodDisruptionBudgets. This must run before `pod` is stored or removed.
     pub(super) fn recount_budgets(&mut self, pod: &Pod, available: bool) {
         let was_available = self.objects.pod(&pod.name).is_some_and(|old| old.is_available());
-        if available == was_available {
+        if available == was_available || self.passive {
             return;
         }
         let budgets: Vec<DisruptionBudget> = self.objects.disruption_budgets_of(pod).cloned().collect();
@@ -169,7 +169,7 @@ fn keeps_names(owner: &Owner) -> bool {
     owner.kind.ends_with("StatefulSet")
 }
 
-/// The DaemonSet controller makes its pods tolerate these.
+/// Whether Kubernetes sets this taint for a node condition. The DaemonSet controller makes its pods tolerate those.
 pub(super) fn is_of_a_condition(taint: &Taint) -> bool {
     taint.key.starts_with("node.kubernetes.io/")
 }

@@ -47,15 +47,15 @@ pub enum NodeFault {
 /// The faults of one node.
 #[derive(Default)]
 pub struct NodeFaults {
-    pub(super) active: Vec<ActiveFault>,
+    pub active: Vec<ActiveFault>,
     /// The node's extended resources as they were before its first fault.
-    pub(super) devices: Vec<NodeResource>,
+    pub devices: Vec<NodeResource>,
 }
 
 pub struct ActiveFault {
-    pub(super) kind: NodeFault,
-    pub(super) since: Time,
-    pub(super) until: Option<Time>,
+    pub kind: NodeFault,
+    pub since: Time,
+    pub until: Option<Time>,
 }
 
 impl NodeFaults {

@@ -18,13 +18,13 @@ const STOP_TIME: Duration = Duration::from_secs(5);
 const DEFAULT_GRACE_SECONDS: u32 = 30;
 
 #[derive(Default)]
-pub struct Kubelets(pub(super) BTreeMap<Name, Trouble>);
+pub struct Kubelets(pub BTreeMap<Name, Problems>);
 
 #[derive(Default)]
-pub(super) struct Trouble {
-    /// Lists an agent once for each overlapping failure.
-    pub(super) agents: Vec<Handler>,
-    pub(super) faults: NodeFaults,
+pub struct Problems {
+    /// The broken agents. An agent appears once for each of its overlapping failures.
+    pub agents: Vec<Handler>,
+    pub faults: NodeFaults,
     pods_hang: bool,
     disconnected: bool,
     /// The pods that a fault keeps from starting.
@@ -56,10 +56,10 @@ impl Cluster {
         }
     }
 
-    /// Breaks an agent, or undoes one breaking.
+    /// Begins or ends one failure of an agent.
     pub fn set_broken(&mut self, node: &Name, agent: &Handler, broken: bool) {
         let Some(mut reported) = self.objects.node(node).cloned() else { return };
-        let Trouble { agents, faults, .. } = self.kubelets.0.entry(node.clone()).or_default();
+        let Problems { agents, faults, .. } = self.kubelets.0.entry(node.clone()).or_default();
         if broken {
             agents.push(agent.clone());
         } else if let Some(index) = agents.iter().position(|listed| listed == agent) {
@@ -74,9 +74,9 @@ impl Cluster {
     /// A copy of a node, as it would be with nothing broken.
     pub fn healthy_copy(&self, node: &str) -> Option<Node> {
         let mut copy = self.objects.node(node)?.clone();
-        if let Some(trouble) = self.kubelets.0.get(node) {
-            trouble.faults.restore_devices(&mut copy.resources);
-            trouble.agents.iter().for_each(|agent| report_agent(&mut copy, agent, false, self.now));
+        if let Some(problems) = self.kubelets.0.get(node) {
+            problems.faults.restore_devices(&mut copy.resources);
+            problems.agents.iter().for_each(|agent| report_agent(&mut copy, agent, false, self.now));
         }
         set_condition(&mut copy, "Ready", Status::True, self.now);
         copy.taints.retain(|taint| !taint.has_our_value() && !is_of_a_condition(taint));
@@ -97,27 +97,27 @@ impl Cluster {
     }
 
     /// Brings the status of a node and of its pods in line with what is wrong there now.
-    pub(super) fn report_node(&mut self, name: &str) {
+    pub fn report_node(&mut self, name: &str) {
         self.report_node_with(name, |_| {});
     }
 
-    /// The same, with `edit` as part of the one write to the node.
-    pub(super) fn report_node_with(&mut self, name: &str, edit: impl FnOnce(&mut Node)) {
+    /// Like [`Self::report_node`], with `edit` as part of the one write to the node.
+    pub fn report_node_with(&mut self, name: &str, edit: impl FnOnce(&mut Node)) {
         let Some(mut node) = self.objects.node(name).cloned() else { return };
-        let (trouble, now) = (self.kubelets.0.entry(node.name.clone()).or_default(), self.now);
-        trouble.faults.expire(now);
+        let (problems, now) = (self.kubelets.0.entry(node.name.clone()).or_default(), self.now);
+        problems.faults.expire(now);
         edit(&mut node);
-        if let Some(status) = trouble.disconnected.then_some(Status::Unknown).or(trouble.faults.node_readiness(now)) {
+        if let Some(status) = problems.disconnected.then_some(Status::Unknown).or(problems.faults.node_readiness(now)) {
             set_condition(&mut node, "Ready", status, now);
         }
-        if !trouble.faults.is_powered_off() {
-            trouble.faults.restore_devices(&mut node.resources);
-            trouble.agents.iter().for_each(|agent| report_agent(&mut node, agent, true, now));
-            trouble.faults.hide_devices(&mut node.resources, now);
+        if !problems.faults.is_powered_off() {
+            problems.faults.restore_devices(&mut node.resources);
+            problems.agents.iter().for_each(|agent| report_agent(&mut node, agent, true, now));
+            problems.faults.hide_devices(&mut node.resources, now);
         }
-        let startable = if trouble.faults.blocks_pod_start() { Vec::new() } else { mem::take(&mut trouble.waiting) };
-        let next = trouble.faults.next_change(now);
-        if mem::replace(&mut trouble.next_report, next) != next
+        let startable = if problems.faults.blocks_pod_start() { Vec::new() } else { mem::take(&mut problems.waiting) };
+        let next = problems.faults.next_change(now);
+        if mem::replace(&mut problems.next_report, next) != next
             && let Some(at) = next
         {
             self.after(at.since(now), Timer::ReportNode(node.name.clone()));
@@ -139,15 +139,15 @@ impl Cluster {
     }
 
     fn report_readiness(&mut self, pod: Pod) {
-        let (trouble, reachable) = (self.trouble(&pod), self.is_reachable(&pod));
+        let (problems, reachable) = (self.problems(&pod), self.is_reachable(&pod));
         // It is Kubernetes, and not the kubelet, that marks the pods of an unreachable node unready.
-        if reachable && trouble.is_some_and(|trouble| trouble.faults.freezes_pods()) {
+        if reachable && problems.is_some_and(|problems| problems.faults.freezes_pods()) {
             return;
         }
-        let broken = trouble.is_some_and(|trouble| {
-            trouble.agents.iter().any(|agent| is_pod_of(agent, &pod)) || trouble.faults.makes_unready(&pod, self.now)
+        let broken = problems.is_some_and(|problems| {
+            problems.agents.iter().any(|agent| is_pod_of(agent, &pod)) || problems.faults.makes_unready(&pod, self.now)
         });
-        let updating = trouble.and_then(|trouble| trouble.faults.runs_old_image(&pod, self.now));
+        let updating = problems.and_then(|problems| problems.faults.runs_old_image(&pod, self.now));
         let was_updating = pod.image_mismatch.is_some();
         let (ready, updating) = (reachable && !broken, updating.unwrap_or(was_updating));
         if (pod.phase, pod.ready, was_updating) != (PodPhase::Running, ready, updating) {
@@ -162,7 +162,7 @@ impl Cluster {
         }
     }
 
-    fn trouble(&self, pod: &Pod) -> Option<&Trouble> {
+    fn problems(&self, pod: &Pod) -> Option<&Problems> {
         self.kubelets.0.get(pod.node.as_ref()?)
     }
 
@@ -178,7 +178,7 @@ impl Cluster {
     pub(super) fn finish_start(&mut self, name: &ObjectName, uid: &Uid) {
         let Some(pod) = self.pod(name, uid).filter(Pod::is_active) else { return };
         match pod.node.as_ref().and_then(|node| self.kubelets.0.get_mut(node)) {
-            Some(trouble) if trouble.faults.blocks_pod_start() => trouble.waiting.push((pod.name, pod.uid)),
+            Some(problems) if problems.faults.blocks_pod_start() => problems.waiting.push((pod.name, pod.uid)),
             _ => self.report_readiness(pod),
         }
     }
@@ -208,11 +208,11 @@ impl Cluster {
         }
     }
 
-    /// A step that cannot be taken is dropped. The stop begins again when the node's trouble ends.
+    /// A step that cannot be taken is dropped. The stop begins again when the node's fault ends.
     pub(super) fn continue_stop(&mut self, name: &ObjectName, uid: &Uid, step: StopStep) {
         let Some(pod) = self.pod(name, uid).filter(|pod| self.is_reachable(pod)) else { return };
-        let frozen = self.trouble(&pod).is_some_and(|trouble| trouble.faults.freezes_pods());
-        let hangs = self.trouble(&pod).is_some_and(|trouble| trouble.pods_hang || trouble.faults.blocks_pod_stop());
+        let frozen = self.problems(&pod).is_some_and(|problems| problems.faults.freezes_pods());
+        let hangs = self.problems(&pod).is_some_and(|problems| problems.pods_hang || problems.faults.blocks_pod_stop());
         let finished = pod.phase == PodPhase::Finished;
         match step {
             StopStep::Unready if pod.ready && !frozen => {

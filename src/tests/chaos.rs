@@ -1,0 +1,116 @@
+//! Random fleets, configurations and faults, each from one seed.
+//!
+//! `FLEETWARDEN_SEEDS=0..10000` picks the seeds. A single one, `FLEETWARDEN_SEEDS=17`, is replayed
+//! with a trace of all that happens.
+
+mod convergence;
+mod faults;
+mod progress;
+mod setup;
+
+use std::{
+    ops::Range,
+    panic,
+    sync::atomic::{AtomicU64, Ordering},
+    thread,
+};
+
+use super::{
+    checker::Violation,
+    env::{Safeguard, TestEnv},
+};
+
+const DEFAULT_SEEDS: Range<u64> = 0..200;
+
+fn run_with_faults(seed: u64, disabled: Option<Safeguard>, trace: bool) -> (TestEnv, Result<(), Violation>) {
+    let mut env = setup::build(seed);
+    (env.trace, env.faults.disabled_safeguard) = (trace, disabled);
+    env.log(|| format!("{:?}\n{:?}", env.config().all_settings(), env.faults));
+    let result = faults::inject(&mut env);
+    (env, result)
+}
+
+/// What the runs did. The test checks these numbers, so that it cannot pass when nothing happens.
+#[derive(Default)]
+struct Totals {
+    taints: usize,
+    evictions: usize,
+    failures: Vec<u64>,
+}
+
+fn try_seeds(next: &AtomicU64, end: u64, trace: bool) -> Totals {
+    let mut totals = Totals::default();
+    for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| *seed < end) {
+        let run = panic::catch_unwind(|| {
+            let (mut env, result) = run_with_faults(seed, None, trace);
+            let done = (env.taints.len(), env.evictions.len());
+            result.and_then(|()| convergence::converge(&mut env)).map(|()| done)
+        });
+        match run.map_or(Err("it panicked".into()), |result| result.map_err(|violation| violation.to_string())) {
+            Ok((taints, evictions)) => {
+                (totals.taints, totals.evictions) = (totals.taints + taints, totals.evictions + evictions)
+            }
+            Err(failure) => {
+                println!("FLEETWARDEN_SEEDS={seed}: {failure}");
+                totals.failures.push(seed);
+            }
+        }
+    }
+    totals
+}
+
+fn chosen_seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("FLEETWARDEN_SEEDS") else { return DEFAULT_SEEDS };
+    let number = |text: &str| text.parse::<u64>().expect("FLEETWARDEN_SEEDS is a seed, or a range such as 0..10000");
+    text.split_once("..").map_or_else(|| number(&text)..number(&text) + 1, |(from, to)| number(from)..number(to))
+}
+
+#[test]
+fn the_promises_hold_under_random_faults_and_all_converges_afterwards() {
+    let seeds = chosen_seeds();
+    let (count, next) = (seeds.clone().count(), AtomicU64::new(seeds.start));
+    let per_thread: Vec<Totals> = thread::scope(|scope| {
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let workers: Vec<_> = (0..cores).map(|_| scope.spawn(|| try_seeds(&next, seeds.end, count == 1))).collect();
+        workers.into_iter().map(|worker| worker.join().expect("panics are caught")).collect()
+    });
+    let failures: Vec<&u64> = per_thread.iter().flat_map(|totals| &totals.failures).collect();
+    assert!(failures.is_empty(), "{} of {count} seeds failed: {failures:?}", failures.len());
+    let (taints, evictions) = per_thread.iter().fold((0, 0), |sum, one| (sum.0 + one.taints, sum.1 + one.evictions));
+    println!("{count} seeds passed, with {taints} changes of taint and {evictions} evictions under faults");
+    assert!(count > 0 && (count < 100 || taints.min(evictions) > count), "too little happened to prove anything");
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let requests = |seed| run_with_faults(seed, None, false).0.requests;
+    let seed = DEFAULT_SEEDS.into_iter().find(|seed| requests(*seed).len() > 20).expect("a busy seed");
+    assert_eq!(requests(seed), requests(seed));
+}
+
+/// The first violation that disabling the safeguard leads to. The same seed must pass with the safeguard in place.
+fn caught(disabled: Safeguard) -> Violation {
+    let found =
+        DEFAULT_SEEDS.into_iter().find_map(|seed| Some((seed, run_with_faults(seed, Some(disabled), false).1.err()?)));
+    let (seed, violation) = found.expect("the checker notices");
+    assert_eq!(run_with_faults(seed, None, false).1, Ok(()));
+    violation
+}
+
+#[test]
+fn the_checker_catches_a_broken_brake() {
+    let violation = caught(Safeguard::Brake);
+    assert!(violation.promise == 1 && violation.what.contains("brake"), "{violation}");
+}
+
+#[test]
+fn the_checker_catches_a_missing_uid_precondition() {
+    let violation = caught(Safeguard::UidPrecondition);
+    assert!(violation.promise == 2 && violation.what.contains("namesake"), "{violation}");
+}
+
+#[test]
+fn the_checker_catches_a_recheck_that_is_not_live() {
+    let violation = caught(Safeguard::Recheck);
+    assert!(violation.promise == 2 && violation.what.contains("live read"), "{violation}");
+}

@@ -1,0 +1,103 @@
+//! Once the faults stop, the controller must taint and drain the one sick node, and then remove every taint.
+
+use std::time::Duration;
+
+use crate::{
+    config::{Agent, Limit},
+    model::{Name, Pod},
+    tests::{
+        checker::{Violation, is_healthy, may_move, our_taints, promise, would_lock_out},
+        env::{Faults, TestEnv, minutes, seconds},
+    },
+};
+
+/// The longest wait for recovery, and time for a drain after it.
+const TIMEOUT: Duration = Duration::from_mins(15);
+
+pub fn converge(env: &mut TestEnv) -> Result<(), Violation> {
+    env.log(|| "the faults stop".into());
+    env.faults = Faults { skew: env.faults.skew, ..Faults::default() };
+    env.set_paused(false);
+    let sets: Vec<_> = env.cluster.objects().daemon_sets().map(|set| set.name.clone()).collect();
+    let nodes: Vec<Name> = env.cluster.objects().nodes().map(|node| node.name.clone()).collect();
+    for node in &nodes {
+        ["fleetwarden.io/exempt", "spare"].into_iter().for_each(|key| env.label(node, key, None));
+    }
+    // The brake would rightly hold a revision that runs only on the sick node, so every rollout is finished first.
+    sets.iter().for_each(|set| env.cluster.finish_rollout(set));
+    env.configure(|config| {
+        config.dry_run = false;
+        config.sync_period = seconds(5);
+        (config.taint.nodes_per_second, config.evict.nodes_per_second) = (1.0, 1.0);
+        (config.taint.max_nodes, config.evict.max_nodes_per_hour) = (Limit::Unlimited, Limit::Unlimited);
+    });
+    let (sick_node, agent) = (nodes[env.random.usize(..4)].clone(), env.config().agents[0].clone());
+    env.cluster.set_broken(&sick_node, &agent.handler, true);
+    nodes.iter().filter(|node| **node != sick_node).for_each(|node| env.heal_node(node));
+    if env.replicas() == 0 {
+        env.start_replica();
+    }
+    wait_until(env, |env| only_the_sick_node_is_handled(env, &sick_node, &agent))?;
+
+    // The last taints must go when the agent recovers or leaves the configuration, even if no replica runs then.
+    let down = env.random.bool();
+    while down && env.replicas() > 0 {
+        env.crash();
+    }
+    if env.random.bool() {
+        env.heal_node(&sick_node);
+    } else {
+        env.configure(|config| config.agents.clear());
+    }
+    if down {
+        env.start_replica();
+    }
+    wait_until(env, nothing_is_left)
+}
+
+fn wait_until(env: &mut TestEnv, settled: impl Fn(&TestEnv) -> Result<(), Violation>) -> Result<(), Violation> {
+    let end = env.now() + TIMEOUT;
+    while settled(env).is_err() && env.now() < end {
+        env.try_run(seconds(10))?;
+    }
+    env.log(|| format!("{:?}", env.leader().map(|leader| leader.report(env.now()))));
+    settled(env)
+}
+
+fn only_the_sick_node_is_handled(env: &TestEnv, sick_node: &Name, agent: &Agent) -> Result<(), Violation> {
+    let (fleet, config, now) = (env.cluster.objects(), env.config(), env.now());
+    for node in fleet.nodes() {
+        let (name, mut taints) = (&node.name, our_taints(fleet, &node.name));
+        if name != sick_node {
+            let locked_out = config.agents.iter().any(|agent| would_lock_out(agent, fleet, node, |_| true));
+            promise!(if locked_out { 6 } else { 4 }, now, taints.next().is_none(), "{name} stays tainted");
+            continue;
+        }
+        let Some(rule) = &agent.taint else { continue };
+        let tainted = taints.any(|taint| taint.key == rule.key);
+        if would_lock_out(agent, fleet, node, |_| true) {
+            promise!(6, now, !tainted, "{name} keeps a taint that locks out its agent");
+            continue;
+        }
+        promise!(3, now, is_healthy(config, agent, fleet, node) == Some(false) && tainted, "{name} is never tainted");
+        // Some budgets never allow an eviction, and one workload keeps coming back.
+        // Their pods must not keep the others back.
+        let guarded = |pod: &Pod| matches!(pod.labels.get("workload"), Some("blocked" | "overlapped" | "returning"));
+        let left = fleet.pods_on(name).iter().find(|pod| may_move(agent, pod, now) && !guarded(pod));
+        promise!(3, now, left.is_none(), "{name} is never drained of {:?}", left.map(|pod| &pod.name));
+    }
+    Ok(())
+}
+
+fn nothing_is_left(env: &TestEnv) -> Result<(), Violation> {
+    let (fleet, now) = (env.cluster.objects(), env.now());
+    for node in fleet.nodes() {
+        promise!(4, now, our_taints(fleet, &node.name).next().is_none(), "{} stays tainted", node.name);
+    }
+    for job in fleet.jobs() {
+        promise!(3, now, job.status.phase.is_finished(), "job {} never finishes", job.name);
+    }
+    let last = env.requests.last().filter(|(at, _)| now.since(*at) < minutes(1) / 2);
+    promise!(3, now, last.is_none(), "the controller never rests: {last:?}");
+    Ok(())
+}

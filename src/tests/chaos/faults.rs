@@ -1,0 +1,353 @@
+//! Injects random faults for four minutes, and undoes them in random order.
+
+use std::time::Duration;
+
+use strum::IntoEnumIterator;
+
+use super::{
+    setup,
+    setup::{NAMESPACE, one_in, pick, seconds},
+};
+use crate::{
+    config::{Config, Handler},
+    model::{
+        DaemonSet, JobRequest, JobStatus, Kind, MigrationJob, Name, Node, Object, ObjectName, Pod, Status, Taint,
+        TaintEffect,
+    },
+    sim::{cluster::faults::NodeFault, generate::workload},
+    state::{Release, Scope, ScopeKind},
+    tests::{checker::Violation, env::TestEnv},
+};
+
+const LENGTH: Duration = Duration::from_mins(4);
+
+/// Ends a fault.
+type Undo = Box<dyn FnOnce(&mut TestEnv)>;
+type Fault = fn(&mut TestEnv, Name) -> Option<Undo>;
+
+/// Each fault with its name and its weight in the random choice.
+const FAULTS: [(&str, u8, Fault); 34] = [
+    ("fail", 6, fail),
+    ("pods arrive", 4, arrive),
+    ("flap", 4, flap),
+    ("outage", 1, outage),
+    ("roll", 3, roll),
+    ("delete a pod", 3, delete_pod),
+    ("disconnect", 2, disconnect),
+    ("hang pods", 2, hang_pods),
+    ("reboot with a slow agent", 1, reboot_with_slow_agent),
+    ("power off", 2, power_off),
+    ("restart the kubelet", 2, |env, node| {
+        env.cluster.restart_kubelet(&node);
+        None
+    }),
+    ("crash loop", 2, |env, node| {
+        let agent = Handler::DaemonSet(some_daemon_set(env)?.name);
+        cause(env, node, NodeFault::CrashLoop(agent))
+    }),
+    ("break the CNI or containerd", 3, |env, node| {
+        let faults = [NodeFault::CniBinaryGone, NodeFault::CniConfigGone, NodeFault::ContainerdDown];
+        let fault = pick(&mut env.random, faults);
+        cause(env, node, fault)
+    }),
+    ("kill the device plugin", 1, |env, node| cause(env, node, NodeFault::DevicePluginDead(setup::GPU.into()))),
+    ("change an image in place", 1, |env, node| {
+        let pod = env.random.choice(env.cluster.objects().pods_on(&node))?.uid.clone();
+        cause(env, node, NodeFault::ImageChange(pod))
+    }),
+    ("a check times out", 2, time_out_check),
+    ("claim", 2, claim),
+    ("cordon", 2, cordon),
+    ("pods come back", 3, come_back),
+    ("a pod opts out for a while", 1, opt_out),
+    ("replace a node", 2, replace_node),
+    ("add a node", 1, add_node),
+    ("relabel", 2, relabel),
+    ("edit taints", 2, edit_taints),
+    ("delete a DaemonSet", 1, delete_daemon_set),
+    ("configure", 3, configure),
+    ("pause", 1, pause),
+    ("release", 1, release),
+    ("create a job", 1, create_job),
+    ("silence a watch", 3, silence),
+    ("crash", 2, |env, _| {
+        env.crash();
+        None
+    }),
+    ("hang renewals", 1, |env, _| {
+        env.faults.renewals_hang_until = env.now() + seconds(&mut env.random, [8, 30]);
+        None
+    }),
+    ("refuse saves", 1, |env, _| {
+        env.faults.state_unwritable_until = env.now() + seconds(&mut env.random, [5, 30]);
+        None
+    }),
+    ("delete the state", 1, |env, _| {
+        one_in(&mut env.random, 2).then(|| env.delete_state());
+        None
+    }),
+];
+
+pub fn inject(env: &mut TestEnv) -> Result<(), Violation> {
+    // Each run leaves out some faults, or the holds that they cause would hide everything else.
+    let allowed = FAULTS.iter().enumerate().filter(|(index, _)| *index == 0 || !one_in(&mut env.random, 3));
+    let faults: Vec<_> = allowed.flat_map(|(_, fault)| std::iter::repeat_n(fault, fault.1.into())).collect();
+    let (replicas, end) = (pick(&mut env.random, [1, 1, 2]), env.now() + LENGTH);
+    let mut undos: Vec<Undo> = Vec::new();
+    // Some failures last, so that there are drains for the other faults to disturb.
+    let lasting: Vec<_> =
+        (0..2).map(|node| env.name(node)).collect::<Vec<_>>().into_iter().filter_map(|node| fail(env, node)).collect();
+    while env.now() < end {
+        if env.replicas() < replicas {
+            env.start_replica();
+        }
+        let wait = Duration::from_millis(env.random.u64(..8000));
+        env.try_run(wait)?;
+        if env.random.usize(..14) < undos.len() {
+            env.log(|| "a fault ends".into());
+            undos.swap_remove(env.random.usize(..undos.len()))(env);
+        } else {
+            let (name, _, fault) = faults[env.random.usize(..faults.len())];
+            let node = some_node(env);
+            env.log(|| format!("fault: {name} ({node})"));
+            undos.extend(fault(env, node));
+        }
+    }
+    undos.into_iter().rev().chain(lasting).for_each(|undo| undo(env));
+    Ok(())
+}
+
+/// Prefers the first few nodes, so that several faults meet on one node.
+fn some_node(env: &mut TestEnv) -> Name {
+    let names: Vec<&Name> = env.cluster.objects().nodes().map(|node| &node.name).collect();
+    names[(env.random.f64().powi(2) * names.len() as f64) as usize].clone()
+}
+
+fn some_handler(env: &mut TestEnv) -> Handler {
+    let index = env.random.usize(..env.config().agents.len().max(1));
+    env.config().agents.get(index).map_or_else(|| setup::handlers()[0].clone(), |agent| agent.handler.clone())
+}
+
+fn some_daemon_set(env: &mut TestEnv) -> Option<DaemonSet> {
+    env.random.choice(env.cluster.objects().daemon_sets().cloned().collect::<Vec<_>>())
+}
+
+fn undo(action: impl FnOnce(&mut TestEnv) + 'static) -> Option<Undo> {
+    Some(Box::new(action))
+}
+
+fn fail(env: &mut TestEnv, node: Name) -> Option<Undo> {
+    let handler = some_handler(env);
+    env.cluster.set_broken(&node, &handler, true);
+    undo(move |env| env.cluster.set_broken(&node, &handler, false))
+}
+
+/// A failing node looks healthy until this is undone.
+fn flap(env: &mut TestEnv, node: Name) -> Option<Undo> {
+    let handler = env.cluster.broken_agents(&node).pop()?;
+    env.heal_node(&node);
+    undo(move |env| env.cluster.set_broken(&node, &handler, true))
+}
+
+fn outage(env: &mut TestEnv, _: Name) -> Option<Undo> {
+    let (handler, stride) = (some_handler(env), env.random.usize(1..=3));
+    let nodes: Vec<Name> = env.cluster.objects().nodes().step_by(stride).map(|node| node.name.clone()).collect();
+    nodes.iter().for_each(|node| env.cluster.set_broken(node, &handler, true));
+    undo(move |env| nodes.iter().for_each(|node| env.cluster.set_broken(node, &handler, false)))
+}
+
+fn roll(env: &mut TestEnv, node: Name) -> Option<Undo> {
+    let (set, revision) = (some_daemon_set(env)?, pick(&mut env.random, ["initial", "second", "third"]));
+    env.cluster.roll(&set.name, &node, &revision.into());
+    None
+}
+
+/// A drain rightly leaves such a pod behind if it arrives after another of its workload has been evicted.
+fn bound_pod() -> Pod {
+    let labels = [("workload", "returning")].into_iter().collect();
+    Pod { name: ObjectName::new(NAMESPACE, ""), labels, spec: setup::plain_spec().into(), ..Pod::default() }
+}
+
+/// Adds pods that are bound to the node, whatever its taints.
+fn arrive(env: &mut TestEnv, node: Name) -> Option<Undo> {
+    let name = format!("late-{}", env.random.u32(..));
+    workload("CloneSet", &name, &bound_pod(), &[&node, &node]).into_iter().for_each(|pod| env.cluster.put(pod));
+    None
+}
+
+fn delete_pod(env: &mut TestEnv, node: Name) -> Option<Undo> {
+    let pod = env.random.choice(env.cluster.objects().pods_on(&node))?.name.clone();
+    env.cluster.terminate(&pod, pick(&mut env.random, [None, Some(0)]));
+    None
+}
+
+fn disconnect(env: &mut TestEnv, node: Name) -> Option<Undo> {
+    env.cluster.set_reachable(&node, false);
+    undo(move |env| env.cluster.set_reachable(&node, true))
+}
+
+fn hang_pods(env: &mut TestEnv, node: Name) -> Option<Undo> {
+    env.cluster.set_pods_hang(&node, true);
+    undo(move |env| env.cluster.set_pods_hang(&node, false))
+}
+
+fn cause(env: &mut TestEnv, node: Name, fault: NodeFault) -> Option<Undo> {
+    env.log(|| format!("{node} has {fault:?}"));
+    env.cluster.begin_fault(&node, fault.clone());
+    undo(move |env| env.cluster.end_fault(&node, &fault))
+}
+
+/// The reboot is a quick one or a slow one, depending on how soon this is undone.
+fn power_off(env: &mut TestEnv, node: Name) -> Option<Undo> {
+    env.cluster.begin_fault(&node, NodeFault::PoweredOff);
+    undo(move |env| env.cluster.boot(&node))
+}
+
+fn reboot_with_slow_agent(env: &mut TestEnv, node: Name) -> Option<Undo> {
+    env.cluster.boot(&node);
+    fail(env, node)
+}
+
+/// Every condition of an agent that reports a problem reads `Unknown` instead.
+fn time_out_check(env: &mut TestEnv, node: Name) -> Option<Undo> {
+    let turn = |env: &mut TestEnv, node: &Name, from, to| {
+        env.cluster.edit_node(node, |node| {
+            let of_agents = node.conditions.iter_mut().filter(|it| &*it.kind != "Ready" && it.status == from);
+            of_agents.for_each(|condition| condition.status = to);
+        });
+    };
+    turn(env, &node, Status::True, Status::Unknown);
+    undo(move |env| turn(env, &node, Status::Unknown, Status::True))
+}
+
+/// An autoscaler marks the node, and may take its agent down.
+fn claim(env: &mut TestEnv, node: Name) -> Option<Undo> {
+    let key = pick(&mut env.random, ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"]);
+    let unclaim = move |node: &mut Node| node.taints.retain(|taint| &*taint.key != key);
+    env.cluster
+        .edit_node(&node, |node| (unclaim(node), node.taints.push(Taint::new(key, "", TaintEffect::NoSchedule))).1);
+    let heal = if env.random.bool() { fail(env, node.clone()) } else { None };
+    undo(move |env| {
+        heal.into_iter().for_each(|heal| heal(env));
+        env.cluster.edit_node(&node, unclaim);
+    })
+}
+
+/// Somebody cordons every second or third node. An outage may follow.
+fn cordon(env: &mut TestEnv, _: Name) -> Option<Undo> {
+    let stride = env.random.usize(2..=3);
+    let nodes: Vec<Name> = env.cluster.objects().nodes().step_by(stride).map(|node| node.name.clone()).collect();
+    nodes.iter().for_each(|node| env.cluster.edit_node(node, |node| node.unschedulable = true));
+    undo(move |env| nodes.iter().for_each(|node| env.cluster.edit_node(node, |node| node.unschedulable = false)))
+}
+
+/// An operator puts one more pod of the same workload on a sick node, whatever its taints.
+fn come_back(env: &mut TestEnv, _: Name) -> Option<Undo> {
+    let (node, id) = (env.cluster.objects().nodes().next()?.name.clone(), env.random.u32(..));
+    for object in workload("CloneSet", "returning", &bound_pod(), &[&node]) {
+        let Object::Pod(pod) = object else { continue };
+        let name = Name::from(format!("returning-{id}"));
+        env.cluster.put(Object::Pod(Pod { name: ObjectName::new(NAMESPACE, name.clone()), uid: name, ..pod }));
+    }
+    None
+}
+
+fn opt_out(env: &mut TestEnv, node: Name) -> Option<Undo> {
+    let pod = Pod::clone(env.random.choice(env.cluster.objects().pods_on(&node))?);
+    let do_not_disrupt_until = env.now() + seconds(&mut env.random, [20, 120]);
+    env.cluster.put(Object::Pod(Pod { do_not_disrupt_until, ..pod }));
+    None
+}
+
+/// The node is marked for deletion, and later a namesake takes its place.
+fn replace_node(env: &mut TestEnv, node: Name) -> Option<Undo> {
+    let deleting = env.random.bool();
+    env.cluster.edit_node(&node, |node| node.deleting |= deleting);
+    undo(move |env| env.cluster.replace_node(&node, node.clone()))
+}
+
+/// The new node may register with our taint, and its agent may be slow to start.
+fn add_node(env: &mut TestEnv, model: Name) -> Option<Undo> {
+    let name: Name = format!("added-{}", env.now().since(crate::sim::EPOCH).as_millis()).into();
+    let model = env.cluster.healthy_copy(&model)?;
+    let rule = env.config().agents.first().and_then(|agent| agent.taint.clone()).filter(|_| env.random.bool());
+    let taints = rule.map(|rule| Taint::new(rule.key, Taint::OUR_VALUE, TaintEffect::NoSchedule)).into_iter().collect();
+    env.cluster.register(Node { name: name.clone(), taints, ..model });
+    if env.random.bool() { fail(env, name) } else { undo(move |env| env.cluster.remove_node(&name)) }
+}
+
+fn relabel(env: &mut TestEnv, node: Name) -> Option<Undo> {
+    let key = pick(&mut env.random, ["fleetwarden.io/exempt", "spare"]);
+    env.label(&node, key, Some("true"));
+    undo(move |env| env.label(&node, key, None))
+}
+
+/// Somebody adds a taint of their own, or removes ours by hand.
+fn edit_taints(env: &mut TestEnv, node: Name) -> Option<Undo> {
+    if env.random.bool() {
+        env.toggle_foreign_taint(&node);
+    } else {
+        env.cluster.edit_node(&node, |node| node.taints.retain(|taint| !taint.is_ours()));
+    }
+    None
+}
+
+fn delete_daemon_set(env: &mut TestEnv, _: Name) -> Option<Undo> {
+    let set = some_daemon_set(env)?;
+    env.cluster.delete(Object::DaemonSet(set.clone()));
+    undo(move |env| env.cluster.put(Object::DaemonSet(set)))
+}
+
+fn configure(env: &mut TestEnv, _: Name) -> Option<Undo> {
+    let random = &mut env.random.fork();
+    let name = format!("agent-{}", random.u32(..));
+    env.configure(|config| {
+        let index = random.usize(..config.agents.len());
+        let old = config.agents[index].clone();
+        match random.u8(..6) {
+            0 => config.agents[index] = setup::agent(random, &name, old.handler),
+            1 => config.agents[index] = setup::agent(random, &old.name, old.handler),
+            2 if config.agents.len() > 1 => drop(config.agents.remove(index)),
+            2 | 3 => {
+                let handler = pick(random, setup::handlers());
+                config.agents.push(setup::agent(random, &name, handler));
+            }
+            _ => *config = Config { agents: config.agents.clone(), ..setup::settings(random) },
+        }
+    });
+    None
+}
+
+fn pause(env: &mut TestEnv, _: Name) -> Option<Undo> {
+    env.set_paused(true);
+    undo(|env| env.set_paused(false))
+}
+
+fn release(env: &mut TestEnv, _: Name) -> Option<Undo> {
+    let kind = pick(&mut env.random, [ScopeKind::Fleet, ScopeKind::Agent, ScopeKind::Domain, ScopeKind::Revision]);
+    let until = env.now() + seconds(&mut env.random, [10, 60]);
+    let release = Release { scope: Scope { kind, name: Name::default() }, until, reason: "a test".into() };
+    env.cluster.edit_controls(|controls| controls.releases.push(release));
+    None
+}
+
+fn create_job(env: &mut TestEnv, _: Name) -> Option<Undo> {
+    let pods: Vec<Name> = env.cluster.objects().pods_in(&NAMESPACE.into()).map(|pod| pod.name.name.clone()).collect();
+    let (pod, uid) = (env.random.choice(pods)?, Name::from(format!("job-{}", env.random.u32(..))));
+    env.cluster.put(Object::MigrationJob(MigrationJob {
+        name: ObjectName::new(NAMESPACE, uid.clone()),
+        uid,
+        version: Name::default(),
+        created: env.now().whole_seconds(),
+        request: Ok(JobRequest { pod, ttl: Some(Duration::from_mins(1)), ..JobRequest::default() }),
+        status: JobStatus::default(),
+    }));
+    None
+}
+
+fn silence(env: &mut TestEnv, _: Name) -> Option<Undo> {
+    let any = env.random.choice(Kind::iter())?;
+    let (kind, duration) = (pick(&mut env.random, [Kind::Pod, Kind::Node, any]), seconds(&mut env.random, [0, 10, 40]));
+    env.silence(kind, duration);
+    None
+}

@@ -1,0 +1,212 @@
+//! A random fleet, configuration and network. Times are short, so that much happens in few passes.
+
+use std::{sync::Arc, time::Duration};
+
+use fastrand::Rng;
+
+use crate::{
+    config::{Agent, Arbiter, Config, EvictQueue, EvictRule, Handler, Limit, PodFilter, Share, TaintQueue, TaintRule},
+    model::{
+        Method, Name, Object, ObjectName, Pod, PodSpec, QosLevel, Selector, Status, TaintEffect, TaintTarget,
+        Toleration,
+    },
+    sim::{
+        Cluster, EPOCH, Shape,
+        generate::{self, budget, workload},
+    },
+    tests::env::{Faults, TestEnv},
+};
+
+pub const NAMESPACE: &str = "mixed";
+pub const GPU: &str = "example.com/gpu";
+
+pub fn pick<T, const N: usize>(random: &mut Rng, choices: [T; N]) -> T {
+    random.choice(choices).expect("some choices")
+}
+
+pub fn seconds<const N: usize>(random: &mut Rng, choices: [u64; N]) -> Duration {
+    Duration::from_secs(pick(random, choices))
+}
+
+pub fn one_in(random: &mut Rng, odds: u8) -> bool {
+    random.u8(..odds) == 0
+}
+
+pub fn handlers() -> [Handler; 4] {
+    [
+        Handler::DaemonSet(ObjectName::new("kube-system", "cni")),
+        Handler::Pods { namespace: "agents".into(), selector: "app=csi".parse().expect("a selector") },
+        Handler::Condition { kind: "KernelDeadlock".into(), healthy: Status::False },
+        Handler::Resource(GPU.into()),
+    ]
+}
+
+pub fn agent(random: &mut Rng, name: &str, handler: Handler) -> Agent {
+    let custom = one_in(random, 6);
+    let taint = TaintRule {
+        after: seconds(random, [0, 4, 10, 30]),
+        key: format!("fleetwarden.io/{name}").into(),
+        effect: if one_in(random, 10) { TaintEffect::PreferNoSchedule } else { TaintEffect::NoSchedule },
+        target: if custom { TaintTarget::CustomNodeResource } else { TaintTarget::Node },
+        qos_level: custom.then_some(QosLevel::SharedCores),
+    };
+    let evict = EvictRule {
+        after: seconds(random, [0, 5, 10, 20]),
+        method: if one_in(random, 5) { Method::Delete } else { Method::Evict },
+        grace_period: one_in(random, 3).then(|| seconds(random, [0, 3, 10])),
+        pods: PodFilter {
+            exclude_namespaces: one_in(random, 8).then(|| NAMESPACE.into()).into_iter().collect(),
+            include_local_storage: random.bool(),
+            include_bare_pods: random.bool(),
+            ..PodFilter::default()
+        },
+    };
+    let taint = (!one_in(random, 12)).then_some(taint);
+    Agent {
+        name: name.into(),
+        handler,
+        repaired_by: one_in(random, 4).then(|| ObjectName::new("kube-system", "installer")).into_iter().collect(),
+        node_selector: if one_in(random, 5) { "!spare".parse().expect("a selector") } else { Selector::default() },
+        startup_grace: seconds(random, [0, 20, 60]),
+        recover_after: seconds(random, [0, 3, 8]),
+        evict: taint
+            .as_ref()
+            .filter(|taint| taint.effect == TaintEffect::NoSchedule && !one_in(random, 8))
+            .map(|_| evict),
+        taint,
+    }
+}
+
+/// A random configuration with no agents.
+pub fn settings(random: &mut Rng) -> Config {
+    let threshold = |random: &mut Rng| Share::percent(pick(random, [20, 40, 60, 80]));
+    let rate = |random: &mut Rng| if one_in(random, 30) { 0.0 } else { pick(random, [0.05, 0.2, 1.0, 20.0]) };
+    let cap = |random: &mut Rng| {
+        pick(
+            random,
+            [Limit::Count(1), Limit::Count(3), Limit::Share(Share::percent(15)), Limit::Unlimited, Limit::Unlimited],
+        )
+    };
+    let flight = |random: &mut Rng| pick(random, [Limit::Count(1), Limit::Count(2), Limit::Count(4), Limit::Unlimited]);
+    Config {
+        dry_run: one_in(random, 20),
+        sync_period: seconds(random, [1, 3, 5, 5]),
+        stale_after: seconds(random, [15, 30]),
+        cooldown: seconds(random, [0, 3, 8, 20]),
+        taint: TaintQueue {
+            nodes_per_second: rate(random),
+            burst: random.u32(1..4),
+            disruption_threshold: threshold(random),
+            max_nodes: cap(random),
+        },
+        evict: EvictQueue {
+            nodes_per_second: rate(random),
+            burst: random.u32(1..4),
+            disruption_threshold: threshold(random),
+            max_nodes_per_hour: cap(random),
+        },
+        arbiter: Arbiter {
+            max_migrating: flight(random),
+            max_migrating_per_node: flight(random),
+            max_migrating_per_namespace: flight(random),
+            max_migrating_per_workload: pick(random, [Limit::Auto, Limit::Count(1), Limit::Unlimited]),
+            max_unavailable_per_workload: pick(random, [Limit::Auto, Limit::Unlimited]),
+            workload_interval: seconds(random, [0, 0, 6]),
+            stuck_after: seconds(random, [5, 30]),
+            node_fit: random.bool(),
+        },
+        ..Config::default()
+    }
+}
+
+pub fn plain_spec() -> PodSpec {
+    PodSpec { qos_level: Some(QosLevel::SharedCores), ..PodSpec::default() }
+}
+
+/// Pods of each sort that the design treats differently.
+fn odd_pods(random: &mut Rng, nodes: &[Name]) -> Vec<Object> {
+    let plain = plain_spec();
+    let mut tolerant = plain.clone();
+    tolerant.placement.tolerations.push(Toleration::default());
+    let sorts = [
+        ("StatefulSet", "db", 5, plain.clone()),
+        ("Job", "batch", 2, plain.clone()),
+        ("CloneSet", "clones", 2, plain.clone()),
+        ("Deployment", "blocked", 2, plain.clone()),
+        ("Deployment", "overlapped", 1, plain.clone()),
+        ("Deployment", "annotated", 1, plain.clone()),
+        ("Deployment", "tolerant", 1, tolerant),
+        ("Deployment", "local", 1, PodSpec { local_storage: true, ..plain.clone() }),
+        ("Deployment", "critical", 1, PodSpec { priority: 2_000_000_000, ..plain.clone() }),
+        ("", "bare", 1, plain),
+    ];
+    let namespace = Name::from(NAMESPACE);
+    let mut objects = vec![
+        budget(&namespace, "db", "db", 5, 2),
+        budget(&namespace, "blocked", "blocked", 2, 0),
+        budget(&namespace, "one", "overlapped", 1, 1),
+        budget(&namespace, "two", "overlapped", 1, 1),
+    ];
+    for (kind, name, replicas, spec) in sorts {
+        let template = Pod {
+            name: ObjectName::new(NAMESPACE, ""),
+            labels: [("workload", name)].into_iter().collect(),
+            annotations: (name == "annotated").then_some(("fleetwarden.io/do-not-evict", "true")).into_iter().collect(),
+            spec: Arc::new(spec),
+            ..Pod::default()
+        };
+        let hosts: Vec<&Name> = (0..replicas).map(|_| &nodes[random.usize(..3)]).collect();
+        objects.extend(workload(kind, name, &template, &hosts).into_iter().map(|object| match object {
+            Object::Pod(pod) if kind.is_empty() => Object::Pod(Pod { spec: template.spec.clone(), ..pod }),
+            object => object,
+        }));
+    }
+    objects
+}
+
+pub fn build(seed: u64) -> TestEnv {
+    let random = &mut Rng::with_seed(seed);
+    let mut agents: Vec<Agent> = ["cni", "csi", "kernel", "gpu"]
+        .into_iter()
+        .zip(handlers())
+        .map(|(name, handler)| agent(random, name, handler))
+        .collect();
+    // The fleet has all that any later configuration may ask for.
+    let mut everything = Config { agents: agents.clone(), ..Config::default() };
+    everything.agents[0].repaired_by = vec![ObjectName::new("kube-system", "installer")];
+    everything.agents[0].taint = Some(TaintRule {
+        after: Duration::ZERO,
+        key: "unused".into(),
+        effect: TaintEffect::NoSchedule,
+        target: TaintTarget::CustomNodeResource,
+        qos_level: Some(QosLevel::SharedCores),
+    });
+    if random.bool() {
+        random.shuffle(&mut agents);
+    }
+    agents.truncate(pick(random, [1, 1, 2, 3]));
+    let shape = Shape { nodes: random.usize(7..=16), zones: random.usize(1..=3), pods_per_node: 1, replicas: 5 };
+    let nodes: Vec<Name> = (0..shape.nodes).map(|index| generate::node_name(index, shape.nodes)).collect();
+    let mut objects: Vec<Object> = generate::generate(shape, &[&everything]).chain(odd_pods(random, &nodes)).collect();
+    for object in &mut objects {
+        if let Object::DaemonSet(set) = object
+            && one_in(random, 4)
+        {
+            set.placement.tolerations.clear();
+        }
+    }
+    let mut env = TestEnv::new(Cluster::new(objects, EPOCH), Config { agents, ..settings(random) }, random.u64(..));
+    let chance = |random: &mut Rng| pick(random, [0.0, 0.0, 0.03, 0.15]);
+    env.faults = Faults {
+        latency: Duration::from_millis(pick(random, [10, 500, 4000])),
+        lag: Duration::from_millis(pick(random, [10, 1000, 6000])),
+        skew: seconds(random, [0, 0, 20, 7200]),
+        refusal: chance(random),
+        lost_request: chance(random),
+        lost_reply: chance(random),
+        race: chance(random),
+        crash_after_write: chance(random),
+        ..Faults::default()
+    };
+    env
+}

@@ -1,0 +1,155 @@
+//! Checks every request that the controller sends, and every write that lands, against docs/promises.md.
+//!
+//! The checker knows the cluster's true state and what each replica has observed. To stay independent, it calls none
+//! of the core's decisions and reads neither the report nor the ledger. Where the design leaves the controller a
+//! choice, the checker takes the lenient bound, so a violation is never a matter of interpretation.
+
+mod evictions;
+mod facts;
+mod holds;
+mod limits;
+mod observed;
+mod pace;
+mod taints;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+    time::Duration,
+};
+
+use self::pace::Start;
+pub use self::{
+    facts::{is_healthy, may_move, our_taints, taints_on, would_lock_out},
+    observed::{LiveRead, Observed},
+};
+use crate::{
+    config::Config,
+    model::{Action, Fleet, Name, Pod, Time, Uid},
+    pass::Request,
+    sim::EPOCH,
+    state::Scope,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Violation {
+    /// The promise's number in docs/promises.md.
+    pub promise: u8,
+    pub at: Time,
+    pub what: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { promise, at, what } = self;
+        write!(f, "promise {promise} is broken at {:.3} s: {what}", at.since(EPOCH).as_secs_f64())
+    }
+}
+
+/// Returns a [`Violation`] of a promise unless the condition holds.
+macro_rules! promise {
+    ($promise:expr, $now:expr, $kept:expr, $($what:tt)+) => {{
+        let kept: bool = $kept;
+        if !kept {
+            return Err($crate::tests::checker::Violation { promise: $promise, at: $now, what: format!($($what)+) });
+        }
+    }};
+}
+pub(super) use promise;
+
+/// The checker outlives the replicas, because every promise must hold across restarts.
+pub struct Checker {
+    /// Each configuration with the time that it came into force.
+    configs: Vec<(Time, Arc<Config>)>,
+    /// When a leader last observed each scope in disruption.
+    disrupted: BTreeMap<(Action, Scope), Time>,
+    most_nodes: usize,
+    taint_starts: Vec<Start>,
+    /// The nodes whose taint was requested and has not landed. A retry for them needs no token.
+    unlanded: BTreeSet<Name>,
+    /// The version that the last taint for each node was conditional on. Only one write can replace it.
+    tainted_versions: BTreeMap<Name, Name>,
+    drain_starts: Vec<Start>,
+    /// The nodes that have lost a pod under their present taints.
+    draining: BTreeSet<Name>,
+    victims: Vec<Pod>,
+    /// When each workload last lost a pod.
+    last_loss: BTreeMap<Uid, Time>,
+    refused_evictions: BTreeSet<Uid>,
+    /// By node and owner: when a drain first took one of its pods there, and the pods that the node had then.
+    evicted_owners: BTreeMap<(Name, Uid), (Time, BTreeSet<Uid>)>,
+}
+
+impl Checker {
+    pub fn new(config: Arc<Config>, now: Time) -> Self {
+        Self {
+            configs: vec![(now, config)],
+            disrupted: BTreeMap::new(),
+            most_nodes: 0,
+            taint_starts: Vec::new(),
+            unlanded: BTreeSet::new(),
+            tainted_versions: BTreeMap::new(),
+            drain_starts: Vec::new(),
+            draining: BTreeSet::new(),
+            victims: Vec::new(),
+            last_loss: BTreeMap::new(),
+            refused_evictions: BTreeSet::new(),
+            evicted_owners: BTreeMap::new(),
+        }
+    }
+
+    pub fn configure(&mut self, config: Arc<Config>, now: Time) {
+        self.configs.push((now, config));
+        self.disrupted.clear();
+    }
+
+    pub fn forget_ledger(&mut self) {
+        self.drain_starts.clear();
+        self.victims.clear();
+        self.last_loss.clear();
+        self.refused_evictions.clear();
+        self.evicted_owners.clear();
+    }
+
+    fn config(&self) -> Arc<Config> {
+        self.configs[self.configs.len() - 1].1.clone()
+    }
+
+    /// Every configuration that has been in force since then.
+    fn configs_since(&self, since: Time) -> impl Iterator<Item = &Config> {
+        let first = self.configs.iter().rposition(|(from, _)| *from < since).unwrap_or(0);
+        self.configs[first..].iter().map(|(_, config)| &**config)
+    }
+
+    /// Checks the requests that one pass of one replica sends.
+    pub fn sent(
+        &mut self,
+        observed: &mut Observed,
+        requests: &[Request],
+        truth: &Fleet,
+        now: Time,
+    ) -> Result<(), Violation> {
+        let config = self.config();
+        observed.update(&config, now);
+        self.most_nodes = self.most_nodes.max(observed.nodes.len());
+        self.note_holds(observed, now);
+        for request in requests {
+            let writes = matches!(request, Request::SetTaints(_) | Request::RemovePod(_));
+            promise!(1, now, !(writes && config.dry_run), "a dry run sent {request:?}");
+            promise!(1, now, !writes || observed.leads(now), "a replica that may not lead sent {request:?}");
+            match request {
+                Request::SetTaints(write) => self.check_taints(observed, write, truth, now)?,
+                Request::RemovePod(removal) => {
+                    self.check_removal(observed, removal, now)?;
+                    self.check_availability(observed, removal, now)?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Kubernetes' timestamps drop the fraction.
+const ROUNDING: Duration = Duration::from_secs(1);

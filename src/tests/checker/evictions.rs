@@ -1,0 +1,147 @@
+//! Which pods may be evicted or deleted, and how many at once.
+
+use std::time::Duration;
+
+use super::{
+    Checker, LiveRead, Observed, ROUNDING, Violation,
+    facts::{is_claimed, is_doubtful, is_healthy, is_pinned, may_move, taint_of},
+    pace::Start,
+    promise,
+};
+use crate::{
+    config::{Agent, Config},
+    model::{Action, Fleet, Method, MigrationJob, Pod, Time},
+    pass::{Outcome, RemovePod},
+};
+
+/// A live read must come just before an eviction. This is the time that its reply may take, with some to spare.
+const MAX_READ_AGE: Duration = Duration::from_secs(12);
+
+/// The agents whose failure, as this read shows it, justifies removing the pod. Each comes with the time of its taint.
+fn evicting_agents<'a>(config: &'a Config, read: &LiveRead, removal: &RemovePod, now: Time) -> Vec<(&'a Agent, Time)> {
+    let truth = &read.truth;
+    let (Some(node), Some(pod)) = (truth.node(&read.node), truth.pod(&removal.pod)) else { return Vec::new() };
+    let failing = |agent: &&Agent| {
+        is_healthy(config, agent, truth, node) == Some(false)
+            && !is_doubtful(agent, truth, node)
+            && may_move(agent, pod, now)
+    };
+    let agents = config
+        .agents
+        .iter()
+        .filter(failing)
+        .filter(|_| pod.uid == removal.uid && !node.is_unreachable() && !is_claimed(node));
+    agents
+        .filter_map(|agent| Some((agent, taint_of(agent, truth, &node.name)?.time_added.unwrap_or(node.created))))
+        .collect()
+}
+
+impl Checker {
+    pub(super) fn check_removal(
+        &mut self,
+        observed: &mut Observed,
+        removal: &RemovePod,
+        now: Time,
+    ) -> Result<(), Violation> {
+        let (config, name) = (self.config(), &removal.pod);
+        let asks = |job: &MigrationJob| {
+            job.name.namespace == name.namespace
+                && job.request.as_ref().is_ok_and(|request| request.pod == name.name && !request.paused)
+        };
+        if removal.method == Method::Evict && observed.fleet.jobs().any(asks) {
+            promise!(
+                2,
+                now,
+                !observed.fleet.pod(name).is_some_and(|pod| is_pinned(pod, now)),
+                "a job moves {name}, which never moves"
+            );
+            return self.check_queue_open(observed, Action::Evict, now);
+        }
+        let fresh = |read: &&mut LiveRead| now.since(read.at) <= MAX_READ_AGE && !read.spent.contains(&removal.uid);
+        let read = observed
+            .reads
+            .iter_mut()
+            .rev()
+            .filter(fresh)
+            .find(|read| !evicting_agents(&config, read, removal, now).is_empty());
+        promise!(
+            2,
+            now,
+            read.is_some(),
+            "{name} is removed with no fresh live read that shows a taint and its failure"
+        );
+        let Some(read) = read else { return Ok(()) };
+        read.spent.insert(removal.uid.clone());
+        let read = &*read;
+        let (node, mut agents) = (read.node.clone(), evicting_agents(&config, read, removal, now));
+        let tainted = agents.iter().map(|(_, tainted)| *tainted).min().unwrap_or(now);
+        agents.retain(|(agent, tainted)| agent.evict.as_ref().is_some_and(|rule| now >= *tainted + rule.after));
+        promise!(2, now, !agents.is_empty(), "{name} is removed before evict.after has passed");
+
+        let wanted =
+            agents.iter().any(|(agent, _)| agent.evict.as_ref().is_some_and(|rule| rule.method == removal.method));
+        promise!(3, now, wanted || removal.method == Method::Evict, "{name} is deleted, which no agent asks for");
+        let escalates = removal.method == Method::Delete && self.refused_evictions.contains(&removal.uid);
+        promise!(3, now, !escalates, "{name} is deleted after its eviction was refused");
+
+        let owner = read.truth.pod(name).and_then(|pod| pod.owner_uid());
+        let earlier = owner.and_then(|owner| self.evicted_owners.get(&(node.clone(), owner.clone())));
+        let has_returned = earlier.is_some_and(|(at, pods)| tainted < *at && !pods.contains(&removal.uid));
+        promise!(2, now, !has_returned, "{name} came to {node} after its workload was evicted there, and goes again");
+        if let Some(owner) = owner.filter(|_| earlier.is_none_or(|(at, _)| *at <= tainted)) {
+            let pods = read.truth.pods_on(&node).iter().map(|pod| pod.uid.clone()).collect();
+            self.evicted_owners.insert((node.clone(), owner.clone()), (now - ROUNDING, pods));
+        }
+
+        let host = observed.fleet.node(&node);
+        promise!(2, now, host.is_some(), "{name} is removed from {node}, which is known to be gone");
+        let Some(host) = host else { return Ok(()) };
+        let failing = config.agents.iter().zip(&observed.nodes[&node].agents).filter(|(_, history)| history.failing);
+        self.check_node_open(observed, Action::Evict, host, failing.map(|(agent, _)| agent), now)?;
+        if self.draining.insert(node) {
+            // The drain may have begun for another agent of the node, or under another configuration.
+            let marks =
+                config.agents.iter().filter_map(|agent| taint_of(agent, &observed.fleet, &host.name)?.time_added);
+            let tainted = marks.fold(tainted, Time::min);
+            let waits = self.configs_since(tainted).flat_map(|config| &config.agents).flat_map(|agent| &agent.evict);
+            let start = Start {
+                node: host.uid.clone(),
+                earliest: tainted + waits.map(|rule| rule.after).min().unwrap_or_default(),
+            };
+            self.check_hourly_cap(&start, now)?;
+            self.drain_starts.push(start);
+            self.check_rate(observed, Action::Evict, now)?;
+        }
+        Ok(())
+    }
+
+    pub fn note_refusal(&mut self, removal: &RemovePod, outcome: &Outcome) {
+        if matches!(outcome, Outcome::Refused { .. }) && removal.method == Method::Evict {
+            self.refused_evictions.insert(removal.uid.clone());
+        }
+    }
+
+    /// Checks what a removal did to `victim`, which is the pod that had the requested name when the request arrived.
+    pub fn answered(
+        &mut self,
+        removal: &RemovePod,
+        victim: &Pod,
+        outcome: &Outcome,
+        truth: &Fleet,
+        now: Time,
+    ) -> Result<(), Violation> {
+        self.note_refusal(removal, outcome);
+        if *outcome != Outcome::Done {
+            return Ok(());
+        }
+        promise!(
+            2,
+            now,
+            victim.uid == removal.uid,
+            "{} was meant, and its namesake {} is gone",
+            removal.uid,
+            victim.uid
+        );
+        self.check_limits(victim, truth, now)
+    }
+}

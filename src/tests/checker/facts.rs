@@ -1,0 +1,143 @@
+//! The design's definitions, written a second time so that a mistake in the core is not repeated here.
+
+use crate::{
+    config::{Agent, Config, Handler},
+    model::{DaemonSet, Fleet, Name, Node, Pod, PodPhase, Status, Taint, TaintTarget, Time},
+};
+
+/// The resourceVersion and the taints of a node or of its CustomNodeResource.
+pub fn taints_on<'a>(fleet: &'a Fleet, node: &str, target: TaintTarget) -> Option<(&'a Name, &'a [Taint])> {
+    match target {
+        TaintTarget::Node => fleet.node(node).map(|node| (&node.version, &node.taints[..])),
+        TaintTarget::CustomNodeResource => fleet.custom_node(node).map(|custom| (&custom.version, &custom.taints[..])),
+    }
+}
+
+/// The checked tests give our taints keys with this prefix, and give it to no other writer's taints.
+pub fn is_ours(taint: &Taint) -> bool {
+    taint.key.starts_with("fleetwarden.io/") && &*taint.value == "fleetwarden"
+}
+
+pub fn our_taints<'a>(fleet: &'a Fleet, node: &str) -> impl Iterator<Item = &'a Taint> + use<'a> {
+    let both = [TaintTarget::Node, TaintTarget::CustomNodeResource].map(|target| taints_on(fleet, node, target));
+    both.into_iter().flatten().flat_map(|(_, taints)| taints).filter(|taint| is_ours(taint))
+}
+
+pub fn taint_of<'a>(agent: &Agent, fleet: &'a Fleet, node: &str) -> Option<&'a Taint> {
+    let rule = agent.taint.as_ref()?;
+    taints_on(fleet, node, rule.target)?
+        .1
+        .iter()
+        .find(|taint| is_ours(taint) && (&taint.key, taint.effect) == (&rule.key, rule.effect))
+}
+
+pub fn in_scope(config: &Config, node: &Node) -> bool {
+    config.node_selector.matches(&node.labels) && node.labels.get("fleetwarden.io/exempt") != Some("true")
+}
+
+pub fn pods_of<'a>(set: &'a DaemonSet, fleet: &'a Fleet, node: &Node) -> impl Iterator<Item = &'a Pod> + use<'a> {
+    fleet.pods_on(&node.name).iter().map(|pod| &**pod).filter(|pod| pod.owner_uid() == Some(&set.uid))
+}
+
+fn belongs_on(set: &DaemonSet, node: &Node) -> bool {
+    set.placement.suits(node, |taint| is_ours(taint) || is_claim(taint) || taint.key.starts_with("node.kubernetes.io/"))
+}
+
+/// The tests claim nodes as the two autoscalers do.
+fn is_claim(taint: &Taint) -> bool {
+    matches!(&*taint.key, "ToBeDeletedByClusterAutoscaler" | "karpenter.sh/disrupted")
+}
+
+pub fn is_claimed(node: &Node) -> bool {
+    node.taints.iter().any(is_claim)
+}
+
+/// Whether the node has none of the agent's devices. A replica sees a failure in that only if it saw devices before.
+pub fn has_no_devices(agent: &Agent, node: &Node) -> bool {
+    let Handler::Resource(name) = &agent.handler else { return false };
+    node.resources.iter().all(|resource| resource.name != *name || resource.capacity == 0.0)
+}
+
+/// Whether the evidence against a failing agent is enough for a taint only.
+pub fn is_doubtful(agent: &Agent, fleet: &Fleet, node: &Node) -> bool {
+    match &agent.handler {
+        Handler::Condition { kind, .. } => node.condition(kind).is_some_and(|found| found.status == Status::Unknown),
+        Handler::DaemonSet(name) => fleet
+            .daemon_set(name)
+            .is_some_and(|set| pods_of(set, fleet, node).any(|pod| pod.is_active() && pod.unready_without_cause)),
+        Handler::Pods { .. } | Handler::Resource(_) => has_no_devices(agent, node),
+    }
+}
+
+/// `None` where the agent is not expected, or its DaemonSet does not exist.
+pub fn is_healthy(config: &Config, agent: &Agent, fleet: &Fleet, node: &Node) -> Option<bool> {
+    if !in_scope(config, node) || !agent.node_selector.matches(&node.labels) {
+        return None;
+    }
+    let serves = |pod: &Pod| pod.ready && pod.deletion.is_none() && pod.phase != PodPhase::Finished;
+    match &agent.handler {
+        Handler::DaemonSet(name) => {
+            let set = fleet.daemon_set(name)?;
+            let expected = pods_of(set, fleet, node).next().is_some() || belongs_on(set, node);
+            expected.then(|| pods_of(set, fleet, node).any(serves))
+        }
+        Handler::Pods { namespace, selector } => {
+            let mut pods = fleet.pods_on(&node.name).iter();
+            Some(pods.any(|pod| pod.name.namespace == *namespace && selector.matches(&pod.labels) && serves(pod)))
+        }
+        Handler::Condition { kind, healthy } => node.condition(kind).map(|condition| condition.status == *healthy),
+        Handler::Resource(name) => {
+            let resource = node.resources.iter().find(|resource| resource.name == *name && resource.capacity > 0.0)?;
+            Some(resource.allocatable > 0.0 && resource.allocatable >= resource.capacity)
+        }
+    }
+}
+
+/// Whether the agent's taint keeps off a pod that the agent needs. `present` says which pods count as there.
+pub fn would_lock_out(agent: &Agent, fleet: &Fleet, node: &Node, present: fn(&Pod) -> bool) -> bool {
+    let Some(rule) = agent.taint.as_ref().filter(|rule| rule.target == TaintTarget::Node) else { return false };
+    let taint = Taint::new(rule.key.clone(), "fleetwarden", rule.effect);
+    let needed = |set: &&DaemonSet| {
+        agent.repaired_by.contains(&set.name)
+            || match &agent.handler {
+                Handler::DaemonSet(own) => *own == set.name,
+                Handler::Pods { namespace, selector } => {
+                    *namespace == set.name.namespace && selector.matches(&set.template_labels)
+                }
+                Handler::Condition { .. } | Handler::Resource(_) => false,
+            }
+    };
+    fleet.daemon_sets().filter(needed).any(|set| {
+        set.placement.is_kept_off_by(&taint) && belongs_on(set, node) && !pods_of(set, fleet, node).any(present)
+    })
+}
+
+/// Whether nobody may move this pod, for any reason.
+pub fn is_pinned(pod: &Pod, now: Time) -> bool {
+    let vetoes = [
+        ("fleetwarden.io/do-not-evict", "true"),
+        ("karpenter.sh/do-not-disrupt", "true"),
+        ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
+    ];
+    pod.spec.owner.as_ref().is_some_and(|owner| &*owner.kind == "DaemonSet")
+        || pod.spec.mirror
+        || now < pod.do_not_disrupt_until
+        || pod.spec.placement.node_selector.to_string().contains("kubernetes.io/hostname=")
+        || pod.phase == PodPhase::Finished
+        || pod.spec.priority >= 2_000_000_000
+        || vetoes.iter().any(|(key, value)| pod.annotations.has(key, value))
+}
+
+/// Whether this agent's failure is a reason to move this pod.
+pub fn may_move(agent: &Agent, pod: &Pod, now: Time) -> bool {
+    let (Some(rule), Some(evict)) = (&agent.taint, &agent.evict) else { return false };
+    let wanted = &evict.pods;
+    !is_pinned(pod, now)
+        && !pod.spec.placement.tolerates(&Taint::new(rule.key.clone(), "fleetwarden", rule.effect))
+        && rule.qos_level.is_none_or(|level| pod.spec.qos_level == Some(level))
+        && wanted.selector.matches(&pod.labels)
+        && (wanted.namespaces.is_empty() || wanted.namespaces.contains(&pod.name.namespace))
+        && !wanted.exclude_namespaces.contains(&pod.name.namespace)
+        && (wanted.include_local_storage || !pod.spec.local_storage)
+        && (wanted.include_bare_pods || pod.spec.owner.is_some())
+}

@@ -1,0 +1,204 @@
+//! What may be written to a node's taints.
+
+use super::{
+    Checker, Observed, ROUNDING, Violation,
+    facts::{is_ours, our_taints, pods_of, taint_of, taints_on, would_lock_out},
+    pace::{Start, cap},
+    promise,
+};
+use crate::{
+    config::Agent,
+    model::{Action, Fleet, Node, Pod, Taint, TaintEffect, Time},
+    pass::SetTaints,
+};
+
+fn lacks(taints: &[Taint], taint: &Taint) -> bool {
+    !taints.iter().any(|other| is_ours(other) && (&other.key, other.effect) == (&taint.key, taint.effect))
+}
+
+impl Checker {
+    pub(super) fn check_taints(
+        &mut self,
+        observed: &mut Observed,
+        write: &SetTaints,
+        truth: &Fleet,
+        now: Time,
+    ) -> Result<(), Violation> {
+        let based_on =
+            |fleet| taints_on(fleet, &write.node, write.target).filter(|(version, _)| **version == write.version);
+        // A write that is based on neither can only end in a conflict.
+        let Some((_, before)) = based_on(&observed.fleet).or(based_on(truth)) else { return Ok(()) };
+        let Some(node) = observed.fleet.node(&write.node) else { return Ok(()) };
+        let config = self.config();
+        let owner = |taint: &Taint| {
+            let owns = |agent: &Agent| {
+                agent.taint.as_ref().is_some_and(|rule| {
+                    (&rule.key, rule.effect, rule.target) == (&taint.key, taint.effect, write.target)
+                })
+            };
+            config.agents.iter().position(owns)
+        };
+        for taint in before.iter().filter(|taint| is_ours(taint) && lacks(&write.taints, taint)) {
+            promise!(
+                1,
+                now,
+                !observed.has_stale_watch(&config, now),
+                "{taint} is lifted from {} with a stale watch",
+                node.name
+            );
+            match owner(taint) {
+                Some(agent) => self.check_lifting(observed, node, agent, now)?,
+                None => self.check_lifting_orphan(observed, node, write, now)?,
+            }
+        }
+        let added: Vec<&Taint> = write.taints.iter().filter(|taint| is_ours(taint) && lacks(before, taint)).collect();
+        for taint in &added {
+            promise!(7, now, taint.effect != TaintEffect::NoExecute, "{taint} would go on evicting without us");
+            promise!(4, now, owner(taint).is_some(), "{taint} belongs to no agent");
+            promise!(5, now, taint.time_added.is_some_and(|at| at + ROUNDING >= now), "{taint} is backdated");
+            owner(taint).map_or(Ok(()), |agent| self.check_adding(observed, node, agent, now))?;
+        }
+        if added.is_empty() {
+            return Ok(());
+        }
+        self.check_taint_cap(observed, node, truth, now)?;
+        let start = Start { node: node.uid.clone(), earliest: now };
+        observed.own_taints.insert(write.node.clone());
+        let same_token =
+            self.taint_starts.iter().any(|other| other.node == start.node && now.since(other.earliest) < ROUNDING);
+        let earlier = self.tainted_versions.insert(write.node.clone(), write.version.clone());
+        if earlier.as_ref() != Some(&write.version) && self.unlanded.insert(write.node.clone()) && !same_token {
+            self.taint_starts.push(start);
+            self.check_rate(observed, Action::Taint, now)?;
+        }
+        Ok(())
+    }
+
+    fn check_adding(&self, observed: &Observed, node: &Node, index: usize, now: Time) -> Result<(), Violation> {
+        let config = self.config();
+        let (agent, history, name) = (&config.agents[index], &observed.nodes[&node.name].agents[index], &node.name);
+        promise!(
+            7,
+            now,
+            history.healthy == Some(false) || history.may_be_failing,
+            "{name} is tainted, though {} is not failing there",
+            agent.name
+        );
+        let after = agent.taint.as_ref().map(|rule| rule.after).unwrap_or_default();
+        // The replica's last observation of health may have been up to `stale_after` old.
+        let due = history.healthy_until.map(|well| well - config.stale_after + after);
+        promise!(
+            1,
+            now,
+            due.is_none_or(|due| now + ROUNDING >= due),
+            "{name} is tainted before taint.after has passed"
+        );
+        promise!(
+            6,
+            now,
+            !would_lock_out(agent, &observed.fleet, node, |_| true),
+            "the taint locks a pod out of {name}"
+        );
+        self.check_node_open(observed, Action::Taint, node, [agent], now)
+    }
+
+    fn check_lifting(&self, observed: &Observed, node: &Node, index: usize, now: Time) -> Result<(), Violation> {
+        let config = self.config();
+        let (agent, history) = (&config.agents[index], &observed.nodes[&node.name].agents[index]);
+        let excused = node.deleting || would_lock_out(agent, &observed.fleet, node, Pod::is_active);
+        let failing = history.failing || history.healthy == Some(false);
+        promise!(
+            5,
+            now,
+            !failing || excused,
+            "{} is untainted, though the failure of {} has not ended",
+            node.name,
+            agent.name
+        );
+        Ok(())
+    }
+
+    fn check_lifting_orphan(
+        &self,
+        observed: &Observed,
+        node: &Node,
+        write: &SetTaints,
+        now: Time,
+    ) -> Result<(), Violation> {
+        let config = self.config();
+        let locked_out = observed.fleet.daemon_sets().any(|set| {
+            set.placement.tolerations.is_empty() && !pods_of(set, &observed.fleet, node).any(Pod::is_active)
+        });
+        for (agent, history) in config.agents.iter().zip(&observed.nodes[&node.name].agents) {
+            let Some(rule) = agent.taint.as_ref().filter(|_| history.failing && history.healthy == Some(false)) else {
+                continue;
+            };
+            let tainted = taint_of(agent, &observed.fleet, &node.name).is_some()
+                || write.taints.iter().any(|taint| taint.key == rule.key);
+            promise!(
+                4,
+                now,
+                tainted || locked_out,
+                "an orphaned taint leaves {} before that of {} arrives",
+                node.name,
+                agent.name
+            );
+        }
+        Ok(())
+    }
+
+    fn check_taint_cap(&self, observed: &Observed, node: &Node, truth: &Fleet, now: Time) -> Result<(), Violation> {
+        let config = self.config();
+        let counts = |other: &Node| {
+            let known = our_taints(&observed.fleet, &other.name).next().is_some();
+            let mut agents = config.agents.iter().zip(&observed.nodes[&other.name].agents);
+            let surely = agents.any(|(agent, history)| {
+                history.failing && taint_of(agent, truth, &other.name).is_some_and(|taint| taint.time_added.is_some())
+            });
+            surely
+                && !other.is_unreachable()
+                && (known || observed.own_taints.contains(&other.name) && self.tainted_lately(other, now))
+        };
+        let already = our_taints(&observed.fleet, &node.name).chain(our_taints(truth, &node.name)).next().is_some();
+        let tainted = observed.fleet.nodes().filter(|other| counts(other)).count();
+        let most = cap(config.taint.max_nodes, self.most_nodes);
+        promise!(
+            1,
+            now,
+            already || tainted < most,
+            "{} is tainted beside {tainted} others; the cap is {most}",
+            node.name
+        );
+        Ok(())
+    }
+
+    fn tainted_lately(&self, node: &Node, now: Time) -> bool {
+        self.taint_starts
+            .iter()
+            .any(|start| start.node == node.uid && now.since(start.earliest) < self.config().stale_after)
+    }
+
+    /// Checks what a write did to the cluster.
+    pub fn wrote(&mut self, write: &SetTaints, before: &[Taint], after: &[Taint], now: Time) -> Result<(), Violation> {
+        let node = &write.node;
+        let foreign = |taints: &[Taint]| taints.iter().filter(|taint| !is_ours(taint)).cloned().collect::<Vec<_>>();
+        promise!(
+            4,
+            now,
+            foreign(before) == foreign(after),
+            "others' taints on {node} went from {before:?} to {after:?}"
+        );
+        for old in before.iter().filter(|taint| is_ours(taint) && taint.time_added.is_some()) {
+            let same = |new: &&Taint| (&new.key, new.effect, new.qos_level) == (&old.key, old.effect, old.qos_level);
+            let restamped = after.iter().filter(same).any(|new| new.time_added != old.time_added);
+            promise!(5, now, !restamped, "the countdown of {old} on {node} starts again");
+        }
+        if after.iter().any(|taint| is_ours(taint) && lacks(before, taint)) {
+            self.unlanded.remove(node);
+        }
+        if before.iter().any(is_ours) && !after.iter().any(is_ours) {
+            self.draining.remove(node);
+        }
+        Ok(())
+    }
+}

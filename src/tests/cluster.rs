@@ -1,0 +1,99 @@
+//! Faults and repairs of the virtual cluster that only tests cause.
+
+use std::time::Duration;
+
+use crate::{
+    config::Handler,
+    model::{DaemonSet, Name, Object, ObjectName, Pod},
+    sim::cluster::{
+        Cluster,
+        controllers::REVISION_LABEL,
+        faults::{ActiveFault, NodeFault, is_extended},
+    },
+};
+
+/// How long after a kubelet's start its pods are unready, and its devices read 0 of 0.
+const AFTER_RESTART: [Duration; 2] = [Duration::from_secs(4), Duration::from_secs(10)];
+/// After a boot both take longer, because the containers and the device plugins must start first.
+const AFTER_BOOT: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(25)];
+
+impl Cluster {
+    /// The fault lasts until [`Self::end_fault`], or for [`NodeFault::PoweredOff`] until [`Self::boot`].
+    pub fn begin_fault(&mut self, node: &str, kind: NodeFault) {
+        self.add_fault(node, kind, None);
+        self.report_node(node);
+    }
+
+    pub fn end_fault(&mut self, node: &str, kind: &NodeFault) {
+        self.remove_fault(node, kind);
+        self.report_node(node);
+    }
+
+    /// The model of a pod has no probes, so every pod is taken to have one.
+    pub fn restart_kubelet(&mut self, node: &str) {
+        self.start_kubelet(node, AFTER_RESTART);
+        self.report_node(node);
+    }
+
+    pub fn boot(&mut self, node: &str) {
+        self.remove_fault(node, &NodeFault::PoweredOff);
+        self.start_kubelet(node, AFTER_BOOT);
+        let boot_id = self.fresh_id();
+        self.report_node_with(node, |node| node.boot_id = boot_id);
+    }
+
+    fn start_kubelet(&mut self, node: &str, [pods_unready, devices_missing]: [Duration; 2]) {
+        self.add_fault(node, NodeFault::PodsNotProbed, Some(pods_unready));
+        self.add_fault(node, NodeFault::DevicesNotRegistered, Some(devices_missing));
+    }
+
+    fn add_fault(&mut self, node: &str, kind: NodeFault, lasts: Option<Duration>) {
+        let (Some(node), now) = (self.objects().node(node).cloned(), self.now()) else { return };
+        let faults = &mut self.kubelets.0.entry(node.name).or_default().faults;
+        if faults.devices.is_empty() {
+            faults.devices = node.resources.iter().filter(|resource| is_extended(resource)).cloned().collect();
+        }
+        faults.active.push(ActiveFault { kind, since: now, until: lasts.map(|lasts| now + lasts) });
+    }
+
+    fn remove_fault(&mut self, node: &str, kind: &NodeFault) {
+        if let Some(problems) = self.kubelets.0.get_mut(node) {
+            problems.faults.active.retain(|fault| fault.kind != *kind);
+        }
+    }
+
+    pub fn broken_agents(&self, node: &str) -> Vec<Handler> {
+        self.kubelets.0.get(node).map(|problems| problems.agents.clone()).unwrap_or_default()
+    }
+
+    /// Leaves a DaemonSet with one revision, and with a pod wherever it can have one.
+    pub fn finish_rollout(&mut self, set: &ObjectName) {
+        self.controllers.revisions.insert(set.clone(), "initial".into());
+        let of_set = |pod: &Pod| pod.spec.owner.as_ref().is_some_and(|owner| owner.name == set.name);
+        let pods = self.objects().pods_in(&set.namespace).filter(|pod| of_set(pod)).cloned();
+        let (current, behind): (Vec<_>, Vec<_>) =
+            pods.partition(|pod| pod.labels.get(REVISION_LABEL) == Some("initial"));
+        // The controller uses the generation to find the revision of a pod that a taint keeps from coming back.
+        if let Some(old) = self.objects().daemon_set(set).cloned() {
+            self.put(Object::DaemonSet(DaemonSet { template_generation: Some("1".into()), ..old }));
+        }
+        for pod in current {
+            let labels = pod.labels.iter().chain([("pod-template-generation", "1")]).collect();
+            self.put(Object::Pod(Pod { labels, ..Pod::clone(&pod) }));
+        }
+        behind.iter().for_each(|pod| self.remove_pod(pod));
+        let nodes: Vec<Name> = self.objects().nodes().map(|node| node.name.clone()).collect();
+        for node in &nodes {
+            if !self.objects().pods_on(node).iter().any(|pod| of_set(pod)) {
+                self.controllers.owed.entry(node.clone()).or_default().insert(set.clone());
+                self.create_daemon_pods(node);
+            }
+        }
+    }
+
+    pub fn remove_tolerations(&mut self, set: &ObjectName) {
+        let mut set = self.objects().daemon_set(set).expect("the DaemonSet").clone();
+        set.placement.tolerations.clear();
+        self.put(Object::DaemonSet(set));
+    }
+}
