@@ -61,7 +61,7 @@ async fn an_incident_is_explained_paused_and_released() -> Result<()> {
     let config = quick_config([draining_agent()]).with(json!({"taint": threshold, "evict": threshold}));
     let mut controller = fleet.fleetwarden(&config).start().await?;
 
-    a_calm_fleet_is_described(&fleet, &operator).await?;
+    a_healthy_fleet_is_described(&fleet, &operator).await?;
     a_blocked_drain_names_its_budget(&fleet, &operator).await?;
     a_pause_holds_until_it_is_resumed(&fleet, &operator).await?;
     a_release_says_which_brakes_still_hold(&fleet, &operator).await?;
@@ -76,20 +76,20 @@ async fn an_incident_is_explained_paused_and_released() -> Result<()> {
     operator.expect("pause", 0, &["no leader is running in namespace fleetwarden"]).await?;
     operator.expect("pause -n misspelt", 1, &["NOT paused", "\"misspelt\" not found"]).await?;
 
-    // What keeps the commands quick on any fleet.
+    // The commands stay quick on any fleet only if they keep to these requests.
     let audit = fleet.audit_of(&identity)?;
     let lists: Vec<_> = audit.iter().filter(|entry| entry.is("list", "nodes") || entry.is("list", "pods")).collect();
     assert!(!lists.is_empty());
     assert!(lists.iter().all(|list| list.uri.contains("resourceVersion=0") && list.uri.contains("spec.nodeName")));
 
     let proxy = Proxy::start(&fleet, &identity).await?;
-    let storm = proxy.inject_times(4, Fault::Throttle, Call::is_write);
-    Operator::new(&proxy.identity).expect("pause --reason storm", 0, &["Paused"]).await?;
-    assert_eq!(storm.hits(), 4);
+    let throttling = proxy.inject_times(4, Fault::Throttle, Call::is_write);
+    Operator::new(&proxy.identity).expect("pause --reason throttled", 0, &["Paused"]).await?;
+    assert_eq!(throttling.hits(), 4);
     Ok(())
 }
 
-async fn a_calm_fleet_is_described(fleet: &Fleet, operator: &Operator) -> Result<()> {
+async fn a_healthy_fleet_is_described(fleet: &Fleet, operator: &Operator) -> Result<()> {
     operator.await_words("status", &["OK: no agent is failing on 10 nodes", "cni 10 0 0 0 0"]).await?;
     let phrases = ["node-1 is healthy", "worked out here", "would wait DisruptionBudget", "debug stays BarePod"];
     operator.expect("explain node-1", 0, &phrases).await?;

@@ -1,4 +1,4 @@
-//! The test bed itself: the other tests are only as good as it is.
+//! Tests of the test bed itself, on which all the other tests depend.
 
 use std::time::Duration;
 

@@ -94,7 +94,7 @@ fn is_drained_within_limits(by_uid: &HashMap<String, Value>, sick: &[String]) ->
     Ok(whole && by_uid.values().all(|pod| !sick.iter().any(|node| node == pod.node_name())))
 }
 
-/// Every scene has a node of its own and they play at once, so each also shows that it blocks no other.
+/// The cases run at once, each on a node of its own, so each also shows that it blocks no other.
 #[tokio::test]
 async fn each_refusal_of_an_eviction_is_explained_and_holds_up_only_its_own_pod() -> Result<()> {
     let fleet = Fleet::start(9).await?;
@@ -218,13 +218,13 @@ async fn method_delete_passes_a_pdb(fleet: &Fleet, node: &str) -> Result<()> {
 async fn a_pod_that_stays_terminating_frees_its_slot(fleet: &Fleet, node: &str) -> Result<()> {
     let short_grace = json!({"spec": {"terminationGracePeriodSeconds": 1}});
     let pods =
-        fleet.place(objects::deployment("default", "wedged", 2).with_pod(short_grace), &[node], &["node-8"]).await?;
-    fleet.kubelet.keep_terminating(Pods::App("wedged".into()));
+        fleet.place(objects::deployment("default", "stuck", 2).with_pod(short_grace), &[node], &["node-8"]).await?;
+    fleet.kubelet.keep_terminating(Pods::App("stuck".into()));
     fleet.kubelet.break_agent(node, AGENT);
     for pod in &pods {
         fleet.await_event(pod.name(), &["Stuck"]).await?;
     }
-    let evictions = fleet.evictions("wedged")?;
+    let evictions = fleet.evictions("stuck")?;
     assert_eq!(evictions.len(), 2, "{evictions:#?}");
     assert!(evictions[1].at.duration_since(evictions[0].at).as_secs() >= 1, "the first pod held the node's one slot");
     Ok(())

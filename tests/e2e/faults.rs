@@ -1,4 +1,4 @@
-//! The promises under faults between the controller and the API server, whose audit log is the witness.
+//! The promises under faults between the controller and the API server, checked against the audit log.
 
 use std::{
     sync::atomic::{AtomicUsize, Ordering},
@@ -159,7 +159,7 @@ async fn a_kill_in_mid_drain_frees_no_slot_and_evicts_no_pod_twice() -> Result<(
     let settings = "taint: {nodesPerSecond: 10}\nevict: {nodesPerSecond: 10, maxNodesPerHour: 1}";
     let program = sole_replica(&proxy.identity, &config("0s", settings));
     let mut controller = program.start().await?;
-    // It dies without having learnt that the second eviction went through.
+    // The controller dies without having learnt that the second eviction went through.
     proxy.inject_times(1, Fault::Delay(Default::default()), |call| call.touches("eviction"));
     proxy.inject_times(1, Fault::LostReply, |call| call.touches("eviction"));
     await_mid_drain(&fleet).await?;
@@ -183,7 +183,7 @@ async fn a_sick_node_is_drained_with_no_hold_while_requests_are_reset_and_connec
     let cluster = &fleet.cluster;
     fleet.add_pods("node-0", 3).await?;
     let proxy = Proxy::start(cluster, &cluster.controller).await?;
-    // The drain is due only after `staleAfter`, so every quiet watch has to prove itself in between.
+    // The drain is due only after `staleAfter`, so every quiet watch has to confirm in between that it is current.
     let controller = replica(&proxy.identity, &config("40s", &format!("{BRISK}\nstaleAfter: 30s"))).start().await?;
     controller.await_log(&["HoldEnded", "Cooldown"]).await?;
     let holds = || controller.logs().matches("everything is held").count();

@@ -1,4 +1,4 @@
-//! The usual scene: nodes in two zones, an agent on each, and a controller with only the chart's rights.
+//! The usual cluster: nodes in two zones, an agent on each, and a controller with only the chart's rights.
 
 use std::ops::Deref;
 
@@ -96,7 +96,7 @@ pub fn node_names(indexes: impl IntoIterator<Item = usize>) -> Vec<String> {
     indexes.into_iter().map(|index| format!("node-{index}")).collect()
 }
 
-/// An agent that is tainted for at once. It still needs a handler.
+/// An agent whose failure is tainted at once. The caller adds the handler.
 pub fn quick_agent(name: &str) -> Value {
     json!({"name": name, "startupGrace": "0s", "recoverAfter": "200ms", "taint": {"after": "0s"}})
 }

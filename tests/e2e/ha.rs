@@ -27,7 +27,7 @@ async fn the_last_good_config_map_outlives_a_bad_edit_a_deletion_and_a_restart()
     cluster.apply(settings(&config("1h", &format!("{BRISK}\ndryRun: true")))).await?;
     let mut controller = program.start().await?;
     controller.await_metric("fleetwarden_dry_run", &[], 1.0).await?;
-    // Nearly as large as a ConfigMap can be.
+    // This configuration is nearly as large as a ConfigMap can be.
     let good = config("1h", BRISK) + &"# one of very many lines of explanation\n".repeat(25_000);
     cluster.apply(settings(&good)).await?;
     cluster.await_event(STATE_NAME, &["ConfigChanged", "dryRun: true -> false"]).await?;
@@ -57,7 +57,7 @@ async fn the_last_good_config_map_outlives_a_bad_edit_a_deletion_and_a_restart()
 async fn a_file_is_followed_through_a_swap_of_links_and_a_departed_agent_leaves_no_series() -> Result<()> {
     let fleet = SmallFleet::start(3).await?;
     let dir = tempfile::tempdir()?;
-    // As the kubelet updates a mounted ConfigMap.
+    // The file is replaced in the way that the kubelet updates a mounted ConfigMap.
     let publish = |version: &str, text: &str| {
         fs::create_dir(dir.path().join(version))?;
         fs::write(dir.path().join(version).join("config.yaml"), text)?;
@@ -133,7 +133,7 @@ async fn a_leader_whose_renewals_hang_stops_writing_before_the_lease_expires() -
     let fleet = SmallFleet::start(40).await?;
     let cluster = &fleet.cluster;
     let proxy = Proxy::start(cluster, &cluster.controller).await?;
-    // Work for longer than the Lease lasts.
+    // The leader gets work for longer than the Lease lasts.
     let config = config("1h", "taint: {nodesPerSecond: 1, disruptionThreshold: 100%}");
     let leader = replica(&proxy.identity, &config).start().await?;
     fleet.break_nodes(0..35);

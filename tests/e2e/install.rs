@@ -1,4 +1,4 @@
-//! The chart's whole life under real Helm, and the plain manifest.
+//! Installs, upgrades and uninstalls the chart with real Helm, and applies the plain manifest.
 //!
 //! No container runs here, so the test plays that part of the kubelet: it runs the binary with the
 //! ServiceAccount and arguments of each pod that the chart makes.

@@ -82,7 +82,7 @@ async fn a_crd_that_would_prune_our_taint_gets_none_and_is_named() -> Result<()>
     old["spec"]["versions"][0]["schema"]["openAPIV3Schema"] =
         object(json!({"spec": object(json!({"taints": {"type": "array", "items": taint}}))}));
     cluster.install_crd(old.clone()).await?;
-    // What an earlier release left behind.
+    // An earlier release has left this behind.
     let pruned = json!({"key": "fleetwarden.io/cni", "value": "fleetwarden", "effect": "NoSchedule"});
     cluster.create(custom_node().with(json!({"spec": {"taints": [pruned, pruned]}}))).await?;
     fleet.add_pods("node-0", 1).await?;

@@ -116,7 +116,8 @@ async fn pod_now(fleet: &Fleet, name: &str) -> Result<String> {
     Ok(describe_pod(&fleet.get(&format!("/api/v1/namespaces/default/pods/{name}")).await?))
 }
 
-/// Takes a pod on another node through its whole life, which is time enough for any step that is due elsewhere.
+/// Takes a pod on another node from its creation to its deletion, which is time enough for any step that is due
+/// elsewhere.
 async fn let_the_kubelet_work(fleet: &Fleet, case: &str) -> Result<()> {
     let name = format!("{case}-bystander");
     let path = start(fleet, objects::pod("default", &name, &name, "elsewhere")).await?.path();

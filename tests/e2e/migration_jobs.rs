@@ -33,7 +33,7 @@ async fn jobs_run_wait_and_fail_with_a_reason_beside_a_malformed_one() -> Result
     let fleetwarden = fleet.fleetwarden(&quick_config([draining_agent()]));
     let _controller = fleetwarden.start().await?;
 
-    // A laxer schema, as of another version, lets in what ours would refuse.
+    // A laxer schema, as of another version, lets in jobs that the shipped schema would refuse.
     let lax = objects::loose_crd("fleetwarden.io", "PodMigrationJob", "Namespaced", json!({"status": {}}));
     fleet.install_crd(lax).await?;
     fleet.create(job("malformed", "none").with(json!({"spec": {"ttl": "soon", "podRef": {"name": 7}}}))).await?;

@@ -1,4 +1,4 @@
-//! The main story: taint, drain, brake and recover, first for real and then in a dry run.
+//! The main path: taint, drain, brake and recover, first for real and then in a dry run.
 
 use std::time::Duration;
 

@@ -10,7 +10,7 @@ use crate::{
     fleet::{draining_agent, quick_config},
 };
 
-/// With no Lease to renew, only the replica's own questions bring answers.
+/// With no Lease to renew, the replica hears from the API server only through its own checks.
 const ALONE: &str = "--leader-elect=false";
 const WEBHOOK: [&str; 2] = ["--webhook-listen=127.0.0.1:0", "--webhook-service=fleetwarden-webhook"];
 

@@ -27,7 +27,7 @@ struct Panel {
     stat: Option<Stat>,
     width: Option<u32>,
     unit: Option<String>,
-    /// Each from its value up. Below the first, a stat is green.
+    /// Each threshold applies from its value up. Below the first, a stat is green.
     #[serde(default)]
     colors: BTreeMap<u8, String>,
     queries: Vec<Query>,

@@ -31,8 +31,8 @@ async fn break_kernel(cluster: &Cluster, node: &str) -> Result<()> {
 #[tokio::test]
 async fn an_uninstall_with_three_nodes_tainted_removes_exactly_our_marks() -> Result<()> {
     let cluster = Cluster::start().await?;
-    let calm = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}, {"type": "KernelDeadlock", "status": "False"}]}});
-    cluster.create_all(objects::nodes(10, 1).map(|node| node.with(calm.clone()))).await?;
+    let healthy = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}, {"type": "KernelDeadlock", "status": "False"}]}});
+    cluster.create_all(objects::nodes(10, 1).map(|node| node.with(healthy.clone()))).await?;
     let theirs = json!([
         {"key": "dedicated", "value": "fleetwarden", "effect": "NoSchedule"},
         {"key": "example.com/busy", "effect": "NoExecute", "timeAdded": STAMP},

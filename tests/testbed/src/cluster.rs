@@ -67,7 +67,7 @@ impl Default for NodeSupport {
                 "--endpoint-reconciler-type=none",
                 "--authorization-mode=RBAC",
                 "--service-cluster-ip-range=10.0.0.0/16",
-                // Each needs a controller that may not be running.
+                // Each of these admission plugins needs a controller that may not be running.
                 "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
             ],
             controller_manager_flags: &[],
@@ -374,7 +374,7 @@ impl Cluster {
         if self.options.scheduler {
             self.components.push(self.spawn("kube-scheduler", &flags).await?);
         }
-        // The ServiceAccount that it makes in each namespace is the sign that it has started.
+        // The controller manager has started once it has made the default ServiceAccount of a namespace.
         flags.push(format!("--controllers={controllers},serviceaccount"));
         flags.extend(self.options.node_support.controller_manager_flags.iter().map(ToString::to_string));
         let mut manager = self.spawn("kube-controller-manager", &flags).await?;

@@ -74,7 +74,7 @@ pub struct Process {
 impl Process {
     pub fn spawn(command: &mut Command, log: PathBuf) -> Result<Self> {
         let output = File::options().create(true).append(true).open(&log)?;
-        // Its own group keeps Ctrl-C from it, so that its owner decides the order of stopping.
+        // A process group of its own shields the child from Ctrl-C, so that the owner decides the order of stopping.
         let child = command
             .stdin(Stdio::null())
             .stdout(output.try_clone()?)
@@ -101,7 +101,7 @@ impl Process {
         lines[lines.len().saturating_sub(60)..].join("\n")
     }
 
-    /// `None` while it runs.
+    /// The exit status, or `None` while the process runs.
     pub fn exit_status(&mut self) -> Result<Option<ExitStatus>> {
         let status = self.child.try_wait()?;
         if status.is_some() {

@@ -1,6 +1,7 @@
 //! What a test can do to a whole node.
 //!
-//! A method returns once the API shows its last effect. What lasts on a real node, lasts here until the test ends it.
+//! A method returns once the API shows its last effect.
+//! A fault that would last on a real node lasts until the test ends it.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;

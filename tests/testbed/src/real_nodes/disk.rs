@@ -12,7 +12,7 @@ use crate::{Cluster, Identity, binaries::debian::Packages, binary, command, repo
 
 /// An image for the tests' own pods. Its entry point is a shell, so a pod gives only `args: [SCRIPT]`.
 pub const BUSYBOX_IMAGE: &str = "localhost/busybox:1";
-/// The guests' containerd configuration names it.
+/// The guests' containerd configuration names this image.
 const PAUSE_IMAGE: &str = "localhost/pause:1";
 
 /// Returns a folder with `vmlinuz`, `initrd` and `disk.ext4`.

@@ -17,7 +17,7 @@ use crate::fleet::{Fleet, draining_agent, quick_config};
 
 pub const REGISTRATION: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/fleetwarden";
 
-pub struct Scene {
+pub struct BudgetEnv {
     pub replicas: Vec<Controller>,
     pub fleetwarden: Fleetwarden,
     fleet: Fleet,
@@ -26,7 +26,7 @@ pub struct Scene {
     _balancer: JoinSet<()>,
 }
 
-impl Deref for Scene {
+impl Deref for BudgetEnv {
     type Target = Fleet;
 
     fn deref(&self) -> &Fleet {
@@ -34,7 +34,7 @@ impl Deref for Scene {
     }
 }
 
-impl Scene {
+impl BudgetEnv {
     pub async fn start(fleet: Fleet, failure_policy: &str) -> Result<Self> {
         let fleetwarden = fleet.fleetwarden(&quick_config([draining_agent()]));
         Self::start_as(fleetwarden, fleet, failure_policy).await
@@ -51,12 +51,12 @@ impl Scene {
         let front = listener.local_addr()?;
         let mut balancer = JoinSet::new();
         balancer.spawn(balance(listener, ports.each_ref().map(|port| port.address)));
-        let mut scene = Self { replicas: Vec::new(), fleetwarden, fleet, front, ports, _balancer: balancer };
-        scene.respawn(failure_policy).await?;
-        for replica in &scene.replicas {
+        let mut env = Self { replicas: Vec::new(), fleetwarden, fleet, front, ports, _balancer: balancer };
+        env.respawn(failure_policy).await?;
+        for replica in &env.replicas {
             until("the replica is ready", async || Ok(replica.get("/readyz").await?.0 == 200)).await?;
         }
-        Ok(scene)
+        Ok(env)
     }
 
     /// Replaces the replicas, and does not wait for them to be ready.
