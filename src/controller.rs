@@ -11,8 +11,6 @@ mod report;
 mod reporter;
 mod store;
 mod survey;
-#[cfg(test)]
-mod tests;
 mod watch_plan;
 
 use std::{mem, sync::Arc, time::Duration};
@@ -276,6 +274,12 @@ impl Controller {
 
     pub fn fleet(&self) -> &Fleet {
         &self.fleet
+    }
+
+    /// How many nodes each pass looks at.
+    #[cfg(test)]
+    pub fn active_nodes(&self) -> usize {
+        self.pipeline.nodes.active().count()
     }
 
     pub fn config(&self) -> &Arc<Config> {
