@@ -1,4 +1,9 @@
 //! The actions on a node, in the order in which a failure meets them.
 
-pub mod drain;
-pub mod taint;
+mod drain;
+mod taint;
+
+pub use self::{
+    drain::Drainer,
+    taint::{TaintEdit, Tainter},
+};

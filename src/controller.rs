@@ -17,12 +17,7 @@ use std::{mem, sync::Arc, time::Duration};
 
 use strum::IntoEnumIterator;
 
-use self::{
-    holds::HoldTracker,
-    pipeline::{Conditions, Pipeline},
-    recorder::EventRecorder,
-    store::Store,
-};
+use self::{holds::HoldTracker, pipeline::Pipeline, recorder::EventRecorder, store::Store};
 pub use self::{
     report::*,
     store::{SaveState, Saved},
@@ -31,7 +26,7 @@ pub use self::{
 use crate::{
     budget::{self, Enforcement},
     config::Config,
-    eviction::jobs,
+    eviction::Jobs,
     model::{Action, Change, Fleet, Kind, Name, Time, Touched},
     pass::{Attempt, Notice, Outbox, Pass, Reply, Request},
     state::StoredState,
@@ -86,9 +81,11 @@ pub struct Controller {
 
 impl Controller {
     pub fn new(config: Arc<Config>, identity: Name, now: Time) -> Self {
+        let mut pipeline = Pipeline::default();
+        pipeline.reconfigure(&config, &config, now);
         Self {
             identity,
-            pipeline: Pipeline::new(&config, now),
+            pipeline,
             config,
             config_error: None,
             fleet: Fleet::default(),
@@ -111,9 +108,7 @@ impl Controller {
         if self.is_synced() {
             self.inherit(now);
             let pass = Pass { config: &self.config, fleet: &self.fleet, now };
-            let (was_stale, releases) =
-                (self.tracker.take_was_stale(pass.config, now), &self.store.controls().releases);
-            self.pipeline.run(Conditions { holds: &holds, releases, was_stale }, pass, &mut self.outbox);
+            self.pipeline.run(&holds, &self.store.controls().releases, pass, &mut self.outbox);
             if is_leader {
                 self.recorder.announce(&holds.all, &self.pipeline.pod_statuses, pass, &mut self.outbox);
             }
@@ -219,16 +214,7 @@ impl Controller {
                 recorded.inspect(|admissions| self.pipeline.evictor.recorded(*admissions));
                 awaited || recorded.is_none() || self.pause_acknowledged() != self.store.acknowledged_pause()
             }
-            Input::Reply(reply @ (Reply::WriteJob(..) | Reply::ReadJobPod(..))) => {
-                self.answer(reply, now);
-                self.next_sync = self.next_sync.min(now + jobs::PASS_AFTER_REPLY);
-                false
-            }
-            Input::Reply(reply) => {
-                let is_for_budgets = matches!(reply, Reply::WriteBudget(..) | Reply::ReadReserved(..));
-                self.answer(reply, now);
-                !is_for_budgets
-            }
+            Input::Reply(reply) => return self.answer(reply, now),
             Input::Enforcement(enforcement) => {
                 self.pipeline.budgets.set_enforcement(enforcement, &self.fleet, now);
                 false
@@ -257,6 +243,13 @@ impl Controller {
     }
 
     fn answer(&mut self, reply: Reply, now: Time) {
+        let pass_at = match reply {
+            Reply::WriteJob(..) | Reply::ReadJobPod(..) => now + Jobs::PASS_AFTER_REPLY,
+            // The budgets ask for their own passes.
+            Reply::WriteBudget(..) | Reply::ReadReserved(..) => Time::NEVER,
+            _ => now,
+        };
+        self.next_sync = self.next_sync.min(pass_at);
         reply.outcome().inspect(|outcome| self.tracker.note_throttling(outcome, now));
         self.pipeline.answer(reply, Pass { config: &self.config, fleet: &self.fleet, now }, &mut self.outbox);
     }
@@ -274,12 +267,6 @@ impl Controller {
 
     pub fn fleet(&self) -> &Fleet {
         &self.fleet
-    }
-
-    /// How many nodes each pass looks at.
-    #[cfg(test)]
-    pub fn active_nodes(&self) -> usize {
-        self.pipeline.nodes.active().count()
     }
 
     pub fn config(&self) -> &Arc<Config> {

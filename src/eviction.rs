@@ -1,15 +1,21 @@
 //! Moves pods, whether a drain or a PodMigrationJob asks for it.
 //!
-//! A pod that passes [`eligibility`] becomes a [`candidate`]. The [`arbiter`] admits it when the limits allow,
-//! and the [`evictor`] records it, rechecks it live and removes it.
+//! A pod that passes [`eligibility`] becomes a [`Candidate`]. The [`Arbiter`] admits it when the limits allow,
+//! and the [`Evictor`] records it, rechecks it live and removes it.
 
-pub mod arbiter;
-pub mod candidate;
+mod arbiter;
+mod candidate;
 pub mod eligibility;
 pub mod eviction_api;
-pub mod evictor;
-pub mod jobs;
+mod evictor;
+mod jobs;
 
+pub use self::{
+    arbiter::{Arbiter, Context},
+    candidate::*,
+    evictor::{Evictor, Removal},
+    jobs::Jobs,
+};
 use crate::{
     budget,
     model::{Fleet, Method, Pod, Refusal},

@@ -1,10 +1,10 @@
 //! What the stages of a sync pass have in common: each reads a [`Pass`] and adds to an [`Outbox`].
 
-pub mod backoff;
+mod backoff;
 mod outbox;
 mod request;
 
-pub use self::{outbox::*, request::*};
+pub use self::{backoff::*, outbox::*, request::*};
 use crate::{
     config::Config,
     model::{Fleet, Time},

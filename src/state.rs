@@ -155,7 +155,7 @@ pub struct SavedBrake {
 }
 
 /// How often a failing agent has relapsed, which sets its wait for recovery.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SavedRelapses {
     pub node: Uid,
     pub agent: Name,
@@ -163,7 +163,7 @@ pub struct SavedRelapses {
 }
 
 /// A resource that a failing node is expected to have, even if its capacity has fallen since.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SavedResource {
     pub node: Uid,
     pub resource: Name,
@@ -173,7 +173,7 @@ pub struct SavedResource {
 }
 
 /// A failure that began after its node was cordoned or claimed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SavedExcuse {
     pub node: Uid,
     pub agent: Name,
@@ -181,7 +181,7 @@ pub struct SavedExcuse {
 }
 
 /// A tainted node whose countdown to a drain does not run from its taint, as the evidence was doubtful.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SavedDoubt {
     pub node: Uid,

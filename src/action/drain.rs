@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use smart_default::SmartDefault;
+
 use crate::{
     config::Config,
-    eviction::candidate::{Demand, PodStatuses, Source, leaving},
+    eviction::{Demand, PodStatuses, Source, leaving},
     model::{Action, Method, Pod, Time},
     node::{AgentId, AgentState, NodeIndex, NodeState, Trigger},
     pass::{Notice, Outbox, Pass},
@@ -14,17 +16,15 @@ use crate::{
 
 const CAP_WINDOW: Duration = Duration::from_hours(1);
 
+#[derive(SmartDefault)]
 pub struct Drainer {
+    #[default(Queue::new(Action::Evict))]
     pub queue: Queue,
     /// The drains of the last hour, oldest first.
     spent: Vec<SpentDrain>,
 }
 
 impl Drainer {
-    pub fn new() -> Self {
-        Self { queue: Queue::new(Action::Evict), spent: Vec::new() }
-    }
-
     /// The holds, the brakes, and the hourly cap with the drains of the last hour counted.
     pub fn restrictions(&mut self, holds: &Holds, brake: &Brake, config: &Config, now: Time) -> Restrictions {
         self.spent.retain(|drain| now < drain.at + CAP_WINDOW);
@@ -71,6 +71,32 @@ impl Drainer {
         }
     }
 
+    /// The pods that the drains want moved, and the status of the selected pods that are already terminating. Every pass
+    /// asks again, so a pod that arrives late is moved too.
+    pub fn demands(nodes: &NodeIndex, pass: Pass<'_>) -> (Vec<Demand>, PodStatuses) {
+        let (mut demands, mut terminating) = (Vec::new(), PodStatuses::default());
+        for (node, agent) in nodes.active().flat_map(|node| node.agents.iter().map(move |agent| (node, agent))) {
+            let is_moving = agent.phase().is_draining() && agent.pods.active > 0;
+            let Some(rule) = agent.config.evict.as_ref().filter(|_| is_moving || agent.pods.terminating > 0) else {
+                continue;
+            };
+            for pod in pass.fleet.pods_on(&node.name).iter().filter(|pod| node.selects(&agent.config, pod, pass)) {
+                if let Some(status) = leaving(pod, pass.config.arbiter.stuck_after, pass.now) {
+                    terminating.set(pod, status);
+                } else if is_moving {
+                    let must_evict = rule.method == Method::Delete && is_evicted_by_any(node, pod, pass);
+                    demands.push(Demand {
+                        pod: pod.clone(),
+                        source: Source::Agent { agent: agent.config.clone(), needs_taint: node.dry_run.is_none() },
+                        method: if must_evict { Method::Evict } else { rule.method },
+                        grace_seconds: rule.grace_period.map(whole_seconds),
+                    });
+                }
+            }
+        }
+        (demands, terminating)
+    }
+
     /// Keeps one entry for each node, at its latest start.
     fn record(&mut self, mut drain: SpentDrain) {
         let same = |earlier: &SpentDrain| earlier.node == drain.node && earlier.dry_run == drain.dry_run;
@@ -108,32 +134,6 @@ impl Drainer {
             self.record(SpentDrain { at: drain.at.min(now), ..drain.clone() });
         }
     }
-}
-
-/// The pods that the drains want moved, and the status of the selected pods that are already terminating. Every pass
-/// asks again, so a pod that arrives late is moved too.
-pub fn demands(nodes: &NodeIndex, pass: Pass<'_>) -> (Vec<Demand>, PodStatuses) {
-    let (mut demands, mut terminating) = (Vec::new(), PodStatuses::default());
-    for (node, agent) in nodes.active().flat_map(|node| node.agents.iter().map(move |agent| (node, agent))) {
-        let is_moving = agent.phase().is_draining() && agent.pods.active > 0;
-        let Some(rule) = agent.config.evict.as_ref().filter(|_| is_moving || agent.pods.terminating > 0) else {
-            continue;
-        };
-        for pod in pass.fleet.pods_on(&node.name).iter().filter(|pod| node.selects(&agent.config, pod, pass)) {
-            if let Some(status) = leaving(pod, pass.config.arbiter.stuck_after, pass.now) {
-                terminating.set(pod, status);
-            } else if is_moving {
-                let must_evict = rule.method == Method::Delete && is_evicted_by_any(node, pod, pass);
-                demands.push(Demand {
-                    pod: pod.clone(),
-                    source: Source::Agent { agent: agent.config.clone(), needs_taint: node.dry_run.is_none() },
-                    method: if must_evict { Method::Evict } else { rule.method },
-                    grace_seconds: rule.grace_period.map(whole_seconds),
-                });
-            }
-        }
-    }
-    (demands, terminating)
 }
 
 /// Whether a failing agent with `method: evict` selects the pod. That protects the pod from another agent's delete,

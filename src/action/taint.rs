@@ -7,6 +7,8 @@ mod writer;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use smart_default::SmartDefault;
+
 pub use self::edit::TaintEdit;
 use self::{edit::Item, token::LastToken, writer::TaintWriter};
 use crate::{
@@ -16,7 +18,9 @@ use crate::{
     policy::{Brake, Holds, Policy, Queue, Restrictions, Turn},
 };
 
+#[derive(SmartDefault)]
 pub struct Tainter {
+    #[default(Queue::new(Action::Taint))]
     pub queue: Queue,
     pub writer: TaintWriter,
     last_token: LastToken,
@@ -25,11 +29,6 @@ pub struct Tainter {
 }
 
 impl Tainter {
-    pub fn new() -> Self {
-        let (writer, last_token, failed_removals) = Default::default();
-        Self { queue: Queue::new(Action::Taint), writer, last_token, failed_removals }
-    }
-
     /// Our taints that should go. No pause, brake or cap holds a removal.
     pub fn plan_removals(&mut self, nodes: &NodeIndex, holds: &Holds, pass: Pass<'_>) -> Vec<TaintEdit> {
         self.failed_removals.clear();

@@ -16,7 +16,7 @@ use crate::{
         BudgetStatus, BudgetSubject, Change, Fleet, Kind, Name, Object, ObjectName, Owner, Pod, Time,
         UnavailableBudget, UnavailablePod,
     },
-    pass::{Notice, Outbox, Outcome, ReadReserved, ReadScale, Request, Subject, WriteBudget, backoff::Backoff},
+    pass::{Backoff, Notice, Outbox, Outcome, ReadReserved, ReadScale, Request, Subject, WriteBudget},
 };
 
 /// The kinds that a count is made from.

@@ -28,7 +28,7 @@ use crate::{
         snapshot,
     },
     config::{Config, parse_duration},
-    eviction::{candidate::leaving, eligibility, would_wait},
+    eviction::{eligibility, leaving, would_wait},
     model::{Fleet, JobRequest, Method, Pod, Time},
     pass::Pass,
 };

@@ -8,10 +8,11 @@ use super::store::Store;
 use crate::{
     config::Config,
     model::{Hold, Kind, Refusal, RequestError, Time},
-    pass::{Outcome, backoff::Backoff},
+    pass::{Backoff, Outcome},
     policy::Holds,
 };
 
+#[derive(Default)]
 pub struct HoldTracker {
     started: Time,
     leads_until: Option<Time>,
@@ -26,14 +27,7 @@ pub struct HoldTracker {
 
 impl HoldTracker {
     pub fn new(now: Time) -> Self {
-        Self {
-            started: now,
-            leads_until: None,
-            heard: BTreeMap::new(),
-            calm_since: None,
-            throttled_until: now,
-            was_stale: false,
-        }
+        Self { started: now, ..Self::default() }
     }
 
     /// Returns whether a new leadership begins, which it does after even the shortest gap.
@@ -107,11 +101,6 @@ impl HoldTracker {
         self.ages(config, now).filter(is_stale).map(|(kind, _)| kind).collect()
     }
 
-    /// Whether we could have missed something since the last call.
-    pub fn take_was_stale(&mut self, config: &Config, now: Time) -> bool {
-        std::mem::take(&mut self.was_stale) || !self.stale(config, now).is_empty()
-    }
-
     /// A cooldown follows only the holds under which we may have missed something. A pause does not hide anything from
     /// us, and neither does a state that could not be written.
     pub fn update(&mut self, store: &Store, config: &Config, now: Time) -> Holds {
@@ -132,6 +121,7 @@ impl HoldTracker {
         } else if self.calm_since.is_some() && !store.is_owned() && unwritable.is_none() {
             holds.push(Hold::Cooldown.because("until the state ConfigMap is written"));
         }
-        Holds { all: holds, throttled: now < self.throttled_until }
+        let was_stale = std::mem::take(&mut self.was_stale) || !stale.is_empty();
+        Holds { all: holds, throttled: now < self.throttled_until, was_stale }
     }
 }

@@ -5,29 +5,26 @@ mod ledger;
 
 use std::mem;
 
+use smart_default::SmartDefault;
+
 use crate::{
-    action::{
-        drain::{self, Drainer},
-        taint::Tainter,
-    },
+    action::{Drainer, Tainter},
     budget::{Budgets, scale::Scales},
     config::Config,
-    eviction::{
-        arbiter::{Arbiter, Context},
-        candidate::{Candidate, PodStatuses},
-        evictor::Evictor,
-        jobs::Jobs,
-    },
+    eviction::{Arbiter, Candidate, Context, Evictor, Jobs, PodStatuses},
     model::{Action, Time},
-    node::{self, NodeFit, NodeIndex},
+    node,
+    node::{NodeFit, NodeIndex},
     pass::{Outbox, Pass, Reply},
     policy::{Brake, Holds, Policy, Restrictions},
     state::Release,
 };
 
+#[derive(SmartDefault)]
 pub struct Pipeline {
     pub nodes: NodeIndex,
     /// In the order of [`Action::ALL`].
+    #[default(Action::ALL.map(Brake::new))]
     pub brakes: [Brake; 2],
     pub tainter: Tainter,
     drainer: Drainer,
@@ -43,22 +40,12 @@ pub struct Pipeline {
     pub pod_statuses: PodStatuses,
 }
 
-/// What a pass needs to know besides the fleet and the configuration.
-pub struct Conditions<'a> {
-    pub holds: &'a Holds,
-    pub releases: &'a [Release],
-    /// A watch was stale at some time since the last pass.
-    pub was_stale: bool,
-}
-
 impl Pipeline {
     /// One pass. Each stage returns a value for the next, and never calls another stage. The reply to a request comes
     /// back through [`Self::answer`], for a later pass.
-    pub fn run(&mut self, conditions: Conditions<'_>, pass: Pass<'_>, outbox: &mut Outbox) {
-        let Conditions { holds, releases, was_stale } = conditions;
-
+    pub fn run(&mut self, holds: &Holds, releases: &[Release], pass: Pass<'_>, outbox: &mut Outbox) {
         // Health. The handlers ran as each change arrived, so here only time passes.
-        let counts = self.nodes.begin_pass(was_stale, pass, outbox);
+        let counts = self.nodes.begin_pass(holds.was_stale, pass, outbox);
         self.brakes.iter_mut().for_each(|brake| brake.update(counts, releases, pass, outbox));
 
         // Undo our taints where they are no longer needed. No brake or cap holds this.
@@ -74,7 +61,7 @@ impl Pipeline {
         self.start_drains(&drains, pass, outbox);
 
         // The pods that drains and PodMigrationJobs want moved.
-        let (for_drains, terminating) = drain::demands(&self.nodes, pass);
+        let (for_drains, terminating) = Drainer::demands(&self.nodes, pass);
         let for_jobs = self.jobs.demands(policy.evict.holds.first(), holds.is_in_charge(), &self.evictor, pass);
         let candidates = Candidate::group(for_drains.into_iter().chain(for_jobs));
         let screened = self.evictor.screen(candidates, holds.may_send(), pass);
@@ -117,10 +104,7 @@ impl Pipeline {
         if policy.differs_from(&earlier) {
             self.nodes.activate_blocked();
         }
-        debug_assert!(
-            self.nodes.inactive().all(|node| policy.is_recorded_in(node, pass.now)),
-            "a pass skips a node that is due"
-        );
+        debug_assert!(self.nodes.inactive().all(|it| policy.is_recorded_in(it, pass.now)), "a due node is skipped");
         policy
     }
 
@@ -144,27 +128,6 @@ impl Pipeline {
             Reply::WriteBudget(request, outcome) => self.budgets.written(request, &outcome, now, outbox),
             Reply::ReadReserved(request, result) => self.budgets.found(&request, result, now),
         }
-    }
-
-    pub fn new(config: &Config, now: Time) -> Self {
-        let (nodes, jobs, arbiter, evictor, budgets, scales, dry_run, policy, pod_statuses) = Default::default();
-        let (brakes, tainter, drainer) = (Action::ALL.map(Brake::new), Tainter::new(), Drainer::new());
-        let mut pipeline = Self {
-            nodes,
-            brakes,
-            tainter,
-            drainer,
-            jobs,
-            arbiter,
-            evictor,
-            budgets,
-            scales,
-            dry_run,
-            policy,
-            pod_statuses,
-        };
-        pipeline.reconfigure(config, config, now);
-        pipeline
     }
 
     pub fn reconfigure(&mut self, old: &Config, new: &Config, now: Time) {

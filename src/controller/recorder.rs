@@ -7,9 +7,9 @@ use std::{
 
 use crate::{
     config::Agent,
-    eviction::candidate::PodStatuses,
+    eviction::PodStatuses,
     health::missing_daemon_set,
-    model::{Hold, JobReason, Name, NodeWait, PodProgress, Reason, Refusal, Time, Uid},
+    model::{Hold, JobReason, Name, NodeWait, Reason, Refusal, Time, Uid},
     pass::{Notice, Outbox, Pass, Subject},
 };
 
@@ -95,9 +95,7 @@ impl EventRecorder {
 
 /// Taking turns is how a drain works; anything else that keeps a pod back is worth an Event.
 fn is_news(reason: Reason) -> bool {
-    match reason {
-        Reason::PodProgress(progress) => progress == PodProgress::Stuck,
-        Reason::Hold(_) | Reason::JobReason(JobReason::Recording | JobReason::JobPaused) => false,
-        _ => !reason.is_routine_wait(),
-    }
+    let is_expected =
+        matches!(reason, Reason::Hold(_) | Reason::JobReason(JobReason::Recording | JobReason::JobPaused));
+    !(is_expected || reason.is_progress() || reason.is_routine_wait())
 }

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     config::Agent,
     health::missing_daemon_set,
-    model::{Action, Pod, PodProgress, Reason, Time},
+    model::{Action, Pod, Reason, Time},
     node::{AgentCount, AgentId, Summary},
     state::ScopeKind,
 };
@@ -22,6 +22,7 @@ impl Controller {
 
     pub(super) fn report_of(&self, summary: &Summary, now: Time) -> Report {
         let (details, omitted_nodes) = self.details(summary, now);
+        let claimed = |(&system, &nodes): (&&str, _)| ClaimedNodes { system: system.into(), nodes };
         Report {
             at: now,
             leader: self.identity.clone(),
@@ -31,11 +32,7 @@ impl Controller {
             pause_acknowledged: self.pause_acknowledged().cloned(),
             stale: self.tracker.stale(&self.config, now),
             nodes: summary.in_scope,
-            claimed: summary
-                .claimed
-                .iter()
-                .map(|(&system, &nodes)| ClaimedNodes { system: system.into(), nodes })
-                .collect(),
+            claimed: summary.claimed.iter().map(claimed).collect(),
             parked_nodes: summary.parked,
             really_tainted_nodes: summary.really_tainted,
             taint: self.queue_report(Action::Taint, summary, now),
@@ -119,26 +116,19 @@ impl Controller {
     }
 
     fn outlines(&self, summary: &Summary) -> Vec<Outline> {
-        let mut all: Vec<_> = summary.outlines.iter().collect();
+        let mut all: Vec<_> = summary.outlines.clone().into_iter().collect();
         all.sort_by_key(|((agent, ..), _)| self.position(agent));
         let mut room = Report::MAX_OUTLINED;
         let outlines = all.into_iter().filter_map(|((agent, status, blocked), nodes)| {
             room = room.checked_sub(nodes.len())?;
-            Some(Outline {
-                agent: agent.clone(),
-                status: *status,
-                blocked: *blocked,
-                nodes: nodes.iter().copied().collect(),
-            })
+            Some(Outline { agent, status, blocked, nodes: nodes.into_iter().collect() })
         });
         outlines.collect()
     }
 
     fn blocked_untaints(&self) -> Vec<BlockedUntaints> {
-        let failed = self.pipeline.tainter.failed_removals.iter();
-        failed
-            .map(|((agent, reason), &nodes)| BlockedUntaints { agent: agent.clone(), reason: *reason, nodes })
-            .collect()
+        let failed = self.pipeline.tainter.failed_removals.clone().into_iter();
+        failed.map(|((agent, reason), nodes)| BlockedUntaints { agent, reason, nodes }).collect()
     }
 
     fn blocked_pods(&self) -> Vec<BlockedPods> {
@@ -146,13 +136,7 @@ impl Controller {
         let is_being_deleted =
             |pod: &Pod| pod.node.as_ref().and_then(|node| self.fleet.node(node)).is_some_and(|it| it.deleting);
         let counted = self.pipeline.pod_statuses.iter().filter(|(pod, _)| !is_being_deleted(pod));
-        let reasons = counted.map(|(_, state)| state.reason);
-        for reason in reasons.filter(|reason| {
-            !matches!(
-                reason,
-                Reason::PodProgress(PodProgress::InFlight | PodProgress::Terminating | PodProgress::DryRun)
-            )
-        }) {
+        for reason in counted.map(|(_, state)| state.reason).filter(|reason| !reason.is_progress()) {
             *counts.entry(reason).or_default() += 1;
         }
         counts.into_iter().map(|(reason, pods)| BlockedPods { reason, pods }).collect()

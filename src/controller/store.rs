@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Report;
 use crate::{
     model::{Hold, Reason, Refusal, RequestError, Time},
-    pass::backoff::Backoff,
+    pass::Backoff,
     state::{Controls, Ledger, StoredState},
 };
 

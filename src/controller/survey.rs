@@ -39,6 +39,12 @@ impl Controller {
         self.pipeline.nodes.get(name)
     }
 
+    /// How many nodes the next pass visits.
+    #[cfg(test)]
+    pub fn active_nodes(&self) -> usize {
+        self.pipeline.nodes.active().count()
+    }
+
     pub fn node_fit(&self, now: Time) -> NodeFit<'_> {
         NodeFit::new(&self.pipeline.nodes, Pass { config: &self.config, fleet: &self.fleet, now })
     }

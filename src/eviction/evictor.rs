@@ -15,7 +15,7 @@ use self::{
 use super::candidate::{Candidate, InFlight, PodStatuses, leaving};
 use crate::{
     model::{Fleet, Method, Name, Object, Pod, PodProgress, Refusal, RequestError, Time, Uid},
-    pass::{Outbox, Outcome, Pass, Recheck, RemovePod, Request, backoff::Backoff},
+    pass::{Backoff, Outbox, Outcome, Pass, Recheck, RemovePod, Request},
     state::{Ledger, SavedFlight},
 };
 

@@ -12,12 +12,10 @@ use super::{
 };
 use crate::{
     model::{JobPhase, JobReason, JobStatus, Method, NodeWait, Pod, Reason, Refusal, Time, Uid},
-    pass::{Notice, Outbox, Outcome, Pass, ReadJobPod, Request, Subject, WriteJob, backoff::Backoff},
+    pass::{Backoff, Notice, Outbox, Outcome, Pass, ReadJobPod, Request, Subject, WriteJob},
 };
 
 const MAX_UNANSWERED: usize = 32;
-/// How long a reply may wait for the next pass. Many jobs must not keep passes running back to back.
-pub const PASS_AFTER_REPLY: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Jobs {
@@ -33,6 +31,9 @@ fn can_wait(request: &Request) -> bool {
 }
 
 impl Jobs {
+    /// How long a reply may wait for the next pass. Many jobs must not keep passes running back to back.
+    pub const PASS_AFTER_REPLY: Duration = Duration::from_millis(500);
+
     /// `hold` is the first hold on the evict queue. Only a replica that is `in_charge` may end a job.
     pub fn demands(
         &mut self,

@@ -237,6 +237,11 @@ impl Reason {
         matches!(self, Self::PodWait(MigratingLimit | NodeLimit | NamespaceLimit | WorkloadLimit | WorkloadInterval))
     }
 
+    /// Whether a pod's removal proceeds as it should, so that nothing blocks the pod.
+    pub fn is_progress(self) -> bool {
+        matches!(self, Self::PodProgress(progress) if progress != PodProgress::Stuck)
+    }
+
     /// Adds the names and numbers. Text from the cluster is cut, as reports are bounded in size.
     pub fn because(self, detail: impl fmt::Display) -> Refusal {
         let mut detail = inert(detail);

@@ -16,7 +16,7 @@ use crate::{
 /// An agent's configured name, which is unique. The ledger, the report and the metrics use the same id.
 pub type AgentId = Name;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct AgentState {
     pub config: Arc<Agent>,
     pub record: HealthRecord,
@@ -47,8 +47,7 @@ pub struct Announced {
 
 impl AgentState {
     pub(super) fn new(config: &Arc<Agent>) -> Self {
-        let (record, phase, revision, obstacle, pods, blocked, announced) = Default::default();
-        Self { config: config.clone(), record, phase, revision, obstacle, pods, blocked, announced }
+        Self { config: config.clone(), ..Self::default() }
     }
 
     pub fn id(&self) -> &AgentId {

@@ -156,12 +156,8 @@ impl NodeIndex {
     /// Call when the holds have changed, so that the queues look at the blocked nodes again.
     pub fn activate_blocked(&mut self) {
         let is_blocked = |node: &NodeState| node.agents.iter().any(|agent| agent.blocked.is_some());
-        for (name, mut node) in self.inactive.extract_if(.., |_, node| is_blocked(node)) {
-            node.clear_blocked();
-            self.deadlines.remove(&name);
-            self.active.insert(name, node);
-            self.inactive_summary.take();
-        }
+        let blocked: Vec<_> = self.inactive().filter(|node| is_blocked(node)).map(|node| node.name.clone()).collect();
+        blocked.iter().for_each(|name| self.get_mut(name).into_iter().for_each(NodeState::clear_blocked));
     }
 
     /// Gives a state for every node of the fleet. The next pass assesses each of them again.
@@ -182,9 +178,7 @@ impl NodeIndex {
 
     /// Activates the node, since the caller may change it.
     pub fn get_mut(&mut self, name: &str) -> Option<&mut NodeState> {
-        if !self.active.contains_key(name) {
-            self.activate(name);
-        }
+        self.activate(name);
         self.active.get_mut(name)
     }
 

@@ -40,11 +40,11 @@ pub struct Summary {
     pub earliest_due: BTreeMap<Action, Time>,
     pub most_urgent: BTreeSet<Urgency>,
     // Each entry begins with whether its node is untainted, so that a full list keeps the tainted nodes.
-    relapses: BTreeSet<(bool, Uid, Name, u8)>,
-    resources: BTreeSet<(bool, Uid, Name, u64)>,
-    excuses: BTreeSet<(bool, Uid, Name, Maintenance)>,
+    relapses: BTreeSet<(bool, SavedRelapses)>,
+    resources: BTreeSet<(bool, SavedResource)>,
+    excuses: BTreeSet<(bool, SavedExcuse)>,
     /// Of tainted nodes only.
-    doubts: BTreeSet<(Uid, Name, Option<Time>)>,
+    doubts: BTreeSet<SavedDoubt>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -119,34 +119,32 @@ impl Summary {
         }
     }
 
-    fn add_to_ledger(&mut self, node: &Uid, agent: &AgentState) {
-        let (record, id, untainted) = (&agent.record, agent.id(), !agent.record.has_taint);
+    fn add_to_ledger(&mut self, node: &Uid, state: &AgentState) {
+        let (record, untainted) = (&state.record, !state.record.has_taint);
+        let (node, agent) = (|| node.clone(), || state.id().clone());
         if record.relapses > 0 {
-            keep_least(&mut self.relapses, (untainted, node.clone(), id.clone(), record.relapses));
+            let saved = SavedRelapses { node: node(), agent: agent(), count: record.relapses };
+            keep_least(&mut self.relapses, (untainted, saved));
         }
-        if let Handler::Resource(resource) = &agent.config.handler {
-            keep_least(&mut self.resources, (untainted, node.clone(), resource.clone(), record.remembered.capacity));
+        if let Handler::Resource(resource) = &state.config.handler {
+            let (resource, capacity) = (resource.clone(), Some(record.remembered.capacity));
+            keep_least(&mut self.resources, (untainted, SavedResource { node: node(), resource, capacity }));
         }
         let firm_since = record.firm_since.filter(|_| !record.doubtful);
         if record.tainted_at.is_some_and(|tainted| firm_since.is_none_or(|firm| firm > tainted)) {
-            keep_least(&mut self.doubts, (node.clone(), id.clone(), firm_since));
+            keep_least(&mut self.doubts, SavedDoubt { node: node(), agent: agent(), firm_since });
         }
-        if record.maintenance_before != Maintenance::None {
-            keep_least(&mut self.excuses, (untainted, node.clone(), id.clone(), record.maintenance_before));
+        if let by @ (Maintenance::Cordoned | Maintenance::Claimed) = record.maintenance_before {
+            keep_least(&mut self.excuses, (untainted, SavedExcuse { node: node(), agent: agent(), by }));
         }
     }
 
     /// Saves what the next leader needs in order to end these failures no sooner than this one would.
     pub fn save(&self, ledger: &mut Ledger) {
-        let relapses = self.relapses.iter().cloned();
-        ledger.relapses = relapses.map(|(_, node, agent, count)| SavedRelapses { node, agent, count }).collect();
-        let resources = self.resources.iter().cloned();
-        ledger.resources =
-            resources.map(|(_, node, resource, most)| SavedResource { node, resource, capacity: Some(most) }).collect();
-        let doubts = self.doubts.iter().cloned();
-        ledger.doubts = doubts.map(|(node, agent, firm_since)| SavedDoubt { node, agent, firm_since }).collect();
-        let excuses = self.excuses.iter().cloned();
-        ledger.excuses = excuses.map(|(_, node, agent, by)| SavedExcuse { node, agent, by }).collect();
+        ledger.relapses = self.relapses.iter().map(|(_, saved)| saved.clone()).collect();
+        ledger.resources = self.resources.iter().map(|(_, saved)| saved.clone()).collect();
+        ledger.excuses = self.excuses.iter().map(|(_, saved)| saved.clone()).collect();
+        ledger.doubts = self.doubts.iter().cloned().collect();
     }
 }
 

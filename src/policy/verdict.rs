@@ -12,12 +12,13 @@ use crate::{
 };
 
 /// What stops every action, whatever the state of the fleet.
-#[derive(Default)]
 pub struct Holds {
     /// The most important first.
     pub all: Vec<Refusal>,
     /// The API server has asked the whole client to wait.
     pub throttled: bool,
+    /// A watch was stale at some time since the last pass, so we may have missed something.
+    pub was_stale: bool,
 }
 
 impl Holds {

@@ -5,10 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use super::edit::TaintEdit;
 use crate::{
     model::{Name, NodeWait, Refusal, Taint, TaintTarget, Time, Uid},
-    pass::{
-        Notice, Outbox, Pass, Subject, TaintOp,
-        backoff::{Backoff, RevertCount},
-    },
+    pass::{Backoff, Notice, Outbox, Pass, RevertCount, Subject, TaintOp},
 };
 
 /// Longer than the longest back-off, so that a writer that keeps reverting never resets the back-off.

@@ -6,7 +6,7 @@ use super::{edit::TaintEdit, reverts::Reverts};
 use crate::{
     model::{Name, NodeWait, Refusal, Taint, TaintTarget, Time, Uid},
     node::AgentId,
-    pass::{Notice, Outbox, Outcome, Pass, Request, SetTaints, TaintOp, backoff::Backoff},
+    pass::{Backoff, Notice, Outbox, Outcome, Pass, Request, SetTaints, TaintOp},
 };
 
 const MAX_UNANSWERED: usize = 64;

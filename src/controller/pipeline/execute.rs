@@ -3,12 +3,9 @@
 
 use super::Pipeline;
 use crate::{
-    action::taint::TaintEdit,
+    action::TaintEdit,
     config::Config,
-    eviction::{
-        candidate::{Candidate, PodStatuses},
-        evictor::Removal,
-    },
+    eviction::{Candidate, PodStatuses, Removal},
     model::{Pod, PodProgress, Time},
     node::NodeState,
     pass::{Outbox, Pass, WriteResult},

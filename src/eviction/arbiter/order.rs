@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::HashMap, sync::Arc};
 
 use crate::{
-    eviction::candidate::Candidate,
+    eviction::Candidate,
     model::{Pod, Uid},
 };
 

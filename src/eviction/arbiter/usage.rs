@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use crate::{
     budget,
-    eviction::candidate::{Candidate, InFlight},
+    eviction::{Candidate, InFlight},
     model::{Census, Fleet, Name, ObjectName, Pod, Uid, UnavailableBudget},
 };
 

@@ -9,10 +9,7 @@ use std::{
 use super::removal::Removal;
 use crate::{
     config::Agent,
-    eviction::{
-        candidate::{Candidate, Demand, Source},
-        eligibility,
-    },
+    eviction::{Candidate, Demand, Source, eligibility},
     health::{Assessment, Remembered, check_for},
     model::{
         Fleet, JobRequest, Name, Object, ObjectName, Pod, Refusal, RequestError, TaintTarget, Time, Uid, claim::Claim,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    eviction::candidate::{Candidate, Demand, Source},
+    eviction::{Candidate, Demand, Source},
     model::{Method, Name, Pod},
     pass::{Attempt, Notice, Outbox, RemovePod, Subject, WriteResult},
 };

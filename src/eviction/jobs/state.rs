@@ -4,19 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use super::replacements::Replacements;
 use crate::{
-    eviction::{
-        candidate::{PodStatuses, leaving},
-        eligibility,
-        evictor::Evictor,
-    },
+    eviction::{Evictor, PodStatuses, eligibility, leaving},
     model::{
         JobPhase, JobReason, JobRequest, JobStatus, MigrationJob, Name, NodeWait, ObjectName, Pod, PodProgress,
         Refusal, Time,
     },
-    pass::{
-        Notice, Outbox, Pass, ReadJobPod, Request, Subject, WriteJob,
-        backoff::{Backoff, RevertCount},
-    },
+    pass::{Backoff, Notice, Outbox, Pass, ReadJobPod, Request, RevertCount, Subject, WriteJob},
 };
 
 const KEEP_FINISHED: Duration = Duration::from_hours(1);
