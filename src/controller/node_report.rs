@@ -94,12 +94,12 @@ impl Controller {
     }
 
     fn action_step(&self, node: &NodeState, agent: &AgentState, now: Time) -> Option<NextStep> {
-        let (step, at) = match agent.phase() {
+        let (action, step, at) = match agent.phase() {
             Phase::Idle | Phase::Recovered => return None,
-            Phase::Starting { until } => (Step::Taint, until + agent.config.taint.as_ref()?.after),
-            Phase::Failing { taint_at } => (Step::Taint, taint_at?),
-            Phase::Tainted { drain_at } => (Step::Drain, drain_at?),
-            Phase::DrainDue { since } if agent.pods.active > 0 => (Step::Drain, since),
+            Phase::Starting { until } => (Action::Taint, Step::Taint, until + agent.config.taint.as_ref()?.after),
+            Phase::Failing { taint_at } => (Action::Taint, Step::Taint, taint_at?),
+            Phase::Tainted { drain_at } => (Action::Evict, Step::Drain, drain_at?),
+            Phase::DrainDue { since } if agent.pods.active > 0 => (Action::Evict, Step::Drain, since),
             Phase::DrainDue { since } | Phase::Draining { since } => {
                 let step = match (agent.has_nothing_to_drain(), node.pods_left.is_empty()) {
                     (false, _) => Step::Draining,
@@ -109,7 +109,6 @@ impl Controller {
                 return Some(NextStep { step, at: since, blocked: None });
             }
         };
-        let action = if step == Step::Taint { Action::Taint } else { Action::Evict };
         // Only the queue knows who waits for a token. For all else the verdict has newer figures than a skipped node.
         let in_queue =
             || agent.blocked.as_ref().map(|(_, why)| why.clone()).filter(|why| why.is(NodeWait::RateLimited));

@@ -113,11 +113,15 @@ impl Policy {
 
     /// The brake that holds the action on this node. The action's own brake on the fleet is among its `holds`.
     pub fn brake_on(&self, action: Action, node: &NodeState, agent: &AgentState) -> Option<&Refusal> {
-        if action == Action::Taint {
-            return self.taint.brake_on(node, agent);
+        match action {
+            Action::Taint => self.taint.brake_on(node, agent),
+            Action::Evict => self.brake_on_drain(node),
         }
-        // A node that is held for any of its failing agents is not drained for another. The evict brake covers an agent
-        // that evicts, and the taint brake covers one that never evicts or still waits for its taint.
+    }
+
+    /// A node that is held for any of its failing agents is not drained for another. The evict brake covers an agent
+    /// that evicts, and the taint brake covers one that never evicts or still waits for its taint.
+    fn brake_on_drain(&self, node: &NodeState) -> Option<&Refusal> {
         node.agents.iter().filter(|agent| agent.record.is_failure()).find_map(|agent| {
             let (taints, evicts) = (agent.config.has(Action::Taint), agent.config.has(Action::Evict));
             let by_taint = || self.taint.brakes.get(&Scope::fleet()).or_else(|| self.taint.brake_on(node, agent));

@@ -10,6 +10,7 @@ mod evidence;
 mod examples;
 mod health;
 mod jobs;
+mod phases;
 mod staying;
 mod store;
 mod taints;

@@ -1,9 +1,10 @@
-//! What `deploy/` and `dashboards/` ship, as far as it can be checked without a cluster.
+//! What the repository ships, as far as it can be checked without a cluster.
 
 mod alerts;
 mod chart;
 mod generated;
 mod grafana;
+mod layers;
 
 use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
