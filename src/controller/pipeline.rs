@@ -16,7 +16,7 @@ use crate::{
     node,
     node::{NodeFit, NodeIndex},
     pass::{Outbox, Pass, Reply},
-    policy::{Brake, Holds, Policy, Restrictions},
+    policy::{Brake, Holds, Policy, Queue, Restrictions},
     state::Release,
 };
 
@@ -25,7 +25,7 @@ pub struct Pipeline {
     pub nodes: NodeIndex,
     /// In the order of [`Action::ALL`].
     #[default(Action::ALL.map(Brake::new))]
-    pub brakes: [Brake; 2],
+    pub brakes: [Brake; Action::ALL.len()],
     pub tainter: Tainter,
     drainer: Drainer,
     jobs: Jobs,
@@ -41,8 +41,8 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    /// One pass. Each stage returns a value for the next, and never calls another stage. The reply to a request comes
-    /// back through [`Self::answer`], for a later pass.
+    /// One pass. Each stage returns a value for the next, and changes only itself and the nodes' states. The reply to a
+    /// request comes back through [`Self::answer`], for a later pass.
     pub fn run(&mut self, holds: &Holds, releases: &[Release], pass: Pass<'_>, outbox: &mut Outbox) {
         // Health. The handlers ran as each change arrived, so here only time passes.
         let counts = self.nodes.begin_pass(holds.was_stale, pass, outbox);
@@ -98,9 +98,8 @@ impl Pipeline {
         let evict = Restrictions { failing_writes: self.tainter.writer.unreliable_taints(pass.now), ..evict };
         let (policy, earlier) = (Policy { taint, evict }, mem::take(&mut self.policy));
 
-        for queue in [&mut self.tainter.queue, &mut self.drainer.queue] {
-            queue.forget_healed(&self.nodes, &policy, &earlier);
-        }
+        let (queues, nodes) = self.queues();
+        queues.into_iter().for_each(|queue| queue.forget_healed(nodes, &policy, &earlier));
         if policy.differs_from(&earlier) {
             self.nodes.activate_blocked();
         }
@@ -143,7 +142,12 @@ impl Pipeline {
     }
 
     /// When the next token arrives for a node that waits for one.
-    pub fn next_token(&self) -> Option<Time> {
-        [&self.tainter.queue, &self.drainer.queue].into_iter().filter_map(|queue| queue.bucket.next_token()).min()
+    pub fn next_token(&mut self) -> Option<Time> {
+        self.queues().0.into_iter().filter_map(|queue| queue.bucket.next_token()).min()
+    }
+
+    /// Each action's queue, together with the nodes so that a caller can borrow both.
+    fn queues(&mut self) -> ([&mut Queue; Action::ALL.len()], &NodeIndex) {
+        ([&mut self.tainter.queue, &mut self.drainer.queue], &self.nodes)
     }
 }

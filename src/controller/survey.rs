@@ -27,7 +27,7 @@ impl Controller {
     }
 
     /// Makes later verdicts rest on the leader's holds, brakes and caps, or on none if there is no leader. A survey of
-    /// one node has a fleet of one, so its own mean nothing.
+    /// one node has a fleet of one, so its own brakes and caps are meaningless.
     pub fn adopt_policy(&mut self, leader: Option<&Report>, now: Time) {
         let restrictions = |action| leader.map(|report| restrictions(action, report, &self.config)).unwrap_or_default();
         self.pipeline.policy = Policy { taint: restrictions(Action::Taint), evict: restrictions(Action::Evict) };
@@ -59,6 +59,8 @@ fn restrictions(action: Action, report: &Report, config: &Config) -> Restriction
         holds: queue.holds.clone(),
         brakes: report.scopes.iter().filter(|it| it.action == action && it.held).map(hold).collect(),
         cap: Cap { fleet: Usage::new(action, queue.cap_used, queue.cap_limit), ..Cap::default() },
-        ..Restrictions::default()
+        // The report has these for single nodes only.
+        failing_writes: Default::default(),
+        throttled: false,
     }
 }

@@ -18,7 +18,7 @@ const KUBERNETES_TAINTS: [&str; 8] = [
     "node.kubernetes.io/not-ready",
     "node.kubernetes.io/unreachable",
     "node.kubernetes.io/unschedulable",
-    "node.kubernetes.io/remembered-pressure",
+    "node.kubernetes.io/memory-pressure",
     "node.kubernetes.io/disk-pressure",
     "node.kubernetes.io/pid-pressure",
     "node.kubernetes.io/network-unavailable",
@@ -129,4 +129,19 @@ fn current_pod<'f>(set: &DaemonSet, fleet: &'f Fleet) -> Option<&'f Pod> {
     let prefix = ObjectName::new(set.name.namespace.clone(), &set.name.name[..set.name.name.floor_char_boundary(50)]);
     let mut own = fleet.pods_starting_with(prefix).map(AsRef::as_ref).filter(|pod| belongs_to(pod, set));
     own.find(|pod| pod.labels.get("pod-template-generation") == Some(generation))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::TaintEffect;
+
+    #[test]
+    fn each_taint_that_kubernetes_sets_is_transient_and_a_users_under_its_prefix_is_not() {
+        let taint = |name| Taint::new(format!("node.kubernetes.io/{name}"), "", TaintEffect::NoSchedule);
+        let names = "not-ready unreachable unschedulable network-unavailable out-of-service \
+                     memory-pressure disk-pressure pid-pressure";
+        names.split(' ').for_each(|name| assert!(is_transient(&taint(name)), "{name}"));
+        assert!(!is_transient(&taint("dedicated")));
+    }
 }

@@ -42,8 +42,8 @@ pub enum Trigger {
 }
 
 impl Phase {
-    /// The only transition function. All but the drain's token follows from the record, which is why a new leader
-    /// finds the right phase from the cluster alone.
+    /// The only transition function. The record determines the phase, except for whether a drain has had its token.
+    /// So a new leader finds the right phase again, and the phase goes back if somebody removes our taint.
     pub fn next(self, trigger: Trigger, record: &HealthRecord, agent: &Agent, now: Time) -> Self {
         let Some(failing_since) = record.failing_since else {
             return match (&record.health, record.grace_ends(agent)) {

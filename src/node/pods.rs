@@ -42,7 +42,7 @@ impl NodeState {
             }
         }
 
-        // A pod is left behind if every drain refuses it, and not only because such pods always stay.
+        // A pod is left behind if every drain refuses it. Pods that always stay, such as a DaemonSet's, do not count.
         let why_left = |pod: &Pod| {
             let refusals: Option<Vec<_>> =
                 evicting.iter().map(|agent| self.eligibility(agent, pod, pass).err()).collect();

@@ -99,7 +99,7 @@ impl Policy {
         check_node(action, node, agent, now)?;
         refuse_for(restrictions.holds.first())?;
         refuse_for(self.brake_on(action, node, agent))?;
-        // The remaining reasons pass quickly, so they say nothing of an action that is not due yet.
+        // The remaining reasons may be gone by the due time, so they are not given before it.
         if agent.phase().action().is_none_or(|(_, due)| now < due) {
             return Ok(());
         }
@@ -130,11 +130,12 @@ impl Policy {
         })
     }
 
-    /// Whether a visit to the node would find what the last one recorded in it. Debug builds check skipped nodes so.
+    /// Whether a visit would find what the last one recorded in the node. Debug builds assert this of skipped nodes.
     pub fn is_recorded_in(&self, node: &NodeState, now: Time) -> bool {
         node.agents.iter().all(|agent| {
-            let found = agent.queued_since(Action::Taint, now).map(|_| self.verdict(Action::Taint, node, agent, now));
-            found.map(|it| it.map_err(|why| why.reason)) == agent.blocked.as_ref().map(|(_, why)| Err(why.reason))
+            let due = Action::ALL.into_iter().find(|action| agent.queued_since(*action, now).is_some());
+            let found = due.map(|action| self.verdict(action, node, agent, now).map_err(|why| why.reason));
+            found == agent.blocked.as_ref().map(|(_, why)| Err(why.reason))
         })
     }
 
@@ -144,10 +145,10 @@ impl Policy {
     }
 
     /// Whether a node that was blocked in the `earlier` pass could now be blocked for another reason, or not at all.
-    /// Only taints matter here, because a node that waits for a drain is tainted, and so is visited in every pass.
     pub fn differs_from(&self, earlier: &Self) -> bool {
-        let first_hold = |policy: &Self| policy.taint.holds.first().map(|hold| hold.reason);
-        first_hold(self) != first_hold(earlier) || !self.taint.brakes.keys().eq(earlier.taint.brakes.keys())
+        let first_hold = |of: &Restrictions| of.holds.first().map(|hold| hold.reason);
+        let mut pairs = Action::ALL.into_iter().map(|action| (self.of(action), earlier.of(action)));
+        pairs.any(|(new, old)| first_hold(new) != first_hold(old) || !new.brakes.keys().eq(old.brakes.keys()))
     }
 }
 

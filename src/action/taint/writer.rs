@@ -9,6 +9,7 @@ use crate::{
     pass::{Backoff, Notice, Outbox, Outcome, Pass, Request, SetTaints, TaintOp},
 };
 
+/// Additions are counted by node, and a node has two objects, so they can reach twice this number.
 const MAX_UNANSWERED: usize = 64;
 /// A conflict means that the watch is about to bring a newer object.
 const CONFLICT_PAUSE: Duration = Duration::from_millis(200);

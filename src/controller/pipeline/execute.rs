@@ -1,5 +1,5 @@
-//! Carries out what the stages have planned. This is the only place that chooses between acting and a dry run: the
-//! stages plan the same either way.
+//! Carries out what the stages have planned. This is the only place that reads `dryRun` to choose between acting and
+//! simulating. It tells the nodes and the arbiter, which must know that a simulated write is not in the cluster.
 
 use super::Pipeline;
 use crate::{
@@ -17,8 +17,7 @@ impl Pipeline {
     pub(super) fn select_mode(&mut self, config: &Config, now: Time) {
         if std::mem::replace(&mut self.dry_run, config.dry_run) != config.dry_run {
             self.nodes.set_dry_run(self.dry_run, now);
-            self.tainter.queue.bucket.empty();
-            self.drainer.queue.bucket.empty();
+            self.queues().0.into_iter().for_each(|queue| queue.bucket.empty());
             self.forget_dry_drains();
         }
     }
