@@ -23,7 +23,14 @@ pub mod state;
 mod tests;
 pub mod watch;
 
+pub use api::Failure;
 pub use connect::{Cluster, Target, connect};
 pub use crd::crds;
+pub use events::EventSink;
 pub use execute::execute;
+pub use lease::{Claim, Election};
 pub use source::Source;
+use source::{
+    CUSTOM_NODES, DAEMON_SETS, DISRUPTION_BUDGETS, FLEET, MIGRATION_JOBS, NODES, PODS, Served, UNAVAILABLE_BUDGETS,
+};
+pub use state::{KeptConfig, StateStore};

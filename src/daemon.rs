@@ -46,12 +46,7 @@ use self::{
     writes::Writes,
 };
 use crate::{
-    cluster::{
-        self, Cluster, Source,
-        events::EventSink,
-        lease::{Claim, Election},
-        state::{self, StateStore},
-    },
+    cluster::{self, Claim, Cluster, Election, EventSink, Source, StateStore, state},
     controller::WatchPlan,
     model::Name,
 };
@@ -112,10 +107,16 @@ pub async fn run(cluster: Cluster, options: Options) -> Result<()> {
 
     let budget_namespaces = watch::Sender::default();
     let closing = watch::Sender::new(());
-    let channels =
-        webhook::Channels { handle, budget_namespaces: budget_namespaces.subscribe(), closing: closing.subscribe() };
-    let shutdown_delay = options.webhook.shutdown_delay();
-    if let Some(certificate) = webhook::start(options.webhook, &cluster, channels, &mut tasks).await? {
+    let shutdown_delay = options.webhook.webhook_shutdown_delay.unwrap_or_default();
+    let started = webhook::start(
+        options.webhook,
+        &cluster,
+        handle,
+        budget_namespaces.subscribe(),
+        closing.subscribe(),
+        &mut tasks,
+    );
+    if let Some(certificate) = started.await? {
         tasks.spawn(connectivity.clone().keep_alive(client.clone()));
         routes.webhook.get_or_init(|| http::WebhookReadiness { certificate, connectivity });
     }

@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use crate::pass::REPLY_DEADLINE;
 
+type Result<T> = std::result::Result<T, Failure>;
 pub type Decoder<T> = fn(&[u8]) -> anyhow::Result<T>;
 
 pub const JSON: &str = "application/json";
@@ -86,18 +87,18 @@ impl From<kube::Error> for Failure {
     }
 }
 
-pub async fn within<T>(limit: Duration, call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+pub async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
     let late = |_| Failure::unanswered(format_args!("no answer from the API server within {limit:?}"));
     tokio::time::timeout(limit, call).await.map_err(late)?
 }
 
 /// Runs one of kube's typed calls with the usual deadline.
-pub async fn call<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
+pub async fn call<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T> {
     within(REPLY_DEADLINE, async { Ok(call.await?) }).await
 }
 
 /// Turns a 404 into `false`, and a success into `true`.
-pub fn existed<T>(result: Result<T, Failure>) -> Result<bool, Failure> {
+pub fn existed<T>(result: Result<T>) -> Result<bool> {
     match result {
         Err(failure) if failure.is_not_found() => Ok(false),
         result => result.map(|_| true),
@@ -124,22 +125,22 @@ pub fn is_name(text: &str) -> bool {
 }
 
 /// The resourceVersions of one kind are numbers that only grow, unless the store is restored.
-pub fn parse_version(version: &str) -> Result<u64, Failure> {
+pub fn parse_version(version: &str) -> Result<u64> {
     version.parse().map_err(|_| Failure::unanswered(format_args!("resourceVersion {version:.40} is not a number")))
 }
 
 /// Starts a GET whose body is read with [`next_chunk`].
-pub async fn open(client: &Client, url: &str, accept: &str) -> Result<Response<Body>, Failure> {
+pub async fn open(client: &Client, url: &str, accept: &str) -> Result<Response<Body>> {
     send(client, http::Request::get(url).header(ACCEPT, accept), Body::empty()).await
 }
 
-pub async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>, Failure> {
+pub async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>> {
     let frame = body.frame().await.transpose().map_err(Failure::transport)?;
     Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
 }
 
 /// `None` if there is no such object.
-pub async fn get(client: &Client, url: &str) -> Result<Option<Bytes>, Failure> {
+pub async fn get(client: &Client, url: &str) -> Result<Option<Bytes>> {
     match open(client, url, JSON).await {
         Ok(response) => whole(response).await.map(Some),
         Err(failure) if failure.is_not_found() => Ok(None),
@@ -147,13 +148,7 @@ pub async fn get(client: &Client, url: &str) -> Result<Option<Bytes>, Failure> {
     }
 }
 
-pub async fn write(
-    client: &Client,
-    method: Method,
-    url: &str,
-    content_type: &str,
-    body: &Value,
-) -> Result<(), Failure> {
+pub async fn write(client: &Client, method: Method, url: &str, content_type: &str, body: &Value) -> Result<()> {
     let response = send_json(client, method, url, content_type, body).await?;
     // The status code already shows success. Reading the body only lets the connection be reused.
     whole(response).await.ok();
@@ -161,13 +156,7 @@ pub async fn write(
 }
 
 /// Returns the object as the server stored it. Admission webhooks and a CRD's schema can alter a write.
-pub async fn patch<T>(
-    client: &Client,
-    url: &str,
-    content_type: &str,
-    body: &Value,
-    decode: Decoder<T>,
-) -> Result<T, Failure> {
+pub async fn patch<T>(client: &Client, url: &str, content_type: &str, body: &Value, decode: Decoder<T>) -> Result<T> {
     let response = send_json(client, Method::PATCH, url, content_type, body).await?;
     decode(&whole(response).await?).map_err(Failure::unanswered)
 }
@@ -178,12 +167,12 @@ pub async fn send_json(
     url: &str,
     content_type: &str,
     body: &Value,
-) -> Result<Response<Body>, Failure> {
+) -> Result<Response<Body>> {
     let request = http::Request::builder().method(method).uri(url).header(CONTENT_TYPE, content_type);
     send(client, request.header(ACCEPT, JSON), body.to_string().into_bytes().into()).await
 }
 
-async fn send(client: &Client, request: http::request::Builder, body: Body) -> Result<Response<Body>, Failure> {
+async fn send(client: &Client, request: http::request::Builder, body: Body) -> Result<Response<Body>> {
     let response = client.send(request.body(body).map_err(Failure::unanswered)?).await.map_err(Failure::transport)?;
     if response.status().is_success() {
         return Ok(response);
@@ -199,7 +188,7 @@ async fn send(client: &Client, request: http::request::Builder, body: Body) -> R
     Err(Failure::Refused { status: status.with_code(code).boxed(), retry_after: seconds.map(Duration::from_secs) })
 }
 
-pub async fn whole(response: Response<Body>) -> Result<Bytes, Failure> {
+pub async fn whole(response: Response<Body>) -> Result<Bytes> {
     let body = Limited::new(response.into_body(), MAX_OBJECT_BYTES);
     Ok(body.collect().await.map_err(Failure::unanswered)?.to_bytes())
 }

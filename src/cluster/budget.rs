@@ -6,10 +6,7 @@ pub mod registration;
 use kube::Client;
 use serde_json::json;
 
-use super::{
-    api::{self, Failure},
-    source::{PODS, UNAVAILABLE_BUDGETS},
-};
+use super::{Failure, PODS, UNAVAILABLE_BUDGETS, api};
 use crate::{
     model::{Object, ObjectName, Pod, UnavailableBudget},
     pass::WriteBudget,

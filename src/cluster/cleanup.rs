@@ -14,11 +14,10 @@ use serde_json::{Value, json};
 
 pub use super::budget::registration::{CA_SECRET as WEBHOOK_SECRET, NAME as WEBHOOK};
 use super::{
-    Cluster,
-    api::{Failure, call, existed},
+    Cluster, Failure, Served,
+    api::{call, existed},
     decode::Wire,
     retry::retry_idempotent,
-    source::{CUSTOM_NODES, NODES},
 };
 use crate::{
     config::Config,
@@ -115,8 +114,7 @@ impl TaintRemover<'_> {
 }
 
 fn collection(target: TaintTarget) -> Request {
-    let served = if target == TaintTarget::Node { NODES } else { CUSTOM_NODES };
-    Request::new(served.everywhere().path)
+    Request::new(Served::of(target).everywhere().path)
 }
 
 /// Whether the webhook is registered.

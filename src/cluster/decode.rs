@@ -15,7 +15,7 @@ mod workload;
 
 pub(super) use budget::unavailable_budget;
 pub(super) use job::migration_job;
-pub(super) use meta::{ListMeta, Wire};
+pub(super) use meta::{ListMeta, MetadataOnly, Wire};
 pub(super) use node::{custom_node, node};
 pub use pod::pod;
 pub(super) use pod::protobuf_pod;

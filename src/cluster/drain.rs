@@ -10,11 +10,10 @@ use kube::{
 use serde_json::json;
 
 use super::{
-    api::{self, Failure},
+    Failure, PODS, api,
     crd::job::{PodMigrationJob, PodMigrationJobSpec, PodMigrationJobStatus, PodRef},
     list,
     retry::{retry, retry_idempotent},
-    source::PODS,
 };
 use crate::model::{JobRequest, Node, Object, Pod};
 

@@ -23,10 +23,7 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use super::{
-    api::{Failure, call},
-    state,
-};
+use super::{Failure, api::call, state};
 use crate::{
     model::{Name, ObjectName, Uid, inert},
     pass::{Notice, Subject},

@@ -10,10 +10,10 @@ pub(super) use outcome::classify;
 use serde_json::{Value, json};
 
 use super::{
-    api::{self, Failure, MERGE_PATCH},
+    Failure, MIGRATION_JOBS, PODS,
+    api::{self, MERGE_PATCH},
     budget,
     crd::job::PodMigrationJobStatus,
-    source::{MIGRATION_JOBS, PODS},
 };
 use crate::{
     model::{Method, Object, Time, inert},

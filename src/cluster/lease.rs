@@ -20,10 +20,7 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use super::{
-    api::{Failure, within},
-    retry::retry,
-};
+use super::{Failure, api::within, retry::retry};
 
 type Result<T> = std::result::Result<T, Failure>;
 

@@ -13,9 +13,9 @@ use http::header::CONTENT_TYPE;
 use kube::{Client, client::Body};
 
 use super::{
-    api::{self, Decoder, Failure},
+    Failure, Source,
+    api::{self, Decoder},
     decode::ListMeta,
-    source::Source,
 };
 
 /// The API server itself gives up on a request after a minute.

@@ -10,11 +10,10 @@ use kube::{Api, Client};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Cluster,
-    api::{self, Failure},
+    Cluster, Failure, StateStore, api,
     lease::{self, duration},
     retry::retry,
-    state::{State, StateError, StateStore},
+    state::{State, StateError},
 };
 use crate::{config::Config, controller::Report, model::Time, state::Release};
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::api::{self, Failure};
+use super::{Failure, api};
 
 /// With these values, the waits of one call add up to about ten seconds.
 const ATTEMPTS: u32 = 20;

@@ -11,10 +11,8 @@ use kube::Client;
 use serde_json::Value;
 
 use super::{
-    api::{self, Failure},
-    list,
-    retry::retry,
-    source::{CUSTOM_NODES, DAEMON_SETS, DISRUPTION_BUDGETS, FLEET, NODES, PODS, Served, Source, UNAVAILABLE_BUDGETS},
+    CUSTOM_NODES, DAEMON_SETS, DISRUPTION_BUDGETS, FLEET, Failure, NODES, PODS, Served, Source, UNAVAILABLE_BUDGETS,
+    api, list, retry::retry,
 };
 use crate::{
     config::Config,
@@ -50,12 +48,7 @@ pub fn decode_object(json: &Value) -> Result<Option<Object>> {
 }
 
 async fn read_node(client: &Client, name: &str, consistent: bool) -> Result<Vec<Object>> {
-    let nodes = NODES.everywhere();
-    let node = async {
-        retry(Failure::is_busy, async || api::within(NODE_DEADLINE, nodes.get(client, name)).await)
-            .await
-            .context("cannot read the node")
-    };
+    let node = async { get(client, NODES.everywhere(), name).await.context("cannot read the node") };
     let around = vec![
         PODS.everywhere().with_field("spec.nodeName", name).consistent(consistent),
         CUSTOM_NODES.everywhere().with_field("metadata.name", name).needed(false),
@@ -82,11 +75,14 @@ async fn read_node(client: &Client, name: &str, consistent: bool) -> Result<Vec<
 /// itself, so a user who may not read the owner still gets an answer.
 async fn read_owner(client: &Client, namespace: &str, owner: &Owner) -> Result<Option<Object>> {
     let Some(served) = FLEET.iter().find(|served| <&str>::from(served.kind) == &*owner.kind) else { return Ok(None) };
-    let source = served.within(namespace);
-    match retry(Failure::is_busy, async || api::within(NODE_DEADLINE, source.get(client, &owner.name)).await).await {
+    match get(client, served.within(namespace), &owner.name).await {
         Err(failure) if failure.code() == Some(403) => Ok(None),
         answer => answer.with_context(|| format!("cannot read {owner}")),
     }
+}
+
+async fn get(client: &Client, source: Source<Object>, name: &str) -> Result<Option<Object>, Failure> {
+    retry(Failure::is_busy, async || api::within(NODE_DEADLINE, source.get(client, name)).await).await
 }
 
 async fn read(client: &Client, sources: Vec<Source<Object>>) -> Result<Vec<Object>> {

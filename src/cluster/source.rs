@@ -1,13 +1,14 @@
 //! Where a collection of objects is served, and how to read one of them.
 
 use kube::{Client, Resource};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 
 use super::{
-    api::{self, Decoder, Failure},
-    decode,
+    Failure,
+    api::{self, Decoder},
+    decode::{self, ListMeta, MetadataOnly},
 };
-use crate::model::{Kind, Object};
+use crate::model::{Kind, Object, TaintTarget};
 
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 
@@ -66,16 +67,13 @@ impl<T> Source<T> {
 
     /// The revision that the store has now, which no resourceVersion of this collection exceeds.
     pub(super) async fn revision(&self, client: &Client) -> Result<u64, Failure> {
-        #[derive(Deserialize)]
-        struct List {
-            metadata: decode::ListMeta,
-        }
         let response = match api::open(client, &self.revision_url, METADATA_ONLY).await {
             // On a watch these codes ask for a new list. Here they only say that the server is slow.
             Err(failure) if matches!(failure.code(), Some(410 | 504)) => return Err(Failure::unanswered(failure)),
             response => response?,
         };
-        let list: List = serde_json::from_slice(&api::whole(response).await?).map_err(Failure::unanswered)?;
+        let body = api::whole(response).await?;
+        let list: MetadataOnly<ListMeta> = serde_json::from_slice(&body).map_err(Failure::unanswered)?;
         api::parse_version(&list.metadata.resource_version)
     }
 
@@ -146,6 +144,10 @@ pub const FLEET: &[Served] = &[
 impl Served {
     const fn new(kind: Kind, api_version: &'static str, plural: &'static str, decode: Decoder<Object>) -> Self {
         Self { kind, api_version, plural, decode }
+    }
+
+    pub fn of(target: TaintTarget) -> Self {
+        if target == TaintTarget::Node { NODES } else { CUSTOM_NODES }
     }
 
     pub fn everywhere(self) -> Source<Object> {

@@ -15,7 +15,8 @@ use serde_json::{Value, json};
 
 pub use self::format::{KeptConfig, State};
 use super::{
-    api::{Failure, call, within},
+    Failure,
+    api::{call, within},
     retry::retry,
 };
 use crate::{

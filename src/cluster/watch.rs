@@ -20,10 +20,10 @@ use tokio::{
 pub use self::fleet::fleet;
 use self::progress::{Progress, Rewound};
 use super::{
-    api::{self, Failure},
+    Failure, Source, api,
+    decode::MetadataOnly,
     list::{self, Freshness, List},
     retry::{backoff, jittered},
-    source::Source,
 };
 use crate::controller::WatchPlan;
 
@@ -273,7 +273,7 @@ impl<T, M, W: Fn(Event<T>) -> M> Watcher<T, M, W> {
             let status: Status = serde_json::from_str(json).map_err(Failure::unanswered)?;
             return Err(Failure::Refused { status: status.boxed(), retry_after: None });
         }
-        let Identified { metadata } = serde_json::from_str(json).map_err(Failure::unanswered)?;
+        let MetadataOnly::<Identity> { metadata } = serde_json::from_str(json).map_err(Failure::unanswered)?;
         let version = api::parse_version(&metadata.resource_version)?;
         if version < reached {
             return Err(Failure::unanswered(format_args!("the watch went back from version {reached} to {version}")));
@@ -311,11 +311,6 @@ struct WatchEvent<'a> {
     kind: &'a str,
     #[serde(borrow)]
     object: &'a RawValue,
-}
-
-#[derive(Deserialize)]
-struct Identified {
-    metadata: Identity,
 }
 
 #[derive(Default, Deserialize)]

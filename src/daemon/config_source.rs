@@ -15,7 +15,7 @@ use super::{
     object_cache::ObjectCache,
 };
 use crate::{
-    cluster::{self, Cluster, Source, state::StateStore, watch::Event},
+    cluster::{self, Cluster, Source, StateStore, watch::Event},
     config::CONFIG_MAP_KEY,
     controller::WatchPlan,
 };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    cluster::state::KeptConfig,
+    cluster::KeptConfig,
     config::{Config, Loaded},
     pass::{Notice, Subject},
 };

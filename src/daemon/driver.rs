@@ -22,7 +22,7 @@ use super::{
     writes::Writes,
 };
 use crate::{
-    cluster::{events::EventSink, lease::Claim, state::State, watch::Event},
+    cluster::{Claim, EventSink, state::State, watch::Event},
     controller::{Controller, Input, WatchPlan},
     model::{Kind, Name},
     pass::{Notice, Subject},

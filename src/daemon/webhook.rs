@@ -31,9 +31,8 @@ pub use self::{reconciler::BudgetNamespaces, tls::ServingCert};
 use super::handle::Handle;
 use crate::{
     cluster::{
-        Cluster,
+        Cluster, StateStore,
         budget::registration::{Address, FailurePolicy},
-        state::StateStore,
     },
     controller::Controller,
     model::Time,
@@ -61,13 +60,7 @@ pub struct Options {
     webhook_failure_policy: FailurePolicy,
     /// How long to go on after SIGTERM, so that a Service stops sending calls first [default: 0s]
     #[arg(long, value_name = "DURATION", requires = "webhook_listen", value_parser = humantime::parse_duration)]
-    webhook_shutdown_delay: Option<Duration>,
-}
-
-impl Options {
-    pub(super) fn shutdown_delay(&self) -> Duration {
-        self.webhook_shutdown_delay.unwrap_or_default()
-    }
+    pub(super) webhook_shutdown_delay: Option<Duration>,
 }
 
 /// Applies the API server's rules for a webhook URL, so that a mistake fails at start-up and not at each registration.
@@ -76,13 +69,6 @@ fn https_url(text: &str) -> Result<Uri> {
     ensure!(url.scheme_str() == Some("https"), "it must begin with https://");
     ensure!(!text.contains(['?', '#', '@']), "it may have no user, query or fragment");
     Ok(url)
-}
-
-/// The webhook's ends of the driver's channels.
-pub struct Channels {
-    pub handle: Handle,
-    pub budget_namespaces: watch::Receiver<BudgetNamespaces>,
-    pub closing: watch::Receiver<()>,
 }
 
 /// Waits for the reviews in progress, because a dropped review would be admitted under failurePolicy Ignore.
@@ -104,7 +90,9 @@ pub fn publish(budget_namespaces: &watch::Sender<BudgetNamespaces>, controller: 
 pub async fn start(
     options: Options,
     cluster: &Cluster,
-    channels: Channels,
+    handle: Handle,
+    budget_namespaces: watch::Receiver<BudgetNamespaces>,
+    closing: watch::Receiver<()>,
     tasks: &mut JoinSet<()>,
 ) -> Result<Option<watch::Receiver<Option<ServingCert>>>> {
     let Some(listen) = options.webhook_listen else { return Ok(None) };
@@ -133,16 +121,11 @@ pub async fn start(
     };
     let listener = super::listen::bind(listen).await?;
     tracing::info!(address = %listener.local_addr()?, "serving the webhook");
-    let Channels { handle, budget_namespaces, closing } = channels;
+    let (port, results) = (listener.local_addr()?.port(), ProbeResults::default());
     let reconciler = RegistrationReconciler {
         api: Api::all(client.clone()),
         store,
-        reachability: ReachabilityCheck {
-            client: client.clone(),
-            driver: handle.clone(),
-            port: listener.local_addr()?.port(),
-            results: ProbeResults::default(),
-        },
+        reachability: ReachabilityCheck { client: client.clone(), driver: handle.clone(), port, results },
         address,
         failure_policy: options.webhook_failure_policy,
         exempt: ["kube-system".into(), namespace.as_str().into()].into(),

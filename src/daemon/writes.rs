@@ -11,11 +11,7 @@ use tokio::{
 };
 
 use crate::{
-    cluster::{
-        self,
-        lease::Claim,
-        state::{KeptConfig, StateStore},
-    },
+    cluster::{self, Claim, KeptConfig, StateStore},
     controller::{Input, SaveState, Saved},
     model::Hold,
     pass::{Outcome, Reply, Request},

@@ -9,10 +9,7 @@ use kube::Client;
 use serde_json::json;
 
 use crate::{
-    cluster::{
-        api::{self, Failure},
-        source::UNAVAILABLE_BUDGETS,
-    },
+    cluster::{Failure, UNAVAILABLE_BUDGETS, api},
     model::ObjectName,
     pass::REPLY_DEADLINE,
 };

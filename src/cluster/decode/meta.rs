@@ -115,6 +115,12 @@ pub struct Condition {
     pub last_transition_time: Stamp,
 }
 
+/// Reads only the metadata of an object or a list.
+#[derive(Deserialize)]
+pub struct MetadataOnly<M> {
+    pub metadata: M,
+}
+
 /// The shape of every kind but the pod, whose fields need tags.
 #[derive(Default, Deserialize)]
 #[serde(default)]

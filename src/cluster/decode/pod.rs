@@ -381,7 +381,7 @@ mod tests {
                 "spec": {"initContainers": [{"name": "side", "image": "proxy:2", "restartPolicy": policy}]},
                 "status": {"initContainerStatuses": [{"name": "side", "image": "proxy:1"}]},
             });
-            assert_eq!(pod(json.to_string().as_bytes()).unwrap().image_mismatch.is_some(), mismatched, "{json}");
+            assert_eq!(decoded(json.clone()).image_mismatch.is_some(), mismatched, "{json}");
         }
     }
 
@@ -402,17 +402,16 @@ mod tests {
                 "spec": {"containers": [{"name": "app", "image": wanted}]},
                 "status": {"containerStatuses": [{"name": "app", "image": image, "imageID": image_id}]},
             });
-            assert_eq!(pod(json.to_string().as_bytes()).unwrap().image_mismatch.is_some(), mismatched, "{json}");
+            assert_eq!(decoded(json.clone()).image_mismatch.is_some(), mismatched, "{json}");
         }
     }
 
     fn mismatched(generation: i64, debugged: usize, image: &str, container_id: &str) -> Pod {
-        let json = json!({
+        decoded(json!({
             "metadata": {"generation": generation},
             "spec": {"containers": [{"name": "app", "image": image}], "ephemeralContainers": vec![json!({}); debugged]},
             "status": {"containerStatuses": [{"name": "app", "image": "web:stable", "containerID": container_id}]},
-        });
-        pod(json.to_string().as_bytes()).unwrap()
+        }))
     }
 
     #[test]

@@ -4,7 +4,7 @@
 use kube::core::Status;
 
 use crate::{
-    cluster::api::Failure,
+    cluster::Failure,
     model::{NodeWait, PodWait, Reason, RequestError},
     pass::Outcome,
 };

@@ -6,11 +6,7 @@ use kube::Client;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    cluster::{
-        api::{self, Failure},
-        list,
-        source::{CUSTOM_NODES, DAEMON_SETS, MIGRATION_JOBS, NODES, PODS, group_path},
-    },
+    cluster::{CUSTOM_NODES, DAEMON_SETS, Failure, MIGRATION_JOBS, NODES, PODS, api, list, source::group_path},
     model::{Object, ObjectName},
     pass::{Outcome, ReadScale, Recheck},
 };

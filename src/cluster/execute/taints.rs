@@ -5,20 +5,17 @@ use serde_json::json;
 
 use crate::{
     cluster::{
-        api::{self, Failure, MERGE_PATCH},
-        source::{CUSTOM_NODES, NODES},
+        Failure, Served,
+        api::{self, MERGE_PATCH},
     },
-    model::{Object, Taint, TaintTarget},
+    model::{Object, Taint},
     pass::SetTaints,
 };
 
 /// Taints are an atomic list, so the patch carries the resourceVersion. Otherwise it could erase another writer's
 /// taint.
 pub async fn set(client: &Client, request: &SetTaints) -> Result<(), Failure> {
-    let served = match request.target {
-        TaintTarget::Node => NODES,
-        TaintTarget::CustomNodeResource => CUSTOM_NODES,
-    };
+    let served = Served::of(request.target);
     let patch = json!({"metadata": {"resourceVersion": request.version}, "spec": {"taints": request.taints}});
     // Strict validation refuses a field that the CRD lacks. Otherwise the taint would be stored without that field.
     let url = served.everywhere().url_of(&request.node) + "?fieldValidation=Strict";

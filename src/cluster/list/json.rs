@@ -2,10 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 use bytes::{Buf, Bytes, BytesMut};
-use serde::Deserialize;
 
 use super::{ListMeta, Splitter};
-use crate::cluster::api::MAX_OBJECT_BYTES;
+use crate::cluster::{api::MAX_OBJECT_BYTES, decode::MetadataOnly};
 
 /// The depth between the items: inside the list's braces and the brackets of its only array.
 const BETWEEN_ITEMS: usize = 2;
@@ -72,11 +71,8 @@ impl Splitter for Items {
     }
 
     fn finish(&mut self) -> Result<ListMeta> {
-        #[derive(Deserialize)]
-        struct Envelope {
-            metadata: ListMeta,
-        }
-        let envelope: Envelope = serde_json::from_slice(&self.envelope).context("the list is incomplete")?;
+        let envelope: MetadataOnly<ListMeta> =
+            serde_json::from_slice(&self.envelope).context("the list is incomplete")?;
         ensure!(!envelope.metadata.resource_version.is_empty(), "the answer is not a list");
         Ok(envelope.metadata)
     }

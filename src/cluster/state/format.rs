@@ -68,7 +68,7 @@ impl State {
 }
 
 /// A configuration's text in the form in which it is stored.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, strum::EnumTryAs)]
 pub enum KeptConfig {
     Plain(String),
     Gzip(ByteString),
@@ -88,16 +88,8 @@ impl KeptConfig {
         }
     }
 
-    fn plain(&self) -> Option<&String> {
-        if let Self::Plain(text) = self { Some(text) } else { None }
-    }
-
-    fn gzip(&self) -> Option<&ByteString> {
-        if let Self::Gzip(bytes) = self { Some(bytes) } else { None }
-    }
-
     fn size(&self) -> usize {
-        self.plain().map_or(0, String::len) + self.gzip().map_or(0, |bytes| bytes.0.len())
+        self.try_as_plain_ref().map_or(0, String::len) + self.try_as_gzip_ref().map_or(0, |bytes| bytes.0.len())
     }
 }
 
@@ -106,8 +98,9 @@ pub(super) fn resource_version(metadata: &ObjectMeta) -> u64 {
 }
 
 pub(super) fn controller_patch(save: &SaveState, config: &KeptConfig) -> Value {
-    let mut patch = json!({ "data": controller_data(save, config), "binaryData": { CONFIG_GZIP: config.gzip() } });
-    patch["data"][CONFIG] = json!(config.plain());
+    let mut patch = json!({ "data": controller_data(save, config) });
+    patch["binaryData"][CONFIG_GZIP] = json!(config.try_as_gzip_ref());
+    patch["data"][CONFIG] = json!(config.try_as_plain_ref());
     if save.restores_pause {
         patch["metadata"]["annotations"][PAUSED_ANNOTATION] = json!(save.controls.paused);
     }
@@ -134,14 +127,14 @@ pub(super) fn releases_patch(releases: &[Release]) -> Value {
 /// A new ConfigMap, with the controls that the deleted one had.
 pub(super) fn restored(save: &SaveState, config: &KeptConfig) -> ConfigMap {
     let mut data = controller_data(save, config);
-    data.extend(config.plain().map(|text| (CONFIG.to_owned(), text.clone())));
+    data.extend(config.try_as_plain_ref().map(|text| (CONFIG.to_owned(), text.clone())));
     if !save.controls.releases.is_empty() {
         data.insert(RELEASES.to_owned(), to_json(&save.controls.releases));
     }
     ConfigMap {
         metadata: metadata(save.controls.paused.as_deref()),
         data: Some(data),
-        binary_data: config.gzip().map(|bytes| [(CONFIG_GZIP.to_owned(), bytes.clone())].into()),
+        binary_data: config.try_as_gzip_ref().map(|bytes| [(CONFIG_GZIP.to_owned(), bytes.clone())].into()),
         immutable: None,
     }
 }

@@ -1,9 +1,6 @@
 use super::*;
 use crate::{
-    cluster::{
-        api, list, snapshot,
-        source::{FLEET, PODS},
-    },
+    cluster::{FLEET, PODS, api, list, snapshot},
     model::{
         Fleet, Kind, NodeResource, PodPhase, QosClass, QosLevel, Status, Taint, TaintEffect, Time, Toleration,
         selector::Operator,

@@ -2,7 +2,7 @@ use testbed::{eventually, until};
 
 use super::*;
 use crate::{
-    cluster::events::EventSink,
+    cluster::EventSink,
     pass::{Notice, Subject},
 };
 

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::{
-    cluster::{execute, list, source::MIGRATION_JOBS},
+    cluster::{MIGRATION_JOBS, execute, list},
     model::{JobPhase, JobRequest, JobStatus, MigrationJob, Time},
     pass::{Outcome, Recheck, Reply, Request, WriteJob},
 };

@@ -6,7 +6,7 @@ use tokio::net::TcpListener;
 
 use super::*;
 use crate::{
-    cluster::{execute, source::CUSTOM_NODES},
+    cluster::{CUSTOM_NODES, execute},
     model::{Fleet, NodeWait, Owner, PodWait, Reason, RequestError, Taint, TaintEffect, TaintTarget, Time},
     pass::{Outcome, PodSearch, ReadScale, Recheck, Reply, Request, SetTaints},
 };
@@ -29,6 +29,26 @@ impl Edge {
         self.write(Request::RemovePod(remove_pod(pod, Method::Evict))).await
     }
 
+    /// Serves and registers a webhook, and returns its registration.
+    async fn webhook(&self, kind: &str, rule: Value, respond: fn(&Value) -> Result<Value>) -> Result<Value> {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let url = format!("https://{}", listener.local_addr()?);
+        tokio::spawn(self.cluster.certificate.serve(listener, move |request| async move {
+            let review: Value = serde_json::from_slice(&request.into_body().collect().await?.to_bytes())?;
+            let response = respond(&review)?.with(json!({"uid": review["request"]["uid"]}));
+            let review = review.with(json!({"request": null, "response": response}));
+            Ok(http::Response::builder().header("content-type", "application/json").body(review.to_string().into())?)
+        })?);
+        let webhooks = json!({"webhooks": [{
+            "name": "policy.example.com",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "clientConfig": {"url": url, "caBundle": self.cluster.certificate.ca_bundle()},
+            "rules": [rule.with(json!({"apiGroups": [""], "apiVersions": ["v1"]}))],
+        }]});
+        self.cluster.create(objects::object("admissionregistration.k8s.io/v1", kind, "", "policy").with(webhooks)).await
+    }
+
     async fn ready_pod(&self, name: &str) -> Result<Value> {
         create_with_status(&self.cluster, objects::pod(NAMESPACE, name, name, "node-0"), running("True")).await
     }
@@ -36,6 +56,11 @@ impl Edge {
     async fn is_terminating(&self, pod: &Value) -> Result<bool> {
         Ok(self.cluster.get(&pod.path()).await?.is_terminating())
     }
+}
+
+fn our_taint() -> Taint {
+    let taint = Taint::new("fleetwarden.io/cni", Taint::OUR_VALUE, TaintEffect::NoSchedule);
+    Taint { time_added: Some(Time::from_secs(60)), ..taint }
 }
 
 #[track_caller]
@@ -74,10 +99,8 @@ async fn only_the_pod_that_was_meant_is_removed(edge: &Edge) -> Result<()> {
         assert_eq!(after["metadata"]["deletionGracePeriodSeconds"], granted);
         assert!(after.has_condition("DisruptionTarget") && after.has_condition("Ready"), "{after}");
 
-        assert_eq!(
-            edge.write(Request::RemovePod(RemovePod { grace_seconds: Some(0), ..meant.clone() })).await,
-            Outcome::Done
-        );
+        let at_once = RemovePod { grace_seconds: Some(0), ..meant.clone() };
+        assert_eq!(edge.write(Request::RemovePod(at_once)).await, Outcome::Done);
         assert_eq!(edge.write(Request::RemovePod(meant)).await, Outcome::Gone);
     }
     Ok(())
@@ -98,31 +121,17 @@ async fn each_budget_refusal_has_its_own_reason(edge: &Edge) -> Result<()> {
 
 /// The webhook answers as the pod's name says.
 async fn each_webhook_refusal_has_its_own_reason(edge: &Edge) -> Result<()> {
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let url = format!("https://{}", listener.local_addr()?);
-    let server = edge.cluster.certificate.serve(listener, async |request| {
-        let review: Value = serde_json::from_slice(&request.into_body().collect().await?.to_bytes())?;
+    let rule = json!({"operations": ["CREATE"], "resources": ["pods/eviction"]});
+    let registration = edge.webhook("ValidatingWebhookConfiguration", rule, |review| {
         let (code, message) = match review.text("/request/name") {
             "ours" => (429, "PodUnavailableBudget web allows no disruption"),
             "theirs" => (429, "not during the freeze"),
             "misleading" => (404, "no approval found"),
             _ => anyhow::bail!("the webhook is down"),
         };
-        let status = json!({"code": code, "message": message});
-        let response = json!({"uid": review["request"]["uid"], "allowed": false, "status": status});
-        let review = review.with(json!({"request": null, "response": response}));
-        Ok(http::Response::builder().header("content-type", "application/json").body(review.to_string().into())?)
-    })?;
-    tokio::spawn(server);
-    let registration = objects::object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "", "gate")
-        .with(json!({"webhooks": [{
-            "name": "gate.example.com",
-            "admissionReviewVersions": ["v1"],
-            "sideEffects": "None",
-            "clientConfig": {"url": url, "caBundle": edge.cluster.certificate.ca_bundle()},
-            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/eviction"]}],
-        }]}));
-    edge.cluster.create(registration.clone()).await?;
+        Ok(json!({"allowed": false, "status": {"code": code, "message": message}}))
+    });
+    let registration = registration.await?;
     let absent = objects::pod(NAMESPACE, "theirs", "", "");
     testbed::until("the webhook", async || Ok(edge.evict(&absent).await != Outcome::Gone)).await?;
     let cases = [
@@ -153,8 +162,7 @@ async fn faults_are_not_retried(edge: &Edge) -> Result<()> {
 }
 
 async fn taints_are_written_only_over_the_version_seen(edge: &Edge) -> Result<()> {
-    let ours = Taint::new("fleetwarden.io/cni", Taint::OUR_VALUE, TaintEffect::NoSchedule);
-    let ours = Taint { time_added: Some(Time::from_secs(60)), ..ours };
+    let ours = our_taint();
     let foreign = json!({"key": "a", "effect": "NoSchedule", "qosLevel": "shared_cores", "future": {"field": 1}});
     edge.cluster.install_crd(custom_node_crd()).await?;
     let node = edge.cluster.create(objects::node("node-0", "zone-0")).await?;
@@ -182,31 +190,14 @@ async fn taints_are_written_only_over_the_version_seen(edge: &Edge) -> Result<()
 }
 
 async fn a_taint_that_a_policy_alters_is_not_taken_for_stored(edge: &Edge) -> Result<()> {
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let url = format!("https://{}", listener.local_addr()?);
-    tokio::spawn(edge.cluster.certificate.serve(listener, async |request| {
-        let review: Value = serde_json::from_slice(&request.into_body().collect().await?.to_bytes())?;
-        // [{"op":"remove","path":"/spec/taints/0/timeAdded"}]
-        let patch = "W3sib3AiOiJyZW1vdmUiLCJwYXRoIjoiL3NwZWMvdGFpbnRzLzAvdGltZUFkZGVkIn1d";
-        let response =
-            json!({"uid": review["request"]["uid"], "allowed": true, "patchType": "JSONPatch", "patch": patch});
-        let review = review.with(json!({"request": null, "response": response}));
-        Ok(http::Response::builder().header("content-type", "application/json").body(review.to_string().into())?)
-    })?);
-    let registration = objects::object("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "", "policy")
-        .with(json!({"webhooks": [{
-            "name": "policy.example.com",
-            "admissionReviewVersions": ["v1"],
-            "sideEffects": "None",
-            "clientConfig": {"url": url, "caBundle": edge.cluster.certificate.ca_bundle()},
-            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"]}],
-        }]}));
-    edge.cluster.create(registration).await?;
-    let ours = Taint::new("fleetwarden.io/cni", Taint::OUR_VALUE, TaintEffect::NoSchedule);
-    let taints = vec![Taint { time_added: Some(Time::from_secs(60)), ..ours }];
+    // [{"op":"remove","path":"/spec/taints/0/timeAdded"}]
+    const PATCH: &str = "W3sib3AiOiJyZW1vdmUiLCJwYXRoIjoiL3NwZWMvdGFpbnRzLzAvdGltZUFkZGVkIn1d";
+    let rule = json!({"operations": ["UPDATE"], "resources": ["nodes"]});
+    let mutate = |_: &Value| Ok(json!({"allowed": true, "patchType": "JSONPatch", "patch": PATCH}));
+    edge.webhook("MutatingWebhookConfiguration", rule, mutate).await?;
     let outcome = testbed::eventually("the webhook", async || {
         let version = edge.cluster.node("node-0").await?.text("/metadata/resourceVersion").into();
-        let write = SetTaints { target: TaintTarget::Node, node: "node-0".into(), version, taints: taints.clone() };
+        let write = SetTaints { target: TaintTarget::Node, node: "node-0".into(), version, taints: vec![our_taint()] };
         Some(edge.write(Request::SetTaints(write)).await).filter(|it| *it != Outcome::Done).context("it was stored")
     });
     assert_refused(outcome.await?, NodeWait::WriteNotStored.into(), "changed taint fleetwarden.io/cni", None);

@@ -6,10 +6,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::*;
 use crate::{
     cluster::{
-        api,
+        DISRUPTION_BUDGETS, PODS, api,
         execute::{classify, eviction},
         list,
-        source::{DISRUPTION_BUDGETS, PODS},
     },
     eviction::eviction_api::verdict,
     model::{Fleet, PodWait, Reason, RequestError},

@@ -10,8 +10,7 @@ use tokio::{
 use super::*;
 use crate::{
     cluster::{
-        Source, list,
-        source::{CUSTOM_NODES, NODES},
+        CUSTOM_NODES, NODES, Source, list,
         watch::{Event, follow},
     },
     controller::WatchPlan,

@@ -6,7 +6,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::{Event, follow};
 use crate::{
-    cluster::source::{CUSTOM_NODES, FLEET},
+    cluster::{CUSTOM_NODES, FLEET},
     controller::{Input, Need, WatchPlan},
     model::{Change, Kind, Object},
 };

@@ -18,7 +18,7 @@ use tokio::{
 use super::review::{DEADLINE, Rejection};
 use crate::{
     budget::admit::{self, Denial},
-    cluster::{api::Failure, budget},
+    cluster::{Failure, budget},
     model::{ObjectName, Pod, PodOperation},
     pass::WriteBudget,
 };

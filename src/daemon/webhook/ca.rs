@@ -8,10 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use jiff::{Timestamp, tz::Offset};
 use k8s_openapi::api::core::v1::Secret;
-use kube::{
-    Api,
-    api::{Patch, PatchParams, PostParams},
-};
+use kube::api::{Api, Patch, PatchParams, PostParams};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
 };
@@ -19,7 +16,7 @@ use serde_json::json;
 
 use super::tls::Pem;
 use crate::{
-    cluster::{budget::registration::CA_SECRET, retry::retry, state::StateStore},
+    cluster::{StateStore, budget::registration::CA_SECRET, retry::retry},
     model::Time,
 };
 

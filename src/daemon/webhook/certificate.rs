@@ -19,7 +19,7 @@ use super::{
     tls::{Pem, ServingCert},
 };
 use crate::{
-    cluster::{api::root_cause, budget::registration::CA_SECRET, state::StateStore},
+    cluster::{StateStore, api::root_cause, budget::registration::CA_SECRET},
     pass::REPLY_DEADLINE,
 };
 

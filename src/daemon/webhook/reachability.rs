@@ -52,7 +52,7 @@ impl ReachabilityCheck {
         match self.results.unreachable() {
             Some(cause) => Some(Enforcement::Unreachable(self.explain(cause))),
             None if is_complete => {
-                Some(Enforcement::Registered { namespaces: self.results.reached().clone(), never: exempt.clone() })
+                Some(Enforcement::Registered { namespaces: self.results.reached.clone(), never: exempt.clone() })
             }
             None => None,
         }
@@ -75,7 +75,7 @@ impl ReachabilityCheck {
 #[derive(Default)]
 pub struct ProbeResults {
     /// The namespaces whose last probe reached the webhook.
-    reached: BTreeSet<Name>,
+    pub reached: BTreeSet<Name>,
     /// The reached namespaces take turns to be probed again, and this one had the last turn.
     last_repeated: Option<Name>,
     failing_since: Option<Instant>,
@@ -113,10 +113,6 @@ impl ProbeResults {
         }
     }
 
-    pub fn reached(&self) -> &BTreeSet<Name> {
-        &self.reached
-    }
-
     pub fn is_failing(&self) -> bool {
         self.failing_since.is_some()
     }
@@ -146,9 +142,9 @@ mod tests {
         assert_eq!(turns, ["ca", "cb", "ca"]);
         results.record("a".into(), Outcome::NotCalled, now);
         results.record("b".into(), Outcome::Unknown("throttled".into()), now);
-        assert_eq!(*results.reached(), names(["b"]));
+        assert_eq!(results.reached, names(["b"]));
         results.due(&names(["a"]));
-        assert!(results.reached().is_empty());
+        assert!(results.reached.is_empty());
     }
 
     #[test]

@@ -8,10 +8,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
-use kube::{
-    Api,
-    api::{Patch, PatchParams},
-};
+use kube::api::{Api, Patch, PatchParams};
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
@@ -24,10 +21,10 @@ use super::{
 use crate::{
     budget::Enforcement,
     cluster::{
+        StateStore,
         api::root_cause,
         budget::registration::{Address, FailurePolicy, NAME, Registration, selector_additions},
         retry::backoff,
-        state::StateStore,
     },
     controller::Input,
     model::Name,
@@ -79,7 +76,7 @@ impl RegistrationReconciler {
             let results = &self.reachability.results;
             let wait = if matches!(enforcement, Enforcement::Off(_)) || failures > 0 || results.is_failing() {
                 RETRY
-            } else if namespaces.is_some_and(|namespaces| namespaces != *results.reached()) {
+            } else if namespaces.is_some_and(|namespaces| namespaces != results.reached) {
                 missed_probes = missed_probes.saturating_add(1);
                 backoff(FIRST_PROBE_WAIT, POLL, missed_probes)
             } else {

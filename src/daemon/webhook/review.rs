@@ -13,7 +13,7 @@ use serde_json::{Value, value::RawValue};
 use crate::{
     budget::admit::Denial,
     cluster::{
-        api::Failure,
+        Failure,
         budget::{probe, registration::TIMEOUT_SECONDS},
         decode,
     },

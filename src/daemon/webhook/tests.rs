@@ -13,7 +13,7 @@ use super::{
     tls::{Pem, ServingCert},
 };
 use crate::{
-    cluster::{budget::registration::CA_SECRET, state::StateStore},
+    cluster::{StateStore, budget::registration::CA_SECRET},
     model::Time,
 };
 
