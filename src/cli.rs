@@ -27,7 +27,10 @@ use std::{
 use anyhow::Context;
 use clap::{Args, Parser, Subcommand, error::ContextValue};
 
-use self::output::{Page, print};
+use self::{
+    advice::{Advice, word},
+    output::{Cell, Format, Output, Page, bad, bold, count, good, percent, print, print_json, span, warn, when},
+};
 use crate::{
     cluster::{self, Cluster, Target},
     config::{self, ConfigError},

@@ -26,6 +26,7 @@ use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 pub use source::{CONFIG_MAP_KEY, Loaded, MAX_BYTES, read, read_text};
 pub use values::parse_duration;
+pub use yaml::{Documents, Field, Parsed};
 
 use crate::model::{Kind, Method, Name, ObjectName, QosLevel, Selector, Status, TaintEffect, TaintTarget};
 

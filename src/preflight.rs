@@ -14,7 +14,11 @@ use std::{sync::Arc, time::Duration};
 
 use serde::Serialize;
 
-use self::coverage::Coverage;
+use self::{
+    coverage::Coverage,
+    finding::{Check, some_of},
+    pods::Census,
+};
 pub use self::{
     finding::{Finding, Severity},
     forecast::Forecast,
@@ -57,7 +61,7 @@ impl Preflight {
             if report.details.is_empty() { Forecast::default() } else { Forecast::play(&config, objects, now)? };
 
         let coverage = Coverage::all(&controller, now);
-        let pods = pods::Census::take(&coverage, Pass { config: &config, fleet, now });
+        let pods = Census::take(&coverage, Pass { config: &config, fleet, now });
         let mut findings = coverage::findings(&coverage, &report, &config, fleet);
         findings.extend(autoscaler::findings(&config, fleet));
         findings.extend(pods.findings(&config, fleet, controller.node_fit(now)));

@@ -12,6 +12,6 @@ mod script;
 pub use cluster::Cluster;
 pub use generate::{EPOCH, Shape, generate};
 pub use play::play;
-pub use record::Record;
+pub use record::{Happening, Held, Moment, Record, SAMPLES, Sample, Totals};
 pub use scenario::{BUILT_IN_CONFIG, BUILT_IN_SCENARIOS, Scenario};
 pub use script::Script;

@@ -2,10 +2,7 @@
 
 use std::fmt::Display;
 
-use super::{
-    Globals,
-    output::{Page, bold},
-};
+use super::{Globals, Page, bold};
 use crate::{
     cluster::overview::Overview,
     model::{Hold, NodeWait, PodProgress, PodWait, Reason, RequestError},

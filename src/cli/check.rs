@@ -6,11 +6,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::{
-    Globals, Outcome,
-    output::{Format, Output, print_json},
-    read_config,
-};
+use super::{Format, Globals, Outcome, Output, print_json, read_config};
 use crate::{
     cluster::snapshot,
     config::{Config, ConfigError},

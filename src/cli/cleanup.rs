@@ -6,12 +6,7 @@ use anyhow::Context;
 use futures::{StreamExt, future::ready, stream};
 use serde::Serialize;
 
-use super::{
-    Globals, Outcome,
-    advice::Advice,
-    output::{Output, Page, bad, count, good},
-    pause,
-};
+use super::{Advice, Globals, Outcome, Output, Page, bad, count, good, pause};
 use crate::{
     cluster::{
         Cluster,

@@ -4,10 +4,7 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
-use super::{
-    advice::Advice,
-    output::{Cell, Page, bad, count, good, percent, span, warn, when},
-};
+use super::{Advice, Cell, Page, bad, count, good, percent, span, warn, when};
 use crate::{
     cluster::overview::Overview,
     controller::{AgentOnNode, AgentStatus, Disruption, QueueReport, Report, ScopeReport, Step},

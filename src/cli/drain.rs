@@ -13,13 +13,7 @@ use self::{
     progress::{Drain, Ending, Row, State},
     stop::Stop,
 };
-use super::{
-    Globals, Outcome,
-    advice::Advice,
-    describe,
-    explain::find_node,
-    output::{Output, Page, count, span},
-};
+use super::{Advice, Globals, Outcome, Output, Page, count, describe, explain::find_node, span};
 use crate::{
     cluster::{
         Cluster,
@@ -193,7 +187,9 @@ impl Run<'_> {
             match jobs.create(&row.pod, &self.request(), stop.time_left() + TTL_MARGIN).await {
                 Ok(()) => {}
                 Err(failure) if is_namespace_terminating(&failure) => row.await_deletion(),
-                Err(failure) => row.fail("JobNotCreated", format!("its PodMigrationJob cannot be created: {failure}")),
+                Err(failure) => {
+                    row.set(State::Failed, "JobNotCreated", format!("its PodMigrationJob cannot be created: {failure}"))
+                }
             }
         }
         None

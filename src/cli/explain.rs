@@ -11,7 +11,7 @@ use anyhow::Context;
 use serde::Serialize;
 
 use self::pods::PodVerdict;
-use super::{Globals, Outcome, advice::Advice, describe::ControllerStatus, output::Output};
+use super::{Advice, Globals, Outcome, Output, describe::ControllerStatus};
 use crate::{
     cluster::{overview::Overview, snapshot},
     config::{Agent, Config, OutOfScope},

@@ -5,11 +5,7 @@ use std::time::Duration;
 use anyhow::Context;
 use serde_json::json;
 
-use super::{
-    Globals, Outcome,
-    advice::Advice,
-    output::{Output, Page, bad, good, warn},
-};
+use super::{Advice, Globals, Outcome, Output, Page, bad, good, warn};
 use crate::{
     cluster::{
         overview::{Overview, Stop, with_store},

@@ -6,11 +6,8 @@ use anyhow::Context;
 use serde_json::json;
 
 use super::{
-    BadInput, Choices, Globals, Outcome,
-    describe::joined,
-    output::{Output, Page, span, warn},
-    pause::parse_reason,
-    remaining_holds::RemainingHolds,
+    BadInput, Choices, Globals, Outcome, Output, Page, describe::joined, pause::parse_reason,
+    remaining_holds::RemainingHolds, span, warn,
 };
 use crate::{
     cluster::overview::{Overview, with_store},

@@ -3,33 +3,17 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use serde::Serialize;
+use serde_json::{Value, json};
 
-use super::{
-    Globals,
-    advice::Advice,
-    describe,
-    output::{Page, count, warn},
-};
+use super::{Advice, Globals, Page, count, describe, warn};
 use crate::{
     cluster::{Cluster, overview::Overview},
     controller::{Report, ScopeReport},
-    model::Refusal,
 };
 
 pub struct RemainingHolds {
     overview: Overview,
     is_acknowledged: bool,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Summary<'a> {
-    leader: Option<&'a str>,
-    acknowledged: bool,
-    taint_holds: Option<&'a [Refusal]>,
-    evict_holds: Option<&'a [Refusal]>,
-    held_scopes: Option<Vec<&'a ScopeReport>>,
 }
 
 impl RemainingHolds {
@@ -46,14 +30,14 @@ impl RemainingHolds {
         self.overview.report().filter(|_| self.is_acknowledged)
     }
 
-    pub fn summary(&self) -> Summary<'_> {
-        Summary {
-            leader: self.overview.leader(),
-            acknowledged: self.is_acknowledged,
-            taint_holds: self.report().map(|report| &*report.taint.holds),
-            evict_holds: self.report().map(|report| &*report.evict.holds),
-            held_scopes: self.report().map(held_scopes),
-        }
+    pub fn summary(&self) -> Value {
+        json!({
+            "leader": self.overview.leader(),
+            "acknowledged": self.is_acknowledged,
+            "taintHolds": self.report().map(|report| &report.taint.holds),
+            "evictHolds": self.report().map(|report| &report.evict.holds),
+            "heldScopes": self.report().map(held_scopes),
+        })
     }
 
     pub fn append_to(&self, page: &mut Page, globals: &Globals) {

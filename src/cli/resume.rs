@@ -3,11 +3,7 @@
 use anyhow::ensure;
 use serde_json::json;
 
-use super::{
-    Globals, Outcome,
-    output::{Output, Page, good},
-    remaining_holds::RemainingHolds,
-};
+use super::{Globals, Outcome, Output, Page, good, remaining_holds::RemainingHolds};
 use crate::{
     cluster::{
         overview::{Overview, with_store},

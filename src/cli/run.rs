@@ -7,7 +7,7 @@ use std::{env, fs, iter, net::SocketAddr, path::PathBuf};
 use anyhow::Result;
 use clap::{ArgAction, ArgGroup};
 
-use super::{BadInput, Globals, Outcome, output::Format};
+use super::{BadInput, Format, Globals, Outcome};
 use crate::{
     cluster,
     daemon::{self, ConfigSource, NoConfiguration},

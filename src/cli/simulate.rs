@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use clap::builder::RangedU64ValueParser;
 use serde::Serialize;
 
-use super::{BadInput, Globals, Outcome, open, output::Output, read_config};
+use super::{BadInput, Globals, Outcome, Output, open, read_config};
 use crate::{
     cluster::snapshot,
     config::Config,

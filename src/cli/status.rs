@@ -6,11 +6,9 @@ mod tests;
 use serde::Serialize;
 
 use super::{
-    Globals, Outcome,
-    advice::{Advice, word},
-    describe,
-    describe::{ControllerStatus, age, joined},
-    output::{Cell, Output, Page, bad, count, good, warn, when},
+    Advice, Cell, Globals, Outcome, Output, Page, bad, count,
+    describe::{self, ControllerStatus, age, joined},
+    good, warn, when, word,
 };
 use crate::{
     cluster::overview::Overview,

@@ -3,11 +3,7 @@
 use serde::de::Error;
 use strum::VariantNames;
 
-use super::{
-    Agent, ConfigError, Handler, MAX_AGENTS, TaintRule,
-    values::parsed,
-    yaml::{Field, Parsed},
-};
+use super::{Agent, ConfigError, Field, Handler, MAX_AGENTS, Parsed, TaintRule, values::parsed};
 use crate::model::{
     Name, TaintEffect, TaintTarget,
     selector::{SyntaxError, check_value},

@@ -10,9 +10,9 @@ use serde::{
 };
 
 use super::{
-    ConfigError,
+    ConfigError, Field, Parsed,
     values::{one_of, parsed},
-    yaml::{Field, Parsed, Role},
+    yaml::Role,
 };
 use crate::model::selector::SyntaxError;
 

@@ -80,9 +80,12 @@ impl Serialize for Share {
 }
 
 /// How many of something. In every method, `None` is unlimited and 0 is none.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Limit {
+    #[strum(transparent)]
     Count(usize),
+    #[strum(transparent)]
     Share(Share),
     /// 1 below 4, else the larger of 2 and a tenth.
     Auto,
@@ -133,17 +136,6 @@ impl FromStr for Limit {
             (_, Some(units)) if units % WHOLE == 0 => Ok(Self::Count((units / WHOLE) as usize)),
             (_, Some(units)) if units < WHOLE => Ok(Self::Share(Share(units))),
             _ => refuse("is not a count such as 5, a share such as 10%, or unlimited"),
-        }
-    }
-}
-
-impl fmt::Display for Limit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Count(count) => count.fmt(f),
-            Self::Share(share) => share.fmt(f),
-            Self::Auto => f.write_str("auto"),
-            Self::Unlimited => f.write_str("unlimited"),
         }
     }
 }

@@ -2,12 +2,7 @@
 
 use std::io::Read;
 
-use super::{
-    Config, ConfigError,
-    agent::agents,
-    values::one_of,
-    yaml::{Documents, Field, Parsed},
-};
+use super::{Config, ConfigError, Documents, Field, Parsed, agent::agents, values::one_of};
 
 pub const CONFIG_MAP_KEY: &str = "config.yaml";
 pub const MAX_BYTES: usize = 1 << 20;

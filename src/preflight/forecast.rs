@@ -8,11 +8,7 @@ use crate::{
     config::{Config, ConfigError},
     controller::{BlockedNodes, BlockedPods},
     model::{Object, Time},
-    sim,
-    sim::{
-        Cluster, Script,
-        record::{Happening, Moment},
-    },
+    sim::{self, Cluster, Happening, Moment, Script},
 };
 
 #[derive(Debug, Default, Serialize)]

@@ -2,10 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{
-    coverage::Coverage,
-    finding::{Check, Finding, some_of},
-};
+use super::{Check, Coverage, Finding, some_of};
 use crate::{
     config::Config,
     eviction::eligibility,

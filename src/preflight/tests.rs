@@ -1,7 +1,7 @@
-use super::{finding::Check, *};
+use super::*;
 use crate::{
     model::{DaemonSet, DisruptionBudget, Hold, Node, ObjectName, Pod, PodSpec, Taint, TaintEffect},
-    sim::{EPOCH, Shape, generate, record::Happening},
+    sim::{EPOCH, Happening, Shape, generate},
 };
 
 const CNI: &str = "agents:\n- {name: cni, daemonSet: kube-system/cni, taint: {}, evict: {}}\n";

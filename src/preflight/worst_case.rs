@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
 
 use serde::Serialize;
 
-use super::{coverage::Coverage, pods::Census};
+use super::{Census, Coverage};
 use crate::{
     config::{Agent, Config},
     model::Action,

@@ -25,6 +25,7 @@ use crate::{
     state::{Controls, Ledger, StoredState},
 };
 
+#[derive(Default)]
 pub struct Cluster {
     /// A passive cluster only stores objects: no kubelet, scheduler or controller acts on them.
     pub passive: bool,
@@ -67,19 +68,7 @@ impl Cluster {
             }
         };
         let objects: Fleet = objects.into_iter().inspect(note_custom).collect();
-        Self {
-            passive: false,
-            now,
-            scheduler: Scheduler::new(&objects),
-            objects,
-            state: None,
-            counter: 0,
-            events: Vec::new(),
-            timers: BTreeSet::new(),
-            controllers: Controllers::default(),
-            kubelets: Kubelets::default(),
-            custom_nodes,
-        }
+        Self { now, scheduler: Scheduler::new(&objects), objects, custom_nodes, ..Self::default() }
     }
 
     pub fn now(&self) -> Time {

@@ -24,12 +24,13 @@ pub struct Shape {
     pub zones: usize,
     /// The agents' pods come on top of these.
     pub pods_per_node: usize,
-    /// Pods in each Deployment. Each has a PodDisruptionBudget that lets a tenth of them be unavailable.
+    /// Pods in each Deployment.
     pub replicas: usize,
 }
 
 type LabelMap = BTreeMap<String, String>;
 
+/// Each Deployment has a PodDisruptionBudget that lets a tenth of its pods be unavailable.
 /// The objects are made as they are asked for, so that a large fleet is not held twice.
 pub fn generate(shape: Shape, configs: &[&Config]) -> impl Iterator<Item = Object> {
     let agents: Vec<&Agent> = configs.iter().flat_map(|config| &config.agents).collect();
@@ -57,9 +58,8 @@ pub fn generate(shape: Shape, configs: &[&Config]) -> impl Iterator<Item = Objec
         // nodes, so that a node gets pods for every agent even where `replicas` divides `nodes`.
         let lap = shape.nodes.div_ceil(shape.replicas);
         let turn = (index % lap + index / lap) % evicting.len().max(1);
-        let (mut template, name) = template(index, evicting.get(turn).copied());
-        template.labels =
-            template.labels.iter().filter(|(key, _)| *key != "workload").chain([("workload", &*name)]).collect();
+        let name = format!("app-{index}");
+        let template = template(index, &name, evicting.get(turn).copied());
         let mut objects = workload("Deployment", &name, &template, &hosts);
         objects.push(budget(&template.name.namespace, &name, &name, hosts.len(), hosts.len().div_ceil(10)));
         objects
@@ -163,27 +163,24 @@ fn running(pod: Pod) -> Pod {
     Pod { uid, created, phase: PodPhase::Running, ready: true, ready_changed: Some(created), ..pod }
 }
 
-/// A pod that `agent` would evict, and a name for its workload.
-fn template(index: usize, agent: Option<&Agent>) -> (Pod, String) {
+/// A pod that `agent` would evict.
+fn template(index: usize, workload: &str, agent: Option<&Agent>) -> Pod {
     let anything = PodFilter::default();
     let filter = agent.and_then(|agent| agent.evict.as_ref()).map_or(&anything, |rule| &rule.pods);
     let group = index / WORKLOADS_PER_NAMESPACE;
     let namespace = filter.namespaces.get(group % filter.namespaces.len().max(1)).cloned();
     let mut labels = LabelMap::new();
     satisfy(&filter.selector, &mut labels);
+    labels.insert("workload".into(), workload.into());
     let qos_level = agent.and_then(|agent| agent.taint.as_ref()?.qos_level).or(Some(QosLevel::SharedCores));
-    let pod = Pod {
+    let resources = filter.using_resource.iter().cloned().collect();
+    Pod {
         name: ObjectName::new(namespace.unwrap_or_else(|| format!("team-{group}").into()), ""),
         labels: labels.iter().collect(),
         annotations: filter.annotations.iter().collect(),
-        spec: Arc::new(PodSpec {
-            qos_level,
-            resources: filter.using_resource.iter().cloned().collect(),
-            ..Default::default()
-        }),
+        spec: Arc::new(PodSpec { qos_level, resources, ..Default::default() }),
         ..Pod::default()
-    };
-    (pod, format!("app-{index}"))
+    }
 }
 
 /// A controller of this kind with a pod like `template` on each host, named `NAME-0` and so on.

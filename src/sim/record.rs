@@ -116,6 +116,7 @@ pub enum Held {
     Queue,
 }
 
+#[derive(Default)]
 pub struct Recorder {
     record: Record,
     zero: Time,
@@ -147,14 +148,9 @@ impl Recorder {
             record: Record { dry_run_ignored: config.dry_run, ..Record::default() },
             zero,
             duration,
-            next: Sample::default(),
             observed: zero,
-            holds: BTreeMap::new(),
-            caps: BTreeSet::new(),
             marks: marks.filter(|(_, keys)| !keys.is_empty()).collect(),
-            ever_tainted: BTreeSet::new(),
-            ever_drained: BTreeSet::new(),
-            drained: BTreeSet::new(),
+            ..Self::default()
         }
     }
 
@@ -194,10 +190,7 @@ impl Recorder {
                 self.marks.insert((node.clone(), target), after);
             }
         }
-        if ![TaintTarget::Node, TaintTarget::CustomNodeResource]
-            .iter()
-            .any(|on| self.marks.contains_key(&(node.clone(), *on)))
-        {
+        if !TaintTarget::ALL.iter().any(|on| self.marks.contains_key(&(node.clone(), *on))) {
             self.drained.remove(node);
         }
     }

@@ -6,9 +6,8 @@ use serde::{Deserialize, Deserializer};
 
 use crate::{
     config::{
-        self, ConfigError, Limit,
+        self, ConfigError, Documents, Field, Limit, Parsed,
         values::{duration_in, key, list, parsed, selector},
-        yaml::{Documents, Field, Parsed},
     },
     model::{
         Name, Selector,

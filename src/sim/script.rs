@@ -9,7 +9,7 @@ use super::{
     scenario::{Scenario, Step, StepKind},
 };
 use crate::{
-    config::{Agent, Config, Handler, yaml::Parsed},
+    config::{Agent, Config, Handler, Parsed},
     model::{Name, Node, ObjectName},
 };
 

@@ -5,11 +5,11 @@ use std::time::Duration;
 use humantime::format_duration;
 
 use crate::{
-    cli::output::{Cell, Page, bad, bold, count, good, span, warn},
+    cli::{Cell, Page, bad, bold, count, good, span, warn},
     config::{Agent, Config},
     controller::AgentStatus,
     preflight::{Forecast, Preflight, Severity},
-    sim::record::{Happening, Moment},
+    sim::{Happening, Moment},
 };
 
 const MAX_ROWS: usize = 20;

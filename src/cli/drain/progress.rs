@@ -5,10 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use serde::Serialize;
 
 use crate::{
-    cli::{
-        advice::{Advice, word},
-        output::{Cell, Page, bad, count, good, span, warn},
-    },
+    cli::{Advice, Cell, Page, bad, count, good, span, warn, word},
     cluster::crd::job::PodMigrationJobStatus,
     model::{Ineligible, JobPhase, JobReason, ObjectName, Pod, PodProgress, Reason, Refusal},
 };
@@ -113,13 +110,13 @@ impl Row {
         self.is_open() || matches!(self.result, State::Stays | State::Failed)
     }
 
-    pub fn fail(&mut self, reason: &str, message: String) {
-        (self.result, self.reason, self.message) = (State::Failed, reason.to_owned(), message);
+    pub fn set(&mut self, result: State, reason: impl ToString, message: impl ToString) {
+        (self.result, self.reason, self.message) = (result, reason.to_string(), message.to_string());
     }
 
     fn follow(&mut self, status: Option<&PodMigrationJobStatus>) {
         let Some(status) = status else {
-            return self.fail("JobDeleted", "somebody deleted its PodMigrationJob".into());
+            return self.set(State::Failed, "JobDeleted", "somebody deleted its PodMigrationJob");
         };
         self.may_have_job = !status.phase.is_finished();
         self.result = match status.phase {
@@ -179,20 +176,14 @@ impl Drain {
         progress: &mut Page,
     ) {
         self.update_rows(elapsed, progress, |row| {
-            if !row.awaited {
-                return;
-            }
-            (row.result, row.reason, row.message) =
+            if row.awaited {
                 match present.iter().find(|pod| pod.uid == row.pod.uid).map(&leaving) {
-                    None => (State::Moved, String::new(), String::new()),
-                    Some(None) => {
-                        (State::Waiting, "NamespaceTerminating".into(), "its namespace is being deleted".into())
-                    }
-                    Some(Some(state)) => {
-                        let result = if state.is(PodProgress::Stuck) { State::Failed } else { State::Leaving };
-                        (result, state.reason.to_string(), state.to_string())
-                    }
-                };
+                    None => row.set(State::Moved, "", ""),
+                    Some(None) => row.set(State::Waiting, "NamespaceTerminating", "its namespace is being deleted"),
+                    Some(Some(why)) if why.is(PodProgress::Stuck) => row.set(State::Failed, why.reason, &why),
+                    Some(Some(why)) => row.set(State::Leaving, why.reason, &why),
+                }
+            }
         });
     }
 
@@ -223,7 +214,7 @@ impl Drain {
                     *row = Row::new(&row.pod, State::Leaving, Some(&PodProgress::Terminating.into()));
                 }
                 Some(_) if row.result == State::Moved => {
-                    row.fail("StillThere", "its job ended, but it is still on the node".into())
+                    row.set(State::Failed, "StillThere", "its job ended, but it is still on the node")
                 }
                 Some(_) => {}
             }
@@ -231,7 +222,7 @@ impl Drain {
         for mut row in present {
             if self.pods.iter().all(|known| known.pod.uid != row.pod.uid) {
                 if row.is_open() {
-                    row.fail("Arrived", "it came during the drain, and may tolerate the cordon".into());
+                    row.set(State::Failed, "Arrived", "it came during the drain, and may tolerate the cordon");
                 }
                 self.pods.push(row);
             }
@@ -317,10 +308,8 @@ mod tests {
     }
 
     fn status(pod: &str, phase: JobPhase, reason: &str) -> (String, PodMigrationJobStatus) {
-        (
-            pod.into(),
-            PodMigrationJobStatus { phase, reason: reason.into(), message: "why".into(), ..Default::default() },
-        )
+        let (reason, message) = (reason.into(), "why".into());
+        (pod.into(), PodMigrationJobStatus { phase, reason, message, ..Default::default() })
     }
 
     #[test]
@@ -341,15 +330,9 @@ mod tests {
 
     #[test]
     fn pods_that_belong_to_the_node_are_no_failure_and_others_that_stay_are() {
-        let succeeds = |reason: Reason| drain(vec![Row::staying(&pod("a"), &reason.into())]).is_success();
-        assert_eq!(
-            [Ineligible::DaemonSetPod.into(), Ineligible::MirrorPod.into(), Ineligible::Finished.into()].map(succeeds),
-            [true; 3]
-        );
-        assert_eq!(
-            [Ineligible::BarePod.into(), Ineligible::LocalStorage.into(), Ineligible::DoNotEvict.into()].map(succeeds),
-            [false; 3]
-        );
+        let succeeds = |reason: Ineligible| drain(vec![Row::staying(&pod("a"), &reason.into())]).is_success();
+        assert_eq!([Ineligible::DaemonSetPod, Ineligible::MirrorPod, Ineligible::Finished].map(succeeds), [true; 3]);
+        assert_eq!([Ineligible::BarePod, Ineligible::LocalStorage, Ineligible::DoNotEvict].map(succeeds), [false; 3]);
     }
 
     #[test]
@@ -392,18 +375,10 @@ mod tests {
         drain.pods[0].await_deletion();
         let (present, mut progress) = ([Pod::clone(&pod("next")), Pod::clone(&bare)], Page::default());
         drain.update(&HashMap::new(), Duration::ZERO, &mut progress);
-        drain.update_awaited(
-            &present,
-            |pod| pod.deletion.map(|_| PodProgress::Terminating.into()),
-            Duration::ZERO,
-            &mut progress,
-        );
-        drain.update_awaited(
-            &present[1..],
-            |_| Some(PodProgress::Stuck.into()),
-            Duration::from_secs(90),
-            &mut progress,
-        );
+        let terminating = |pod: &Pod| pod.deletion.map(|_| PodProgress::Terminating.into());
+        drain.update_awaited(&present, terminating, Duration::ZERO, &mut progress);
+        let stuck = |_: &Pod| Some(PodProgress::Stuck.into());
+        drain.update_awaited(&present[1..], stuck, Duration::from_secs(90), &mut progress);
         let expected = "    0s  shop/next  waiting  NamespaceTerminating: its namespace is being deleted
     0s  shop/bare  leaving  Terminating: it is terminating
  1m30s  shop/next  moved

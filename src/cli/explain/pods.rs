@@ -4,11 +4,13 @@ use serde::Serialize;
 
 use crate::{
     config::Agent,
-    controller::{AgentStatus, NodeReport},
+    controller::{AgentOnNode, AgentStatus, NodeReport},
     eviction::{eligibility, would_wait},
-    model::{Ineligible, Method, ObjectName, Pod, PodProgress, Reason, Refusal},
+    model::{Ineligible, Method, ObjectName, Pod, PodProgress, Refusal},
     pass::Pass,
 };
+
+const LEAVING: [PodProgress; 3] = [PodProgress::InFlight, PodProgress::Terminating, PodProgress::Stuck];
 
 #[derive(Debug, Serialize)]
 pub struct PodVerdict {
@@ -37,24 +39,13 @@ pub enum Verdict {
 pub fn verdicts(node: &str, detail: &NodeReport, pass: Pass<'_>) -> Vec<PodVerdict> {
     // While some agents are unwell, only their rules matter; on a healthy node, any might.
     let is_troubled = detail.agents.iter().any(|here| here.status != AgentStatus::Healthy);
-    let matters = |agent: &&Agent| {
-        detail
-            .agents
-            .iter()
-            .any(|here| here.agent == agent.name && (here.status != AgentStatus::Healthy || !is_troubled))
-    };
-    let agents: Vec<_> = pass.config.agents.iter().filter(matters).collect();
+    let matters = |here: &AgentOnNode| here.status != AgentStatus::Healthy || !is_troubled;
+    let applies = |agent: &&Agent| detail.agents.iter().any(|here| here.agent == agent.name && matters(here));
+    let agents: Vec<_> = pass.config.agents.iter().filter(applies).collect();
     let verdict_on = |pod: &Pod| {
         let reported = detail.pods.iter().find(|reported| reported.pod == pod.name).map(|reported| &reported.state);
         let (verdict, why) = match reported {
-            Some(state)
-                if matches!(
-                    state.reason,
-                    Reason::PodProgress(PodProgress::InFlight | PodProgress::Terminating | PodProgress::Stuck)
-                ) =>
-            {
-                (Verdict::Leaving, Some(state.clone()))
-            }
+            Some(state) if LEAVING.into_iter().any(|it| state.is(it)) => (Verdict::Leaving, Some(state.clone())),
             _ if pod.deletion.is_some() => (Verdict::Leaving, Some(PodProgress::Terminating.into())),
             Some(state) if state.is(PodProgress::DryRun) => (Verdict::WouldMove, Some(state.clone())),
             Some(state) => (Verdict::Waits, Some(state.clone())),

@@ -6,10 +6,9 @@ use super::{
 };
 use crate::{
     cli::{
-        advice::{Advice, word},
-        describe,
-        describe::{age, blocker, joined, next_step},
-        output::{Cell, Page, bad, count, good, warn},
+        Advice, Cell, Page, bad, count,
+        describe::{self, age, blocker, joined, next_step},
+        good, warn, word,
     },
     cluster::overview::Overview,
     controller::{AgentOnNode, AgentStatus, Step},
@@ -120,9 +119,7 @@ impl Explanation {
         if !self.orphans.is_empty() {
             facts
                 .push(["Orphaned:".into(), warn(format!("{} (no agent claims it here)", joined(&self.orphans, ", ")))]);
-            facts.extend(
-                self.orphans_blocked.iter().map(|why| ["Not lifted:".into(), warn(format!("{}: {why}", why.reason))]),
-            );
+            facts.extend(self.orphans_blocked.iter().map(|why| ["Not lifted:".into(), warn(describe::refusal(why))]));
         }
         if self.cordoned {
             facts.push(["Cordoned:".into(), warn("yes; the controller never cordons or uncordons")]);

@@ -9,7 +9,7 @@ use tracing_subscriber::{
 };
 
 use crate::{
-    cli::output::Format,
+    cli::Format,
     model::{inert, inert_json},
 };
 

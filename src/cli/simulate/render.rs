@@ -4,12 +4,9 @@ use std::{collections::BTreeSet, time::Duration};
 
 use super::{Run, Simulation};
 use crate::{
-    cli::{
-        describe::joined,
-        output::{Cell, Page, bad, bold, count, good, span, warn},
-    },
+    cli::{Cell, Page, bad, bold, count, describe::joined, good, span, warn},
     model::{Method, Reason},
-    sim::record::{Happening, Held, Moment, SAMPLES, Sample, Totals},
+    sim::{Happening, Held, Moment, SAMPLES, Sample, Totals},
 };
 
 /// Events of one kind share a line if they fall within this share of the scenario.

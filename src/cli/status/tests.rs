@@ -27,18 +27,17 @@ fn zone(action: Action) -> ScopeReport {
     ScopeReport { action, scope, state, failing: 3, total: 9, held: true, cooling_until, released_until }
 }
 
+fn two_blocked(action: Action, reason: NodeWait) -> BlockedNodes {
+    BlockedNodes { action, agent: "cni".into(), reason: reason.into(), nodes: 2 }
+}
+
 #[test]
 fn the_first_line_names_the_most_important_obstacle() {
     let mut report = report(3);
     assert_eq!(summary(report.clone()), "ACTIVE: nothing is held. Failing: cni on 3 nodes.");
     report.blocked_pods.push(BlockedPods { reason: PodProgress::Stuck.into(), pods: 1 });
     assert!(summary(report.clone()).starts_with("WAITING: 1 pod held up by Stuck."));
-    report.blocked.push(BlockedNodes {
-        action: Action::Evict,
-        agent: "cni".into(),
-        reason: NodeWait::HourlyCap.into(),
-        nodes: 2,
-    });
+    report.blocked.push(two_blocked(Action::Evict, NodeWait::HourlyCap));
     assert!(summary(report.clone()).starts_with("WAITING: 2 nodes held up by HourlyCap."));
     report.scopes.push(zone(Action::Evict));
     assert!(summary(report.clone()).starts_with("PARTLY HELD: the brake is on for domain/a."));
@@ -49,12 +48,7 @@ fn the_first_line_names_the_most_important_obstacle() {
 #[test]
 fn waiting_for_a_turn_is_no_obstacle() {
     let mut report = report(3);
-    report.blocked.push(BlockedNodes {
-        action: Action::Taint,
-        agent: "cni".into(),
-        reason: NodeWait::RateLimited.into(),
-        nodes: 2,
-    });
+    report.blocked.push(two_blocked(Action::Taint, NodeWait::RateLimited));
     report.blocked_pods.push(BlockedPods { reason: PodWait::NodeLimit.into(), pods: 9 });
     assert!(summary(report).starts_with("ACTIVE"));
 }

@@ -75,7 +75,7 @@ impl Cluster {
     pub fn remove_node(&mut self, name: &str) {
         let Some(node) = self.objects.node(name).cloned() else { return };
         self.scheduler.nodes.remove(name);
-        self.kubelets.forget(name);
+        self.kubelets.0.remove(name);
         self.delete(Object::Node(node));
         if let Some(custom) = self.custom_nodes.get(name).cloned() {
             self.delete(Object::CustomNodeResource(custom));

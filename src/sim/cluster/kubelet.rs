@@ -40,12 +40,6 @@ pub(super) enum StopStep {
     Gone,
 }
 
-impl Kubelets {
-    pub fn forget(&mut self, node: &str) {
-        self.0.remove(node);
-    }
-}
-
 impl Cluster {
     /// Whether the node shows any sign of this agent.
     pub fn runs(&self, node: &Node, agent: &Handler) -> bool {

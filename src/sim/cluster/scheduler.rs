@@ -13,6 +13,7 @@ use crate::model::{Fleet, Name, Object, ObjectName, Pod, Status, Taint, Uid};
 /// How long after a node's change the pending pods are tried again.
 const RETRY: Duration = Duration::from_secs(5);
 
+#[derive(Default)]
 pub struct Scheduler {
     pub(super) nodes: BTreeSet<Name>,
     last_used: Name,
@@ -22,8 +23,7 @@ pub struct Scheduler {
 
 impl Scheduler {
     pub fn new(fleet: &Fleet) -> Self {
-        let nodes = fleet.nodes().map(|node| node.name.clone()).collect();
-        Self { nodes, last_used: Name::default(), pending: Vec::new(), awake: false }
+        Self { nodes: fleet.nodes().map(|node| node.name.clone()).collect(), ..Self::default() }
     }
 }
 
