@@ -12,3 +12,20 @@ mod incidents;
 mod objects;
 
 pub use incidents::after_churn;
+
+/// What most test files need. The checker does not use this, so that its imports show what it depends on.
+mod prelude {
+    pub use std::{sync::Arc, time::Duration};
+
+    pub use serde_json::{Value, json};
+
+    pub use super::{checker::Violation, env::*, objects::*};
+    pub use crate::{
+        config::{Agent, Config, Handler, Limit, Share},
+        controller::{AgentStatus, Input},
+        model::*,
+        pass::*,
+        sim::{BUILT_IN_CONFIG, Cluster, EPOCH, Shape, cluster::faults::NodeFault, generate},
+        state::{Release, Scope, ScopeKind},
+    };
+}

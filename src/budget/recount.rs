@@ -178,10 +178,8 @@ impl Budgets {
                     outbox.notify_limited(|| Notice { subject, warning: true, reason: "BudgetUnwritable", message });
                 }
                 entry.due = None;
-                self.schedule(
-                    &write.budget,
-                    now + retry_after.unwrap_or_default().clamp(RETRY, Backoff::MAX_RETRY_AFTER),
-                );
+                let wait = retry_after.unwrap_or_default().clamp(RETRY, Backoff::MAX_RETRY_AFTER);
+                self.schedule(&write.budget, now + wait);
             }
             None => {
                 if *outcome == Outcome::Done {

@@ -8,14 +8,7 @@ mod updates;
 use std::{sync::Arc, time::Duration};
 
 use super::{Budgets, Enforcement, admit, scale::Scales};
-use crate::{
-    model::{
-        BudgetBound, BudgetRule, BudgetStatus, BudgetSubject, Change, Deletion, Fleet, ImageMismatch, Object,
-        ObjectName, Owner, Pod, PodAmount, PodOperation, PodPhase, PodSpec, Selector, Time, UnavailableBudget,
-        Workload,
-    },
-    pass::{Outbox, Outcome, Request},
-};
+use crate::{model::*, pass::*};
 
 const NAMESPACE: &str = "shop";
 
@@ -125,6 +118,13 @@ impl World {
         self.apply(Change::Put(object));
     }
 
+    /// Shows the pod, runs for a second, and returns how many pods are available.
+    fn show(&mut self, pod: Pod) -> i32 {
+        self.put(Object::Pod(pod));
+        self.run(1);
+        self.main().status.current_available
+    }
+
     fn main(&self) -> &UnavailableBudget {
         self.fleet.unavailable_budget(&ObjectName::new(NAMESPACE, "main")).unwrap()
     }
@@ -135,7 +135,7 @@ impl World {
         (status.desired_available, status.current_available, status.unavailable_allowed)
     }
 
-    fn standing(&self) -> &str {
+    fn condition_reason(&self) -> &str {
         &self.main().status.conditions[0].reason
     }
 

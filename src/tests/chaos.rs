@@ -15,10 +15,7 @@ use std::{
     thread,
 };
 
-use super::{
-    checker::Violation,
-    env::{Safeguard, TestEnv},
-};
+use super::prelude::*;
 
 const DEFAULT_SEEDS: Range<u64> = 0..200;
 

@@ -59,6 +59,7 @@ macro_rules! promise {
 pub(super) use promise;
 
 /// The checker outlives the replicas, because every promise must hold across restarts.
+#[derive(Default)]
 pub struct Checker {
     /// Each configuration with the time that it came into force.
     configs: Vec<(Time, Arc<Config>)>,
@@ -83,20 +84,7 @@ pub struct Checker {
 
 impl Checker {
     pub fn new(config: Arc<Config>, now: Time) -> Self {
-        Self {
-            configs: vec![(now, config)],
-            disrupted: BTreeMap::new(),
-            most_nodes: 0,
-            taint_starts: Vec::new(),
-            unlanded: BTreeSet::new(),
-            tainted_versions: BTreeMap::new(),
-            drain_starts: Vec::new(),
-            draining: BTreeSet::new(),
-            victims: Vec::new(),
-            last_loss: BTreeMap::new(),
-            refused_evictions: BTreeSet::new(),
-            evicted_owners: BTreeMap::new(),
-        }
+        Self { configs: vec![(now, config)], ..Self::default() }
     }
 
     pub fn configure(&mut self, config: Arc<Config>, now: Time) {

@@ -1,15 +1,9 @@
 //! Faults and repairs of the virtual cluster that only tests cause.
 
-use std::time::Duration;
-
-use crate::{
-    config::Handler,
-    model::{DaemonSet, Name, Object, ObjectName, Pod},
-    sim::cluster::{
-        Cluster,
-        controllers::REVISION_LABEL,
-        faults::{ActiveFault, NodeFault, is_extended},
-    },
+use super::prelude::*;
+use crate::sim::cluster::{
+    controllers::REVISION_LABEL,
+    faults::{ActiveFault, is_extended},
 };
 
 /// How long after a kubelet's start its pods are unready, and its devices read 0 of 0.

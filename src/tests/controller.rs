@@ -18,18 +18,30 @@ mod undone;
 mod waiting;
 mod watches;
 
-use std::{sync::Arc, time::Duration};
+use super::prelude::*;
 
-use serde_json::{Value, json};
+const GPU: &str = "nvidia.com/gpu";
 
-use super::{env::*, objects::*};
-use crate::{controller::Input, model::*, pass::*, sim::EPOCH};
+/// Node `n0` has pod `web-0`, and its agent has just failed.
+fn web_on_failing_node(nodes: usize, changes: Value) -> TestEnv {
+    let mut env = TestEnv::passive(nodes, changes);
+    env.deploy("web", &["n0"]);
+    env.fail(0..1);
+    env
+}
 
 /// Node `n0` has pod `web-0`, and its drain is due in one second.
 fn about_to_drain(changes: Value) -> TestEnv {
-    let mut env = TestEnv::passive(20, changes);
-    env.deploy("web", &["n0"]);
-    env.fail(0..1);
+    let mut env = web_on_failing_node(20, changes);
     env.run(seconds(29));
     env
+}
+
+/// A node that has just registered with a taint of ours.
+fn registered_with(key: &str, name: &str, env: &TestEnv) -> Object {
+    Object::Node(Node { created: env.now(), taints: vec![our_taint(key, None)], ..node(name) })
+}
+
+fn set_gpus(env: &mut TestEnv, name: &str, allocatable: f64, capacity: f64) {
+    env.edit_node(name, |node| node.resources = vec![NodeResource { name: GPU.into(), capacity, allocatable }]);
 }

@@ -9,22 +9,20 @@ mod network;
 mod queries;
 mod setup;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::collections::BTreeMap;
 
 use strum::IntoEnumIterator;
 
 use self::network::{Message, Watch};
+use super::{
+    checker::{Checker, Observed},
+    prelude::*,
+};
+use crate::controller::Controller;
+
 pub use self::{
     network::{Faults, Safeguard, refused},
     setup::{config, minutes, seconds},
-};
-use super::checker::{Checker, Observed, Violation};
-use crate::{
-    config::Config,
-    controller::{Controller, Input},
-    model::{Kind, Name, Object, Pod, Time},
-    pass::{Attempt, Notice, Reply, Request},
-    sim::{Cluster, EPOCH},
 };
 
 /// How often the leader renews the Lease, and each watch confirms that it is current.
@@ -137,16 +135,8 @@ impl TestEnv {
         self.log(|| format!("replica {id} starts"));
         let controller = Controller::new(self.config_for_core(), format!("replica-{id}").into(), now);
         let watches = Kind::iter().map(|kind| (kind, Watch::default())).collect();
-        self.replicas.insert(
-            id,
-            Replica {
-                controller,
-                observed: Observed::default(),
-                watches,
-                last_pass: Time::default(),
-                passes_at_once: 0,
-            },
-        );
+        let (observed, last_pass) = (Observed::default(), Time::default());
+        self.replicas.insert(id, Replica { controller, observed, watches, last_pass, passes_at_once: 0 });
         Kind::iter().for_each(|kind| self.relist(id, kind));
         if self.cluster.passive {
             // As in a real election, the replica makes a pass as a standby before it has the Lease.

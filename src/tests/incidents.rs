@@ -11,13 +11,11 @@ mod restarts;
 mod scenarios;
 mod taints;
 
-use super::env::{TestEnv, minutes, refused, seconds};
+use super::prelude::*;
 use crate::{
-    config::Config,
     controller::Controller,
-    model::{Name, Object, ObjectName, Pod, Reason, Time},
     sim::{
-        BUILT_IN_CONFIG, Cluster, EPOCH, Record, Scenario, Script, Shape, generate,
+        Record, Scenario, Script,
         play::{Player, play},
     },
 };

@@ -1,10 +1,16 @@
 //! Hand-made objects, for tests on a passive cluster.
 
-use std::sync::Arc;
-
-use crate::model::*;
+use super::prelude::*;
 
 pub const LONG_AGO: Time = Time::from_secs(1_000_000);
+
+pub fn annotation(key: &str, value: &str) -> Annotations {
+    [(key, value)].into_iter().collect()
+}
+
+pub fn label(key: &str, value: &str) -> Labels {
+    [(key, value)].into_iter().collect()
+}
 
 pub fn node(name: &str) -> Node {
     let ready = Condition { kind: "Ready".into(), status: Status::True, since: Some(LONG_AGO) };
@@ -42,7 +48,7 @@ pub fn daemon_set(name: &str, tolerates_all: bool) -> DaemonSet {
     DaemonSet {
         name: ObjectName::new("system", name),
         uid: format!("uid-{name}").into(),
-        template_labels: [("app", name)].into_iter().collect(),
+        template_labels: label("app", name),
         placement: Placement { tolerations, ..Placement::default() },
         ..DaemonSet::default()
     }
@@ -60,7 +66,7 @@ pub fn pod(name: &str, node: &str, owner: Owner) -> Pod {
         created: LONG_AGO,
         phase: PodPhase::Running,
         ready: true,
-        labels: [("app", &*owner.name)].into_iter().collect(),
+        labels: label("app", &*owner.name),
         spec: Arc::new(PodSpec { owner: Some(owner), qos_level: Some(QosLevel::SharedCores), ..PodSpec::default() }),
         ..Pod::default()
     }

@@ -1,8 +1,5 @@
 use super::*;
-use crate::{
-    budget::{uncounted_losses, verdict},
-    model::{Method, PodWait, RequestError},
-};
+use crate::budget::{uncounted_losses, verdict};
 
 fn share(percent: u8) -> BudgetBound {
     BudgetBound::MaxUnavailable(PodAmount::Percent(percent))
@@ -49,11 +46,9 @@ fn a_selector_sums_distinct_workloads_and_a_stray_pod_changes_nothing() {
     world.put(workload(owner("ReplicaSet", "web-def"), Some(owner("Deployment", "web")), 1));
     world.put(Object::Pod(pod_of(Some(owner("ReplicaSet", "web-def")), "web-new")));
     world.put(workload(owner("StatefulSet", "db"), None, 1));
-    world.put(Object::Pod(pod_of(Some(owner("StatefulSet", "db")), "db-0")));
-    world.run(1);
+    world.show(pod_of(Some(owner("StatefulSet", "db")), "db-0"));
     assert_eq!(world.numbers(), (3, 5, 2));
-    world.put(Object::Pod(pod_of(None, "debug")));
-    world.run(1);
+    world.show(pod_of(None, "debug"));
     assert_eq!(world.numbers(), (4, 6, 2));
 }
 
@@ -66,9 +61,8 @@ fn a_workload_stays_in_the_total_while_its_only_pod_is_replaced() {
         world.put(Object::Pod(shard(name)));
     }
     world.run(1);
-    let deletion = Some(crate::model::Deletion { deadline: world.now, grace_seconds: 30 });
-    world.put(Object::Pod(Pod { deletion, ..shard("a") }));
-    world.run(1);
+    let deletion = Some(Deletion { deadline: world.now, grace_seconds: 30 });
+    world.show(Pod { deletion, ..shard("a") });
     assert_eq!(world.numbers(), (2, 2, 0));
     world.apply(Change::Delete(Object::Pod(shard("a"))));
     world.run(60);
@@ -109,8 +103,7 @@ fn pods_of_unknown_number_can_be_bounded_only_by_a_minimum_count() {
         for (bound, allowed) in [(at_most(1), 0), (BudgetBound::MinAvailable(PodAmount::Count(1)), 1)] {
             let mut world = World::new(0, 0, everything(), bound);
             world.put(Object::Pod(pod_of(owner.clone(), "a")));
-            world.put(Object::Pod(pod_of(owner.clone(), "b")));
-            world.run(1);
+            world.show(pod_of(owner.clone(), "b"));
             assert_eq!(world.numbers().2, allowed);
             assert_eq!(world.events.contains(&"CalculateExpectedPodCountFailed"), allowed == 0);
             let denial = world.ask(PodOperation::Delete, &pod_of(owner.clone(), "a")).err();
@@ -122,17 +115,20 @@ fn pods_of_unknown_number_can_be_bounded_only_by_a_minimum_count() {
 #[test]
 fn the_condition_says_why_a_budget_does_not_protect() {
     let empty = World::new(3, 0, target("Deployment", "web"), at_most(1));
-    assert_eq!((empty.standing(), empty.main().status.total_replicas, &*empty.events), ("NoPods", 3, &["NoPods"][..]));
-    assert_eq!(World::new(3, 3, target("Deployment", "wbe"), at_most(1)).standing(), "UnknownWorkload");
+    assert_eq!(
+        (empty.condition_reason(), empty.main().status.total_replicas, &*empty.events),
+        ("NoPods", 3, &["NoPods"][..])
+    );
+    assert_eq!(World::new(3, 3, target("Deployment", "wbe"), at_most(1)).condition_reason(), "UnknownWorkload");
 
     let mut world = World::new(3, 3, everything(), at_most(1));
-    assert_eq!(world.standing(), "Enforced");
+    assert_eq!(world.condition_reason(), "Enforced");
     let second = Object::UnavailableBudget(budget("second", target("Deployment", "web"), at_most(1)));
     world.put(second.clone());
     world.run(1);
-    assert_eq!(world.standing(), "Overlap");
+    assert_eq!(world.condition_reason(), "Overlap");
     world.apply(Change::Delete(second));
-    for (enforcement, standing) in [
+    for (enforcement, reason) in [
         (Enforcement::Unchecked, "Enforced"),
         (Enforcement::Unreachable("timed out".into()), "WebhookUnreachable"),
         (Enforcement::Unchecked, "WebhookUnreachable"),
@@ -142,7 +138,7 @@ fn the_condition_says_why_a_budget_does_not_protect() {
     ] {
         world.enforce(enforcement);
         world.run(1);
-        assert_eq!(world.standing(), standing);
+        assert_eq!(world.condition_reason(), reason);
     }
 }
 
@@ -165,8 +161,7 @@ fn a_status_that_cannot_be_written_is_reported_once_and_retried_slowly() {
     let mut world = World::new(3, 3, everything(), at_most(1));
     world.refusal = Some(Outcome::Refused { refusal: RequestError::Forbidden.into(), retry_after: None });
     for _ in 0..10 {
-        world.put(Object::Pod(Pod { ready: false, ..web(0) }));
-        world.run(1);
+        world.show(Pod { ready: false, ..web(0) });
     }
     assert_eq!((world.writes, &*world.events), (7, &["BudgetUnwritable"][..]));
     world.refusal = None;

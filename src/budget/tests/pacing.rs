@@ -1,13 +1,7 @@
 //! What triggers a recount, and how much one pass does.
 
 use super::*;
-use crate::{
-    budget::scan::MAX_STEPS,
-    model::{
-        Deletion, Kind, RequestError,
-        selector::{Operator, Requirement},
-    },
-};
+use crate::budget::scan::MAX_STEPS;
 
 #[test]
 fn a_relist_recounts_a_budget_for_a_changed_pod_and_at_its_end() {
@@ -15,8 +9,7 @@ fn a_relist_recounts_a_budget_for_a_changed_pod_and_at_its_end() {
     world.apply(Change::Listing(Kind::Pod));
     world.put(Object::Pod(web(0)));
     assert_eq!(world.budgets.next_sync(), None);
-    world.put(Object::Pod(Pod { ready: false, ..web(1) }));
-    world.run(1);
+    world.show(Pod { ready: false, ..web(1) });
     assert_eq!(world.numbers(), (2, 2, 0));
     world.apply(Change::Listed(Kind::Pod));
     world.run(1);
@@ -38,8 +31,7 @@ fn the_first_list_recounts_budgets_only_at_its_end() {
 }
 
 fn labelled(name: &str) -> BudgetSubject {
-    let requirement = Requirement { key: "app".into(), operator: Operator::In(vec![name.into()]) };
-    BudgetSubject::Selector(Selector { requirements: vec![requirement] })
+    BudgetSubject::Selector(format!("app={name}").parse().unwrap())
 }
 
 fn pod_labelled(app: &str, owner: Owner, name: &str) -> Pod {
@@ -51,8 +43,7 @@ fn a_workload_recounts_only_the_budgets_that_count_it() {
     for subject in [labelled("db"), target("StatefulSet", "db")] {
         let mut world = World::new(3, 3, subject, at_most(1));
         world.put(workload(owner("StatefulSet", "db"), None, 1));
-        world.put(Object::Pod(pod_labelled("db", owner("StatefulSet", "db"), "db-0")));
-        world.run(1);
+        world.show(pod_labelled("db", owner("StatefulSet", "db"), "db-0"));
         world.put(workload(owner("Deployment", "web"), None, 4));
         world.put(workload(owner("ReplicaSet", "web-abc"), Some(owner("Deployment", "web")), 4));
         assert_eq!((world.budgets.next_sync(), world.numbers()), (None, (0, 1, 1)));
@@ -80,8 +71,7 @@ fn a_workload_that_left_the_total_at_zero_returns_when_it_is_scaled_up() {
     let mut world = World::new(3, 3, everything(), at_most(1));
     let deletion = Some(Deletion { deadline: world.now, grace_seconds: 30 });
     world.put(workload(owner("StatefulSet", "db"), None, 0));
-    world.put(Object::Pod(Pod { deletion, ..pod_of(Some(owner("StatefulSet", "db")), "db-0") }));
-    world.run(1);
+    world.show(Pod { deletion, ..pod_of(Some(owner("StatefulSet", "db")), "db-0") });
     assert_eq!(world.numbers(), (2, 3, 1));
     world.put(workload(owner("StatefulSet", "db"), None, 1));
     world.run(0);
@@ -176,8 +166,7 @@ fn notices_about_budgets_stay_within_the_limit_on_events() {
 fn a_count_that_was_deferred_stays_so_until_its_scale_is_read() {
     let mut world = World::new(3, 3, everything(), at_most(1));
     world.scale = Some(Ok(Some(1)));
-    world.put(Object::Pod(pod_of(Some(owner("CloneSet", "api")), "api-0")));
-    world.run(1);
+    world.show(pod_of(Some(owner("CloneSet", "api")), "api-0"));
     world.now = world.now + Duration::from_mins(1);
     let mut outbox = Outbox::default();
     for counting in [false, true] {

@@ -1,5 +1,4 @@
 use super::*;
-use crate::model::Deletion;
 
 /// Three pods, one of which may go, and `web-0` has just been admitted.
 fn spent(operation: PodOperation) -> World {
@@ -86,8 +85,7 @@ fn a_pod_that_the_cache_has_yet_to_show_stays_reserved() {
     world.ask(PodOperation::Delete, &late).unwrap();
     world.live.push((late.name.clone(), Ok(None)));
     world.run(40);
-    world.put(Object::Pod(late));
-    world.run(1);
+    world.show(late);
     assert_eq!(world.numbers(), (2, 3, 1));
 }
 
@@ -96,13 +94,11 @@ fn a_new_pod_of_the_same_name_is_neither_held_back_nor_free() {
     let mut world = spent(PodOperation::Delete);
     let successor = recreated(web(0), 1001);
     assert!(world.ask(PodOperation::Delete, &successor).is_err());
-    world.put(Object::Pod(successor.clone()));
-    world.run(1);
+    world.show(successor.clone());
     assert_eq!(world.numbers(), (2, 3, 1));
 
     world.ask(PodOperation::Delete, &successor).unwrap();
-    world.put(Object::Pod(web(0)));
-    world.run(1);
+    world.show(web(0));
     assert_eq!(world.numbers(), (2, 2, 0), "a lagging cache showed the predecessor again");
 }
 

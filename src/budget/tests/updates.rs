@@ -4,12 +4,6 @@ use super::*;
 use crate::model::{Unavailability, Unavailability::*};
 
 impl World {
-    fn show(&mut self, pod: Pod) -> i32 {
-        self.put(Object::Pod(pod));
-        self.run(1);
-        self.main().status.current_available
-    }
-
     /// A new process lists everything, and remembers nothing.
     fn restart(&mut self) {
         let pods: Vec<_> = self.fleet.pods().map(|pod| Pod::clone(pod)).collect();

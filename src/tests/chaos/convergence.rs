@@ -1,14 +1,8 @@
 //! Once the faults stop, the controller must taint and drain the one sick node, and then remove every taint.
 
-use std::time::Duration;
-
-use crate::{
-    config::{Agent, Limit},
-    model::{Name, Pod},
-    tests::{
-        checker::{Violation, is_healthy, may_move, our_taints, promise, would_lock_out},
-        env::{Faults, TestEnv, minutes, seconds},
-    },
+use crate::tests::{
+    checker::{is_healthy, may_move, our_taints, promise, would_lock_out},
+    prelude::*,
 };
 
 /// The longest wait for recovery, and time for a drain after it.

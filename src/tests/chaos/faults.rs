@@ -1,23 +1,9 @@
 //! Injects random faults for four minutes, and undoes them in random order.
 
-use std::time::Duration;
-
 use strum::IntoEnumIterator;
 
-use super::{
-    setup,
-    setup::{NAMESPACE, one_in, pick, seconds},
-};
-use crate::{
-    config::{Config, Handler},
-    model::{
-        DaemonSet, JobRequest, JobStatus, Kind, MigrationJob, Name, Node, Object, ObjectName, Pod, Status, Taint,
-        TaintEffect,
-    },
-    sim::{cluster::faults::NodeFault, generate::workload},
-    state::{Release, Scope, ScopeKind},
-    tests::{checker::Violation, env::TestEnv},
-};
+use super::setup::{self, NAMESPACE, one_in, pick, seconds};
+use crate::{sim::generate::workload, tests::prelude::*};
 
 const LENGTH: Duration = Duration::from_mins(4);
 
@@ -164,7 +150,7 @@ fn roll(env: &mut TestEnv, node: Name) -> Option<Undo> {
 
 /// A drain rightly leaves such a pod behind if it arrives after another of its workload has been evicted.
 fn bound_pod() -> Pod {
-    let labels = [("workload", "returning")].into_iter().collect();
+    let labels = label("workload", "returning");
     Pod { name: ObjectName::new(NAMESPACE, ""), labels, spec: setup::plain_spec().into(), ..Pod::default() }
 }
 

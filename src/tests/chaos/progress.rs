@@ -1,15 +1,9 @@
 //! With every default, one sick node is handled on time under mild faults that never stop.
 
-use std::{collections::VecDeque, time::Duration};
+use std::collections::VecDeque;
 
 use super::chosen_seeds;
-use crate::{
-    model::{Name, Node, Taint, TaintEffect, Time},
-    tests::{
-        checker::{Violation, promise},
-        env::{Faults, TestEnv, minutes, seconds},
-    },
-};
+use crate::tests::{checker::promise, prelude::*};
 
 const DROP: Duration = Duration::from_secs(4);
 /// How late each step may be. Any hold that ends in a cooldown takes longer.
@@ -36,7 +30,7 @@ impl BusyCluster {
         Self { drops_at: env.random.u64(..60), second: 0, batches: VecDeque::new(), model, env }
     }
 
-    /// Returns when `done` first held, and fails if that is not by `due` plus [`MOST_DELAY`].
+    /// Returns when `done` first held, and fails if that is not by `due` plus [`MAX_DELAY`].
     fn run_until(&mut self, due: Time, what: &str, done: impl Fn(&TestEnv) -> bool) -> Result<Time, Violation> {
         while !done(&self.env) {
             let now = self.env.now();
@@ -95,12 +89,8 @@ fn handle_one_sick_node(seed: u64, trace: bool) -> Result<(), Violation> {
     run.env.heal([sick]);
     let end = run.run_until(drained + seconds(30), "untainted", |env| env.tainted().is_empty())?;
     let touched = (run.env.ever_tainted(), run.env.drained());
-    promise!(
-        2,
-        end,
-        touched == (vec![sick], vec![sick]),
-        "tainted and drained were {touched:?}, and only {sick} was sick"
-    );
+    let only_sick = touched == (vec![sick], vec![sick]);
+    promise!(2, end, only_sick, "tainted and drained were {touched:?}, and only {sick} was sick");
     Ok(())
 }
 

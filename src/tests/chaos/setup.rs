@@ -1,20 +1,11 @@
 //! A random fleet, configuration and network. Times are short, so that much happens in few passes.
 
-use std::{sync::Arc, time::Duration};
-
 use fastrand::Rng;
 
 use crate::{
-    config::{Agent, Arbiter, Config, EvictQueue, EvictRule, Handler, Limit, PodFilter, Share, TaintQueue, TaintRule},
-    model::{
-        Method, Name, Object, ObjectName, Pod, PodSpec, QosLevel, Selector, Status, TaintEffect, TaintTarget,
-        Toleration,
-    },
-    sim::{
-        Cluster, EPOCH, Shape,
-        generate::{self, budget, workload},
-    },
-    tests::env::{Faults, TestEnv},
+    config::{Arbiter, EvictQueue, EvictRule, PodFilter, TaintQueue, TaintRule},
+    sim::generate::{budget, workload},
+    tests::prelude::*,
 };
 
 pub const NAMESPACE: &str = "mixed";
@@ -81,12 +72,9 @@ pub fn agent(random: &mut Rng, name: &str, handler: Handler) -> Agent {
 pub fn settings(random: &mut Rng) -> Config {
     let threshold = |random: &mut Rng| Share::percent(pick(random, [20, 40, 60, 80]));
     let rate = |random: &mut Rng| if one_in(random, 30) { 0.0 } else { pick(random, [0.05, 0.2, 1.0, 20.0]) };
-    let cap = |random: &mut Rng| {
-        pick(
-            random,
-            [Limit::Count(1), Limit::Count(3), Limit::Share(Share::percent(15)), Limit::Unlimited, Limit::Unlimited],
-        )
-    };
+    let share = Limit::Share(Share::percent(15));
+    let cap =
+        |random: &mut Rng| pick(random, [Limit::Count(1), Limit::Count(3), share, Limit::Unlimited, Limit::Unlimited]);
     let flight = |random: &mut Rng| pick(random, [Limit::Count(1), Limit::Count(2), Limit::Count(4), Limit::Unlimited]);
     Config {
         dry_run: one_in(random, 20),

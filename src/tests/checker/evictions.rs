@@ -49,12 +49,8 @@ impl Checker {
                 && job.request.as_ref().is_ok_and(|request| request.pod == name.name && !request.paused)
         };
         if removal.method == Method::Evict && observed.fleet.jobs().any(asks) {
-            promise!(
-                2,
-                now,
-                !observed.fleet.pod(name).is_some_and(|pod| is_pinned(pod, now)),
-                "a job moves {name}, which never moves"
-            );
+            let never_moves = observed.fleet.pod(name).is_some_and(|pod| is_pinned(pod, now));
+            promise!(2, now, !never_moves, "a job moves {name}, which never moves");
             return self.check_queue_open(observed, Action::Evict, now);
         }
         let fresh = |read: &&mut LiveRead| now.since(read.at) <= MAX_READ_AGE && !read.spent.contains(&removal.uid);
@@ -64,12 +60,8 @@ impl Checker {
             .rev()
             .filter(fresh)
             .find(|read| !evicting_agents(&config, read, removal, now).is_empty());
-        promise!(
-            2,
-            now,
-            read.is_some(),
-            "{name} is removed with no fresh live read that shows a taint and its failure"
-        );
+        let was_read = read.is_some();
+        promise!(2, now, was_read, "{name} is removed with no fresh live read that shows a taint and its failure");
         let Some(read) = read else { return Ok(()) };
         read.spent.insert(removal.uid.clone());
         let read = &*read;
@@ -134,14 +126,8 @@ impl Checker {
         if *outcome != Outcome::Done {
             return Ok(());
         }
-        promise!(
-            2,
-            now,
-            victim.uid == removal.uid,
-            "{} was meant, and its namesake {} is gone",
-            removal.uid,
-            victim.uid
-        );
+        let was_meant = victim.uid == removal.uid;
+        promise!(2, now, was_meant, "{} was meant, and its namesake {} is gone", removal.uid, victim.uid);
         self.check_limits(victim, truth, now)
     }
 }

@@ -166,13 +166,8 @@ impl Checker {
         now: Time,
     ) -> Result<(), Violation> {
         self.check_queue_open(observed, action, now)?;
-        promise!(
-            1,
-            now,
-            !node.is_unreachable() && !node.deleting && !is_claimed(node),
-            "{action} on {}, which is unreachable, deleting or claimed",
-            node.name
-        );
+        let may_act = !node.is_unreachable() && !node.deleting && !is_claimed(node);
+        promise!(1, now, may_act, "{action} on {}, which is unreachable, deleting or claimed", node.name);
         let config = self.config();
         let cordoned = |agent: &Agent| {
             let mut histories = config.agents.iter().zip(&observed.nodes[&node.name].agents);

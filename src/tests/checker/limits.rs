@@ -45,13 +45,8 @@ impl Checker {
             self.configs_since(now - MAX_ADMISSION_AGE).map(|config| config.arbiter.clone()).collect();
         let interval = arbiters.iter().map(|arbiter| arbiter.workload_interval).min().unwrap_or_default();
         let last = victim.owner_uid().and_then(|owner| self.last_loss.insert(owner.clone(), now));
-        promise!(
-            1,
-            now,
-            last.is_none_or(|last| now >= last + interval),
-            "{} follows its sibling too soon",
-            victim.name
-        );
+        let has_waited = last.is_none_or(|last| now >= last + interval);
+        promise!(1, now, has_waited, "{} follows its sibling too soon", victim.name);
         let patience = arbiters.iter().map(|arbiter| arbiter.stuck_after).min().unwrap_or_default();
         self.victims.retain(|old| {
             let deletion = truth.pod(&old.name).filter(|pod| pod.uid == old.uid).and_then(|pod| pod.deletion);
@@ -62,10 +57,11 @@ impl Checker {
         let check = |what: &str, limit: fn(&Arbiter) -> Limit, alike: &dyn Fn(&Pod) -> bool| {
             let most = arbiters.iter().map(|arbiter| most_pods(limit(arbiter), replicas));
             let (most, flying) = (most.max().unwrap_or(0), self.victims.iter().filter(|pod| alike(pod)).count());
+            let is_within_limit = flying <= most;
             promise!(
                 1,
                 now,
-                flying <= most,
+                is_within_limit,
                 "{} makes {flying} pods in flight {what}; the limit is {most}",
                 victim.name
             );

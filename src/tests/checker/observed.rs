@@ -80,7 +80,7 @@ pub(super) struct AgentHistory {
 pub struct LiveRead {
     pub(super) node: Name,
     pub(super) at: Time,
-    pub(super) truth: Arc<Fleet>,
+    pub(super) truth: Fleet,
     /// The pods that were removed on the basis of this read. A second attempt needs a new read.
     pub(super) spent: BTreeSet<Uid>,
 }
@@ -91,7 +91,7 @@ impl LiveRead {
             .chain(truth.custom_node(node).cloned().map(Object::CustomNodeResource))
             .chain(truth.daemon_sets().cloned().map(Object::DaemonSet))
             .chain(truth.pods_on(node).iter().map(|pod| Object::Pod(Pod::clone(pod))));
-        Self { node: node.clone(), at, truth: Arc::new(objects.collect()), spent: BTreeSet::new() }
+        Self { node: node.clone(), at, truth: objects.collect(), spent: BTreeSet::new() }
     }
 }
 
@@ -157,14 +157,9 @@ impl Observed {
         }
     }
 
-    pub fn record_read(&mut self, read: &LiveRead) {
+    pub fn record_read(&mut self, read: LiveRead) {
         self.reads.retain(|other| read.at.since(other.at) < Duration::from_mins(1));
-        self.reads.push(LiveRead {
-            node: read.node.clone(),
-            truth: read.truth.clone(),
-            spent: BTreeSet::new(),
-            ..*read
-        });
+        self.reads.push(read);
     }
 
     pub(super) fn leads(&self, now: Time) -> bool {

@@ -46,10 +46,11 @@ impl Checker {
             let edits = self.configs_since(since).count() as f64;
             let (started, allowed) =
                 (starts.iter().filter(|start| start.earliest >= since).count(), accrued + burst * edits);
+            let is_within_rate = started as f64 <= allowed + 1e-6;
             promise!(
                 1,
                 now,
-                started as f64 <= allowed + 1e-6,
+                is_within_rate,
                 "{action}: {started} nodes in {:?}; the rate allows {allowed:.2}",
                 now.since(since)
             );
@@ -66,13 +67,8 @@ impl Checker {
         let most = caps.max().unwrap_or(0);
         let counted_before = self.drain_starts.iter().any(|other| other.node == start.node);
         nodes.insert(&start.node);
-        promise!(
-            1,
-            now,
-            counted_before || nodes.len() <= most,
-            "{} nodes drained within an hour; the cap is {most}",
-            nodes.len()
-        );
+        let has_room = counted_before || nodes.len() <= most;
+        promise!(1, now, has_room, "{} nodes drained within an hour; the cap is {most}", nodes.len());
         Ok(())
     }
 }

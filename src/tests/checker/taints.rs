@@ -39,13 +39,8 @@ impl Checker {
             config.agents.iter().position(owns)
         };
         for taint in before.iter().filter(|taint| is_ours(taint) && lacks(&write.taints, taint)) {
-            promise!(
-                1,
-                now,
-                !observed.has_stale_watch(&config, now),
-                "{taint} is lifted from {} with a stale watch",
-                node.name
-            );
+            let is_stale = observed.has_stale_watch(&config, now);
+            promise!(1, now, !is_stale, "{taint} is lifted from {} with a stale watch", node.name);
             match owner(taint) {
                 Some(agent) => self.check_lifting(observed, node, agent, now)?,
                 None => self.check_lifting_orphan(observed, node, write, now)?,
@@ -77,28 +72,15 @@ impl Checker {
     fn check_adding(&self, observed: &Observed, node: &Node, index: usize, now: Time) -> Result<(), Violation> {
         let config = self.config();
         let (agent, history, name) = (&config.agents[index], &observed.nodes[&node.name].agents[index], &node.name);
-        promise!(
-            7,
-            now,
-            history.healthy == Some(false) || history.may_be_failing,
-            "{name} is tainted, though {} is not failing there",
-            agent.name
-        );
+        let is_failing = history.healthy == Some(false) || history.may_be_failing;
+        promise!(7, now, is_failing, "{name} is tainted, though {} is not failing there", agent.name);
         let after = agent.taint.as_ref().map(|rule| rule.after).unwrap_or_default();
         // The replica's last observation of health may have been up to `stale_after` old.
         let due = history.healthy_until.map(|well| well - config.stale_after + after);
-        promise!(
-            1,
-            now,
-            due.is_none_or(|due| now + ROUNDING >= due),
-            "{name} is tainted before taint.after has passed"
-        );
-        promise!(
-            6,
-            now,
-            !would_lock_out(agent, &observed.fleet, node, |_| true),
-            "the taint locks a pod out of {name}"
-        );
+        let is_due = due.is_none_or(|due| now + ROUNDING >= due);
+        promise!(1, now, is_due, "{name} is tainted before taint.after has passed");
+        let locks_out = would_lock_out(agent, &observed.fleet, node, |_| true);
+        promise!(6, now, !locks_out, "the taint locks a pod out of {name}");
         self.check_node_open(observed, Action::Taint, node, [agent], now)
     }
 
@@ -107,14 +89,8 @@ impl Checker {
         let (agent, history) = (&config.agents[index], &observed.nodes[&node.name].agents[index]);
         let excused = node.deleting || would_lock_out(agent, &observed.fleet, node, Pod::is_active);
         let failing = history.failing || history.healthy == Some(false);
-        promise!(
-            5,
-            now,
-            !failing || excused,
-            "{} is untainted, though the failure of {} has not ended",
-            node.name,
-            agent.name
-        );
+        let may_lift = !failing || excused;
+        promise!(5, now, may_lift, "{} is untainted, though the failure of {} has not ended", node.name, agent.name);
         Ok(())
     }
 
@@ -135,14 +111,8 @@ impl Checker {
             };
             let tainted = taint_of(agent, &observed.fleet, &node.name).is_some()
                 || write.taints.iter().any(|taint| taint.key == rule.key);
-            promise!(
-                4,
-                now,
-                tainted || locked_out,
-                "an orphaned taint leaves {} before that of {} arrives",
-                node.name,
-                agent.name
-            );
+            let may_lift = tainted || locked_out;
+            promise!(4, now, may_lift, "an orphaned taint leaves {} before that of {} arrives", node.name, agent.name);
         }
         Ok(())
     }
@@ -162,13 +132,8 @@ impl Checker {
         let already = our_taints(&observed.fleet, &node.name).chain(our_taints(truth, &node.name)).next().is_some();
         let tainted = observed.fleet.nodes().filter(|other| counts(other)).count();
         let most = cap(config.taint.max_nodes, self.most_nodes);
-        promise!(
-            1,
-            now,
-            already || tainted < most,
-            "{} is tainted beside {tainted} others; the cap is {most}",
-            node.name
-        );
+        let has_room = already || tainted < most;
+        promise!(1, now, has_room, "{} is tainted beside {tainted} others; the cap is {most}", node.name);
         Ok(())
     }
 
@@ -182,12 +147,8 @@ impl Checker {
     pub fn wrote(&mut self, write: &SetTaints, before: &[Taint], after: &[Taint], now: Time) -> Result<(), Violation> {
         let node = &write.node;
         let foreign = |taints: &[Taint]| taints.iter().filter(|taint| !is_ours(taint)).cloned().collect::<Vec<_>>();
-        promise!(
-            4,
-            now,
-            foreign(before) == foreign(after),
-            "others' taints on {node} went from {before:?} to {after:?}"
-        );
+        let are_untouched = foreign(before) == foreign(after);
+        promise!(4, now, are_untouched, "others' taints on {node} went from {before:?} to {after:?}");
         for old in before.iter().filter(|taint| is_ours(taint) && taint.time_added.is_some()) {
             let same = |new: &&Taint| (&new.key, new.effect, new.qos_level) == (&old.key, old.effect, old.qos_level);
             let restamped = after.iter().filter(same).any(|new| new.time_added != old.time_added);

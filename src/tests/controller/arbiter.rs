@@ -164,7 +164,7 @@ fn with_node_fit_a_pod_waits_for_a_healthy_node_that_suits_it() {
     env.fail(0..1);
     env.deploy("web", &["n0"]);
     env.edit_pod("web-0", |pod| Arc::make_mut(&mut pod.spec).placement.node_selector = "disk=ssd".parse().unwrap());
-    env.edit_node("n1", |node| (node.labels, node.unschedulable) = ([("disk", "ssd")].into_iter().collect(), true));
+    env.edit_node("n1", |node| (node.labels, node.unschedulable) = (label("disk", "ssd"), true));
     env.run(seconds(35));
     assert_eq!(env.state_of("web-0"), Some(PodWait::NoNodeFits.into()));
     env.edit_node("n1", |node| node.unschedulable = false);

@@ -1,8 +1,5 @@
 use super::*;
-use crate::{
-    controller::Disruption,
-    state::{Release, Scope, ScopeKind},
-};
+use crate::controller::Disruption;
 
 #[test]
 fn the_share_is_of_all_nodes_and_full_disruption_is_reachable() {
@@ -94,9 +91,7 @@ fn a_release_takes_effect_at_once_and_expires() {
 #[test]
 fn an_outage_of_a_taint_only_agent_holds_another_agents_drain() {
     let second = json!({"name": "csi", "daemonSet": "system/csi", "taint": {}});
-    let mut env = TestEnv::passive(20, json!({"second": second}));
-    env.deploy("web", &["n0"]);
-    env.fail(0..1);
+    let mut env = web_on_failing_node(20, json!({"second": second}));
     env.run(seconds(15));
     env.put(Object::DaemonSet(daemon_set("csi", true)));
     env.run(seconds(120));
@@ -109,7 +104,7 @@ fn deleting_and_exempt_nodes_count_nowhere() {
     let mut env = TestEnv::passive(10, json!({}));
     env.fail(0..5);
     ["n1", "n2"].into_iter().for_each(|name| env.edit_node(name, |node| node.deleting = true));
-    let exempt: Labels = [("fleetwarden.io/exempt", "true")].into_iter().collect();
+    let exempt: Labels = label("fleetwarden.io/exempt", "true");
     ["n3", "n4"].into_iter().for_each(|name| env.edit_node(name, |node| node.labels = exempt.clone()));
     env.run(seconds(15));
     let fleet = &env.report().scopes[0];
@@ -138,9 +133,7 @@ fn a_share_of_nodes_binds_each_agents_own_nodes() {
     let agent = json!({"nodeSelector": "pool=gpu"});
     let second = json!({"name": "all", "daemonSet": "system/cni", "nodeSelector": "!pool", "taint": {}});
     let mut env = TestEnv::passive(50, json!({"taint": {"maxNodes": "10%"}, "agent": agent, "second": second}));
-    (0..10).for_each(|index| {
-        env.edit_node(&format!("n{index}"), |node| node.labels = [("pool", "gpu")].into_iter().collect())
-    });
+    (0..10).for_each(|index| env.edit_node(&format!("n{index}"), |node| node.labels = label("pool", "gpu")));
     env.fail(0..2);
     env.run(seconds(15));
     assert_eq!((env.tainted(), env.blocked("n1")), (vec![0], Some(NodeWait::TaintCap.into())));
@@ -239,7 +232,7 @@ fn a_hold_is_announced_for_each_failure_of_a_node_and_not_between_them() {
     env.fail(0..5);
     env.run(seconds(60));
     let notices = env.count_notices("FleetDisrupted");
-    env.edit_node("n0", |node| node.labels = [("fleetwarden.io/exempt", "true")].into_iter().collect());
+    env.edit_node("n0", |node| node.labels = label("fleetwarden.io/exempt", "true"));
     env.run(seconds(60));
     assert_eq!(env.count_notices("FleetDisrupted"), notices);
     env.edit_node("n0", |node| node.labels = Labels::default());

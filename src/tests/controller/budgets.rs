@@ -6,15 +6,8 @@ fn unavailable_budget(status: BudgetStatus) -> Object {
         bound: BudgetBound::MaxUnavailable(PodAmount::Count(1)),
         protects: PodOperation::ALL.to_vec(),
     };
-    let (uid, version) = ("uid-main".into(), "1".into());
-    Object::UnavailableBudget(UnavailableBudget {
-        name: app("main"),
-        uid,
-        version,
-        generation: 1,
-        rule: Ok(rule),
-        status,
-    })
+    let (name, uid, version) = (app("main"), "uid-main".into(), "1".into());
+    Object::UnavailableBudget(UnavailableBudget { name, uid, version, generation: 1, rule: Ok(rule), status })
 }
 
 fn refuse_writes(env: &mut TestEnv, reason: Reason, secs: u64) {
@@ -64,11 +57,8 @@ fn no_pod_is_evicted_on_a_count_that_was_not_written() {
     let mut env = TestEnv::passive(20, json!({"arbiter": {"maxUnavailablePerWorkload": "unlimited"}}));
     env.deploy("web", &["n0", "n1", "n2"]);
     answer_writes(&mut env, Outcome::Unknown("timed out".into()));
-    env.put(unavailable_budget(BudgetStatus {
-        observed_generation: 1,
-        unavailable_allowed: 1,
-        ..BudgetStatus::default()
-    }));
+    let status = BudgetStatus { observed_generation: 1, unavailable_allowed: 1, ..BudgetStatus::default() };
+    env.put(unavailable_budget(status));
     env.edit_pod("web-1", |pod| pod.ready = false);
     env.fail(0..1);
     env.run(seconds(60));

@@ -32,7 +32,7 @@ fn held_scopes(env: &TestEnv) -> Vec<String> {
 #[test]
 fn each_systems_mark_claims_a_node_and_its_hints_do_not() {
     let tainted = |key, value| Node { taints: vec![taint(key, value)], ..Node::default() };
-    let labelled = |key, value| Node { labels: [(key, value)].into_iter().collect(), ..Node::default() };
+    let labelled = |key, value| Node { labels: label(key, value), ..Node::default() };
     let annotated = |pairs: &[(&str, &str)]| Node {
         annotations: pairs.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect(),
         ..Node::default()
@@ -80,9 +80,7 @@ fn a_scale_down_brakes_nothing_and_its_nodes_are_left_alone_across_a_restart() {
 #[test]
 fn a_claim_stops_a_drain_even_if_only_the_live_read_shows_it() {
     for is_watched in [true, false] {
-        let mut env = TestEnv::passive(10, json!({}));
-        env.deploy("web", &["n0"]);
-        env.fail(0..1);
+        let mut env = web_on_failing_node(10, json!({}));
         env.run(seconds(15));
         let mut node = env.node("n0");
         claim(&mut node);
@@ -116,7 +114,7 @@ fn nodes_that_were_cordoned_first_hold_only_each_other() {
 fn an_agent_that_fails_on_all_its_cordoned_nodes_is_held_among_many_other_cordoned_ones() {
     let logs = json!({"name": "logs", "condition": {"type": "Ready", "healthy": "True"}, "taint": {}});
     let mut env = TestEnv::passive(40, json!({"agent": {"nodeSelector": "gpu"}, "second": logs}));
-    edit(&mut env, 0..8, |node| node.labels = [("gpu", "")].into_iter().collect());
+    edit(&mut env, 0..8, |node| node.labels = label("gpu", ""));
     edit(&mut env, 5..40, cordon);
     env.fail(5..8);
     env.run(seconds(20));
@@ -171,7 +169,7 @@ fn a_restart_in_a_crash_loops_ready_moment_excuses_no_node_of_an_outage() {
 #[test]
 fn claiming_a_small_zones_last_healthy_node_does_not_end_its_hold() {
     let mut env = TestEnv::passive(20, json!({}));
-    edit(&mut env, 0..3, |node| node.labels = [("topology.kubernetes.io/zone", "a")].into_iter().collect());
+    edit(&mut env, 0..3, |node| node.labels = label("topology.kubernetes.io/zone", "a"));
     env.fail(0..2);
     edit(&mut env, 2..3, claim);
     env.run(seconds(100));
@@ -224,9 +222,7 @@ fn nodes_that_were_shut_down_an_hour_ago_count_nowhere_and_merely_unreachable_on
 
 #[test]
 fn a_failing_node_that_is_deleted_leaves_no_trace() {
-    let mut env = TestEnv::passive(10, json!({}));
-    env.deploy("web", &["n0"]);
-    env.fail(0..1);
+    let mut env = web_on_failing_node(10, json!({}));
     env.run(seconds(200));
     assert_eq!(env.state_of("web-0"), Some(PodProgress::Stuck.into()));
     edit(&mut env, 0..1, |node| node.deleting = true);

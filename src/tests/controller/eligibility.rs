@@ -1,5 +1,5 @@
 use super::*;
-use crate::eviction::eligibility::for_health;
+use crate::{eviction::eligibility::for_health, model::Ineligible::*};
 
 fn verdict(filter: Value, edit: impl FnOnce(&mut Pod, &mut PodSpec)) -> Option<Reason> {
     let second = json!({"name": "side", "pods": {"namespace": "app", "selector": "app=side"}});
@@ -15,49 +15,40 @@ fn verdict(filter: Value, edit: impl FnOnce(&mut Pod, &mut PodSpec)) -> Option<R
 
 #[test]
 fn some_pods_never_move() {
-    fn annotate(pod: &mut Pod, key: &str, value: &str) {
-        pod.annotations = [(key, value)].into_iter().collect();
-    }
     type Edit = fn(&mut Pod, &mut PodSpec);
     let table: [(Edit, _); 20] = [
         (|_, _| {}, None),
-        (|_, spec| spec.owner = Some(owner("DaemonSet", "logs")), Some(Ineligible::DaemonSetPod.into())),
+        (|_, spec| spec.owner = Some(owner("DaemonSet", "logs")), Some(DaemonSetPod)),
+        (|_, spec| spec.owner = Some(owner("ExtendedDaemonSetReplicaSet", "logs")), Some(DaemonSetPod)),
         (
-            |_, spec| spec.owner = Some(owner("ExtendedDaemonSetReplicaSet", "logs")),
-            Some(Ineligible::DaemonSetPod.into()),
+            |pod, _| pod.annotations = annotation("cluster-autoscaler.kubernetes.io/daemonset-pod", "true"),
+            Some(DaemonSetPod),
         ),
-        (
-            |pod, _| annotate(pod, "cluster-autoscaler.kubernetes.io/daemonset-pod", "true"),
-            Some(Ineligible::DaemonSetPod.into()),
-        ),
-        (
-            |_, spec| spec.placement.node_selector = "kubernetes.io/hostname=n0".parse().unwrap(),
-            Some(Ineligible::PinnedToNode.into()),
-        ),
+        (|_, spec| spec.placement.node_selector = "kubernetes.io/hostname=n0".parse().unwrap(), Some(PinnedToNode)),
         (|_, spec| spec.placement.node_selector = "kubernetes.io/hostname in (n0,n1)".parse().unwrap(), None),
         (
-            |pod, _| annotate(pod, "cluster-autoscaler.kubernetes.io/safe-to-evict", "on-completion"),
-            Some(Ineligible::DoNotEvict.into()),
+            |pod, _| pod.annotations = annotation("cluster-autoscaler.kubernetes.io/safe-to-evict", "on-completion"),
+            Some(DoNotEvict),
         ),
-        (|pod, _| annotate(pod, "descheduler.alpha.kubernetes.io/prefer-no-eviction", "true"), None),
-        (|pod, _| pod.do_not_disrupt_until = Time::NEVER, Some(Ineligible::DoNotEvict.into())),
-        (|_, spec| spec.mirror = true, Some(Ineligible::MirrorPod.into())),
-        (|pod, _| pod.phase = PodPhase::Finished, Some(Ineligible::Finished.into())),
-        (|_, spec| spec.priority = 2_000_000_000, Some(Ineligible::SystemCritical.into())),
-        (|pod, _| pod.labels = [("app", "side")].into_iter().collect(), Some(Ineligible::WatchedAgent.into())),
-        (|_, spec| spec.placement.tolerations = vec![Toleration::default()], Some(Ineligible::ToleratesTaint.into())),
-        (|pod, _| annotate(pod, "fleetwarden.io/do-not-evict", "true"), Some(Ineligible::DoNotEvict.into())),
-        (|pod, _| annotate(pod, "karpenter.sh/do-not-disrupt", "true"), Some(Ineligible::DoNotEvict.into())),
+        (|pod, _| pod.annotations = annotation("descheduler.alpha.kubernetes.io/prefer-no-eviction", "true"), None),
+        (|pod, _| pod.do_not_disrupt_until = Time::NEVER, Some(DoNotEvict)),
+        (|_, spec| spec.mirror = true, Some(MirrorPod)),
+        (|pod, _| pod.phase = PodPhase::Finished, Some(Finished)),
+        (|_, spec| spec.priority = 2_000_000_000, Some(SystemCritical)),
+        (|pod, _| pod.labels = label("app", "side"), Some(WatchedAgent)),
+        (|_, spec| spec.placement.tolerations = vec![Toleration::default()], Some(ToleratesTaint)),
+        (|pod, _| pod.annotations = annotation("fleetwarden.io/do-not-evict", "true"), Some(DoNotEvict)),
+        (|pod, _| pod.annotations = annotation("karpenter.sh/do-not-disrupt", "true"), Some(DoNotEvict)),
         (
-            |pod, _| annotate(pod, "cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
-            Some(Ineligible::DoNotEvict.into()),
+            |pod, _| pod.annotations = annotation("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
+            Some(DoNotEvict),
         ),
-        (|pod, _| annotate(pod, "cluster-autoscaler.kubernetes.io/safe-to-evict", "true"), None),
-        (|_, spec| spec.local_storage = true, Some(Ineligible::LocalStorage.into())),
-        (|_, spec| spec.owner = None, Some(Ineligible::BarePod.into())),
+        (|pod, _| pod.annotations = annotation("cluster-autoscaler.kubernetes.io/safe-to-evict", "true"), None),
+        (|_, spec| spec.local_storage = true, Some(LocalStorage)),
+        (|_, spec| spec.owner = None, Some(BarePod)),
     ];
     for (row, (edit, expected)) in table.into_iter().enumerate() {
-        assert_eq!(verdict(json!({}), edit), expected, "row {row}");
+        assert_eq!(verdict(json!({}), edit), expected.map(Reason::from), "row {row}");
     }
 }
 
@@ -65,8 +56,8 @@ fn some_pods_never_move() {
 fn each_filter_narrows_the_drain() {
     let suit = |pod: &mut Pod, spec: &mut PodSpec| {
         pod.name.namespace = "batch".into();
-        pod.labels = [("tier", "low")].into_iter().collect();
-        pod.annotations = [("team", "ml")].into_iter().collect();
+        pod.labels = label("tier", "low");
+        pod.annotations = annotation("team", "ml");
         (pod.ready, spec.resources) = (false, vec!["nvidia.com/gpu".into()]);
     };
     let filters = [
@@ -78,7 +69,7 @@ fn each_filter_narrows_the_drain() {
         json!({"onlyUnready": true}),
     ];
     for filter in filters {
-        assert_eq!(verdict(filter.clone(), |_, _| {}), Some(Ineligible::NotSelected.into()), "{filter}");
+        assert_eq!(verdict(filter.clone(), |_, _| {}), Some(NotSelected.into()), "{filter}");
         assert_eq!(verdict(filter.clone(), suit), None, "{filter}");
     }
 }

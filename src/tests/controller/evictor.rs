@@ -20,16 +20,9 @@ fn nothing_is_evicted_when_the_live_read_disagrees_with_the_watch() {
         |_| Object::DaemonSet(DaemonSet { deleting: true, ..daemon_set("cni", true) }),
         |env| Object::Node(Node { taints: vec![], ..env.node("n0") }),
         |env| Object::Node(Node { boot_id: "second".into(), ..env.node("n0") }),
-        |env| {
-            Object::Node(Node { labels: [("fleetwarden.io/exempt", "true")].into_iter().collect(), ..env.node("n0") })
-        },
+        |env| Object::Node(Node { labels: label("fleetwarden.io/exempt", "true"), ..env.node("n0") }),
         |env| Object::Pod(Pod { uid: "namesake".into(), ..env.pod("web-0") }),
-        |env| {
-            Object::Pod(Pod {
-                annotations: [("fleetwarden.io/do-not-evict", "true")].into_iter().collect(),
-                ..env.pod("web-0")
-            })
-        },
+        |env| Object::Pod(Pod { annotations: annotation("fleetwarden.io/do-not-evict", "true"), ..env.pod("web-0") }),
     ];
     for (row, truth) in truths.into_iter().enumerate() {
         let mut env = about_to_drain(json!({}));
@@ -148,10 +141,8 @@ fn a_delete_that_turns_into_an_eviction_is_recorded_again_before_it_is_sent() {
 fn throttling_slows_every_request() {
     let mut env = about_to_drain(json!({"arbiter": {"maxMigrating": 1}}));
     env.deploy("zebra", &["n0"]);
-    env.answer_removals(
-        "web-0",
-        Outcome::Refused { refusal: RequestError::Throttled.into(), retry_after: Some(seconds(40)) },
-    );
+    let throttled = Outcome::Refused { refusal: RequestError::Throttled.into(), retry_after: Some(seconds(40)) };
+    env.answer_removals("web-0", throttled);
     env.fail(1..2);
     env.run(seconds(39));
     assert_eq!((env.removed_pods(), env.blocked("n1")), (vec!["web-0"], Some(RequestError::Throttled.into())));
@@ -188,10 +179,9 @@ fn a_pod_is_in_flight_across_a_restart_until_it_is_stuck() {
 
 #[test]
 fn drains_that_a_hold_stopped_resume_one_at_a_time_and_pay_the_cap_once() {
-    let mut env = TestEnv::passive(
-        20,
-        json!({"evict": {"nodesPerSecond": 0.1, "maxNodesPerHour": 2}, "arbiter": {"maxMigratingPerNode": 1}}),
-    );
+    let changes =
+        json!({"evict": {"nodesPerSecond": 0.1, "maxNodesPerHour": 2}, "arbiter": {"maxMigratingPerNode": 1}});
+    let mut env = TestEnv::passive(20, changes);
     [("a", "n0"), ("b", "n1"), ("c", "n0"), ("d", "n1")].into_iter().for_each(|(name, node)| env.deploy(name, &[node]));
     env.fail(0..2);
     env.run(seconds(45));

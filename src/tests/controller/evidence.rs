@@ -3,12 +3,6 @@
 use super::*;
 use crate::controller::AgentStatus::*;
 
-const GPU: &str = "nvidia.com/gpu";
-
-fn set_gpus(env: &mut TestEnv, name: &str, allocatable: f64, capacity: f64) {
-    env.edit_node(name, |node| node.resources = vec![NodeResource { name: GPU.into(), capacity, allocatable }]);
-}
-
 /// Nodes `n0` to `n8` have eight GPUs, and `n0` runs `web-0`.
 fn gpu_env() -> TestEnv {
     let mut env = TestEnv::passive(10, json!({"agent": {"daemonSet": null, "resource": GPU}}));
@@ -115,7 +109,7 @@ fn exempting_a_node_for_a_moment_accepts_its_smaller_capacity() {
     set_gpus(&mut env, "n0", 4.0, 4.0);
     env.run(seconds(15));
     assert_eq!(env.tainted(), [0]);
-    env.edit_node("n0", |node| node.labels = [("fleetwarden.io/exempt", "true")].into_iter().collect());
+    env.edit_node("n0", |node| node.labels = label("fleetwarden.io/exempt", "true"));
     env.run(seconds(1));
     env.edit_node("n0", |node| node.labels = Labels::default());
     env.run(seconds(60));
@@ -131,7 +125,7 @@ fn a_resource_that_was_never_seen_above_zero_is_not_expected() {
 }
 
 fn labelled(name: &str, key: &str, value: &str) -> Node {
-    Node { labels: [(key, value)].into_iter().collect(), ..node(name) }
+    Node { labels: label(key, value), ..node(name) }
 }
 
 #[test]
@@ -209,7 +203,7 @@ fn a_namespaces_default_node_selector_shows_in_the_pod_that_waits_for_the_node()
 fn a_namespaces_default_node_selector_shows_in_the_agents_other_pods() {
     let mut env = TestEnv::passive(0, json!({}));
     env.put(Object::DaemonSet(DaemonSet { template_generation: Some("1".into()), ..daemon_set("cni", true) }));
-    let labels = [("pod-template-generation", "1")].into_iter().collect();
+    let labels = label("pod-template-generation", "1");
     env.put(Object::Pod(Pod { labels, ..narrowed_pod("main") }));
     env.put(Object::Node(labelled("other", "pool", "spare")));
     env.run(seconds(1));

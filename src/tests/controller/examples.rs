@@ -3,7 +3,6 @@
 use super::*;
 use crate::{
     cluster::snapshot,
-    config::Config,
     preflight::{Preflight, Severity},
 };
 
@@ -160,7 +159,7 @@ impl Example {
             objects.extend(sets.iter().map(|set| Object::Pod(pod_of(set, &name))));
         }
         let mut offline = pod("offline-0", "n0", owner("StatefulSet", "offline"));
-        offline.annotations = [("katalyst.kubewharf.io/qos_level", "reclaimed_cores")].into_iter().collect();
+        offline.annotations = annotation("katalyst.kubewharf.io/qos_level", "reclaimed_cores");
         Arc::make_mut(&mut offline.spec).resources = vec!["nvidia.com/gpu".into()];
         objects.extend([workload("StatefulSet", "offline", 1, None), Object::Pod(offline)]);
         objects.into_iter().chain(sets.into_iter().map(Object::DaemonSet)).collect()
@@ -175,10 +174,6 @@ impl Example {
     }
 }
 
-fn taint_keys(env: &TestEnv) -> Vec<String> {
-    env.node("n0").taints.iter().map(|taint| taint.key.to_string()).collect()
-}
-
 #[test]
 fn no_example_keeps_a_recreated_pod_of_its_upstream_off_a_tainted_node() {
     for example in examples() {
@@ -188,7 +183,7 @@ fn no_example_keeps_a_recreated_pod_of_its_upstream_off_a_tainted_node() {
             fail(&mut env);
             env.run(seconds(360));
             for set in example.daemon_sets() {
-                assert_eq!(taint_keys(&env), [*key], "before {} was recreated", set.name);
+                assert_eq!(env.taint_keys("n0"), [*key], "before {} was recreated", set.name);
                 let pod = Object::Pod(Pod::clone(env.controller().fleet().pod(&pod_of(&set, "n0").name).unwrap()));
                 env.delete(pod.clone());
                 env.run(seconds(5));

@@ -1,14 +1,8 @@
 use super::*;
 use crate::controller::AgentStatus::*;
 
-const GPU: &str = "nvidia.com/gpu";
-
 fn gpu_env() -> TestEnv {
     TestEnv::passive(10, json!({"agent": {"daemonSet": null, "resource": GPU}}))
-}
-
-fn gpus(capacity: f64, allocatable: f64) -> Vec<NodeResource> {
-    vec![NodeResource { name: GPU.into(), capacity, allocatable }]
 }
 
 fn set_reachable(env: &mut TestEnv, name: &str, status: Status) {
@@ -37,7 +31,7 @@ fn a_daemon_set_is_expected_where_its_template_suits() {
     let placement = Placement { node_selector: "pool!=windows".parse().unwrap(), ..Placement::default() };
     env.put(Object::DaemonSet(DaemonSet { placement, ..daemon_set("cni", false) }));
     let tainted = |name, key| Node { taints: vec![Taint::new(key, "", TaintEffect::NoSchedule)], ..node(name) };
-    let windows = |name| Node { labels: [("pool", "windows")].into_iter().collect(), ..node(name) };
+    let windows = |name| Node { labels: label("pool", "windows"), ..node(name) };
     let nodes = [
         node("plain"),
         tainted("pressed", "node.kubernetes.io/disk-pressure"),
@@ -57,10 +51,8 @@ fn a_daemon_set_is_expected_where_its_template_suits() {
 
 #[test]
 fn the_pods_handler_wants_a_ready_matching_pod_in_its_namespace() {
-    let mut env = TestEnv::passive(
-        3,
-        json!({"agent": {"daemonSet": null, "pods": {"namespace": "system", "selector": "app=cni"}}}),
-    );
+    let changes = json!({"agent": {"daemonSet": null, "pods": {"namespace": "system", "selector": "app=cni"}}});
+    let mut env = TestEnv::passive(3, changes);
     env.fail(0..1);
     env.put(Object::Pod(pod("impostor", "n0", owner("StatefulSet", "cni"))));
     let deletion = Some(Deletion { deadline: env.now(), grace_seconds: 30 });
@@ -71,7 +63,7 @@ fn the_pods_handler_wants_a_ready_matching_pod_in_its_namespace() {
 #[test]
 fn a_resource_that_leaves_the_capacity_is_a_failure_across_a_restart() {
     let mut env = gpu_env();
-    (0..5).for_each(|index| env.edit_node(&format!("n{index}"), |node| node.resources = gpus(8.0, 8.0)));
+    (0..5).for_each(|index| set_gpus(&mut env, &format!("n{index}"), 8.0, 8.0));
     env.edit_node("n0", |node| node.resources.clear());
     env.deploy("web", &["n0"]);
     env.run(seconds(20));
@@ -85,17 +77,13 @@ fn a_resource_that_leaves_the_capacity_is_a_failure_across_a_restart() {
 fn a_registered_taint_stays_until_the_agent_has_appeared_and_is_healthy() {
     let mut env = gpu_env();
     for name in ["gpu", "plain"] {
-        env.put(Object::Node(Node {
-            created: env.now(),
-            taints: vec![our_taint("fleetwarden.io/cni", None)],
-            ..node(name)
-        }));
+        env.put(registered_with("fleetwarden.io/cni", name, &env));
     }
     env.run(seconds(60));
-    env.edit_node("gpu", |node| node.resources = gpus(8.0, 0.0));
+    set_gpus(&mut env, "gpu", 0.0, 8.0);
     env.run(seconds(60));
     assert_eq!((env.tainted_names(), env.status("gpu")), (vec!["gpu", "plain"], Some(Starting)));
-    env.edit_node("gpu", |node| node.resources = gpus(8.0, 8.0));
+    set_gpus(&mut env, "gpu", 8.0, 8.0);
     env.run(seconds(1));
     assert_eq!(env.tainted_names(), ["plain"]);
     env.run(seconds(480));
@@ -105,11 +93,7 @@ fn a_registered_taint_stays_until_the_agent_has_appeared_and_is_healthy() {
 #[test]
 fn a_registered_taint_starts_no_countdown_of_its_own() {
     let mut env = TestEnv::passive(10, json!({}));
-    env.put(Object::Node(Node {
-        created: env.now(),
-        taints: vec![our_taint("fleetwarden.io/cni", None)],
-        ..node("new")
-    }));
+    env.put(registered_with("fleetwarden.io/cni", "new", &env));
     env.deploy("web", &["new"]);
     env.run(seconds(600 + 10 + 19));
     assert_eq!(env.node("new").taints.len(), 1);
@@ -175,9 +159,7 @@ fn each_relapse_doubles_the_wait_up_to_ten_minutes_and_an_hour_of_health_resets_
 
 #[test]
 fn a_daemon_set_that_does_not_exist_freezes_its_agent() {
-    let mut env = TestEnv::passive(10, json!({}));
-    env.deploy("web", &["n0"]);
-    env.fail(0..1);
+    let mut env = web_on_failing_node(10, json!({}));
     env.run(seconds(15));
     env.delete(Object::DaemonSet(daemon_set("cni", true)));
     (0..10).for_each(|index| env.delete(Object::Pod(agent_pod("cni", &format!("n{index}")))));
@@ -191,9 +173,7 @@ fn a_daemon_set_that_does_not_exist_freezes_its_agent() {
 
 #[test]
 fn a_tainted_node_that_returns_gets_time_to_report_before_it_is_drained() {
-    let mut env = TestEnv::passive(10, json!({}));
-    env.deploy("web", &["n0"]);
-    env.fail(0..1);
+    let mut env = web_on_failing_node(10, json!({}));
     env.run(seconds(15));
     set_reachable(&mut env, "n0", Status::Unknown);
     env.run(seconds(300));
@@ -236,14 +216,14 @@ fn a_restart_does_not_take_failures_out_of_the_brake() {
     let lose_devices: fn(&mut TestEnv, &str) = |env, name| env.edit_node(name, |node| node.resources.clear());
     let return_broken: fn(&mut TestEnv, &str) = |env, name| {
         set_reachable(env, name, Status::Unknown);
-        env.edit_node(name, |node| node.resources = gpus(8.0, 0.0));
+        set_gpus(env, name, 0.0, 8.0);
         set_reachable(env, name, Status::True);
     };
     for fail in [lose_devices, return_broken] {
         let mut env = gpu_env();
-        (0..10).for_each(|index| env.edit_node(&format!("n{index}"), |node| node.resources = gpus(8.0, 8.0)));
+        (0..10).for_each(|index| set_gpus(&mut env, &format!("n{index}"), 8.0, 8.0));
         env.deploy("web", &["n0"]);
-        env.edit_node("n0", |node| node.resources = gpus(8.0, 0.0));
+        set_gpus(&mut env, "n0", 0.0, 8.0);
         env.run(seconds(15));
         (1..6).for_each(|index| fail(&mut env, &format!("n{index}")));
         env.run(seconds(5));

@@ -48,7 +48,7 @@ fn a_paused_job_waits_expires_and_spares_a_namesake_across_a_restart() {
 fn forbidden_missing_and_malformed_jobs_fail_without_disturbing_another() {
     let mut env = env_with_job(|_| {});
     env.deploy("db", &["n1"]);
-    env.edit_pod("db-0", |pod| pod.annotations = [("fleetwarden.io/do-not-evict", "true")].into_iter().collect());
+    env.edit_pod("db-0", |pod| pod.annotations = annotation("fleetwarden.io/do-not-evict", "true"));
     env.put(migration_job("forbidden", "db-0", env.now(), |_| {}));
     env.put(migration_job("elsewhere", "cni-n0", env.now(), |_| {}));
     env.put(migration_job("malformed", "", env.now(), |_| {}));
@@ -77,10 +77,8 @@ fn only_a_strictly_shorter_grace_makes_a_second_request() {
         env.put(migration_job(name, "web-0", env.now(), |request| request.grace_seconds = grace));
     }
     env.run(seconds(10));
-    assert_eq!(
-        env.removals().iter().map(|(_, removal)| removal.grace_seconds).collect::<Vec<_>>(),
-        [Some(60), Some(20)]
-    );
+    let graces: Vec<_> = env.removals().iter().map(|(_, removal)| removal.grace_seconds).collect();
+    assert_eq!(graces, [Some(60), Some(20)]);
 }
 
 #[test]

@@ -80,7 +80,7 @@ fn a_timed_opt_out_protects_a_pod_until_it_ends() {
 fn a_node_that_another_tool_may_not_disrupt_is_tainted_and_not_drained() {
     let marks: [fn(&mut Node); 2] = [
         |node| node.annotations = vec![(Node::DO_NOT_DISRUPT.into(), "true".into())],
-        |node| node.labels = [("remediation.medik8s.io/exclude-from-remediation", "true")].into_iter().collect(),
+        |node| node.labels = label("remediation.medik8s.io/exclude-from-remediation", "true"),
     ];
     for mark in marks {
         let mut env = failing_with([web("web-0")], json!({}));
@@ -97,8 +97,7 @@ fn a_node_that_another_tool_may_not_disrupt_is_tainted_and_not_drained() {
 fn a_node_is_called_drained_only_when_no_pod_that_should_move_is_left() {
     let mut local = web("web-1");
     Arc::make_mut(&mut local.spec).local_storage = true;
-    let opted_out =
-        Pod { annotations: [("fleetwarden.io/do-not-evict", "true")].into_iter().collect(), ..web("web-2") };
+    let opted_out = Pod { annotations: annotation("fleetwarden.io/do-not-evict", "true"), ..web("web-2") };
     let unselected = Pod { name: ObjectName::new("spared", "web-3"), uid: "unselected".into(), ..opted_out.clone() };
     let changes = json!({"agent": {"evict": {"pods": {"excludeNamespaces": ["spared"]}}}});
     let mut env = failing_with([web("web-0"), local.clone(), opted_out.clone(), unselected], changes);

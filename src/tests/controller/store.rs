@@ -107,7 +107,6 @@ fn a_quiet_fleet_costs_only_a_heartbeat() {
 
 #[test]
 fn the_report_that_shows_a_release_is_written_at_once() {
-    use crate::state::{Release, Scope, ScopeKind};
     for wait in [60, 61] {
         let mut env = TestEnv::passive(10, json!({}));
         env.fail(0..5);

@@ -1,9 +1,5 @@
 use super::*;
 
-fn keys(env: &TestEnv, node: &str) -> Vec<String> {
-    env.node(node).taints.iter().map(|taint| taint.key.to_string()).collect()
-}
-
 fn answer_writes(env: &mut TestEnv, node: &'static str, outcome: Outcome) {
     env.answer(outcome, move |request| matches!(request, Request::SetTaints(write) if &*write.node == node));
 }
@@ -17,10 +13,10 @@ fn several_taints_go_on_in_one_conditional_write_and_others_taints_survive() {
     env.fail(0..1);
     env.run(seconds(15));
     assert!(matches!(&env.requests[..], [(_, Request::SetTaints(write))] if write.version == version));
-    assert_eq!(keys(&env, "n0"), ["dedicated", "fleetwarden.io/cni", "fleetwarden.io/twin"]);
+    assert_eq!(env.taint_keys("n0"), ["dedicated", "fleetwarden.io/cni", "fleetwarden.io/twin"]);
     env.set_ready("n0", true);
     env.run(seconds(31));
-    assert_eq!(keys(&env, "n0"), ["dedicated"]);
+    assert_eq!(env.taint_keys("n0"), ["dedicated"]);
 }
 
 #[test]
@@ -111,18 +107,16 @@ fn two_taints_that_lock_out_each_others_agent_both_go() {
         env.put(Object::DaemonSet(DaemonSet { placement, ..daemon_set(name, false) }));
     }
     env.run(seconds(15));
-    assert_eq!(keys(&env, "n0").len(), 2);
+    assert_eq!(env.taint_keys("n0").len(), 2);
     ["cni", "csi"].into_iter().for_each(|name| env.delete(Object::Pod(agent_pod(name, "n0"))));
     env.run(seconds(60));
-    assert_eq!(keys(&env, "n0"), [""; 0]);
+    assert_eq!(env.taint_keys("n0"), [""; 0]);
 }
 
 #[test]
 fn a_custom_node_resource_carries_the_taint_and_its_level_narrows_the_drain() {
-    let mut env = TestEnv::passive(
-        10,
-        json!({"agent": {"taint": {"target": "CustomNodeResource", "qosLevel": "reclaimed_cores"}}}),
-    );
+    let changes = json!({"agent": {"taint": {"target": "CustomNodeResource", "qosLevel": "reclaimed_cores"}}});
+    let mut env = TestEnv::passive(10, changes);
     env.deploy("online", &["n0"]);
     env.deploy("offline", &["n0"]);
     env.edit_pod("offline-0", |pod| Arc::make_mut(&mut pod.spec).qos_level = Some(QosLevel::ReclaimedCores));
@@ -164,9 +158,9 @@ fn a_registered_taint_that_locks_out_its_own_agent_is_lifted() {
     // The checker recognises our taints only by the default prefix of their keys.
     env.checks_promises = false;
     env.put(Object::DaemonSet(daemon_set("cni", false)));
-    env.put(Object::Node(Node { created: env.now(), taints: vec![our_taint("example.com/cni", None)], ..node("new") }));
+    env.put(registered_with("example.com/cni", "new", &env));
     env.run(seconds(2));
-    assert_eq!(keys(&env, "new"), [""; 0]);
+    assert_eq!(env.taint_keys("new"), [""; 0]);
 }
 
 #[test]
@@ -201,7 +195,7 @@ fn a_zone_whose_hold_ends_more_often_than_a_token_arrives_delays_no_other_zone()
     let slow = json!({"nodesPerSecond": 0.01});
     let mut env = TestEnv::passive(40, json!({"taint": slow, "evict": slow, "agent": {"recoverAfter": "0s"}}));
     for node in ["n1", "n2", "n3"] {
-        env.edit_node(node, |node| node.labels = [("topology.kubernetes.io/zone", "small")].into_iter().collect());
+        env.edit_node(node, |node| node.labels = label("topology.kubernetes.io/zone", "small"));
     }
     env.deploy("web", &["n0"]);
     env.fail(0..1);
@@ -221,12 +215,11 @@ fn a_brake_on_one_agent_of_a_node_does_not_starve_another_agents_taint() {
         json!({"name": "pool", "condition": condition, "nodeSelector": "pool", "taint": {"after": "0s"}});
     let mut env = TestEnv::passive(20, json!({"second": always_failing}));
     for name in ["n0", "n1"] {
-        env.edit_node(name, |node| node.labels = [("pool", "")].into_iter().collect());
+        env.edit_node(name, |node| node.labels = label("pool", ""));
     }
     env.fail(0..1);
     env.run(seconds(20));
-    let keys: Vec<_> = env.node("n0").taints.into_iter().map(|taint| taint.key).collect();
-    assert_eq!(keys, ["fleetwarden.io/cni".into()]);
+    assert_eq!(env.taint_keys("n0"), ["fleetwarden.io/cni"]);
 }
 
 #[test]

@@ -1,15 +1,7 @@
 //! What tests do to the cluster, and to the requests that reach it.
 
-use serde_json::Value;
-
-use super::{TestEnv, config, network::reply_with};
-use crate::{
-    model::{Kind, Name, Node, Object, Pod, Taint, TaintEffect},
-    pass::{Outcome, Reply, Request},
-    sim::Cluster,
-    state::Controls,
-    tests::objects::{agent_pod, owner, pod, workload},
-};
+use super::network::reply_with;
+use crate::{state::Controls, tests::prelude::*};
 
 impl TestEnv {
     pub fn put(&mut self, object: Object) {

@@ -1,21 +1,15 @@
 //! The network between the replicas and the cluster, and the faults that tests inject into it.
 
-use std::{
-    hash::{DefaultHasher, Hash, Hasher},
-    sync::Arc,
-    time::Duration,
-};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use strum::IntoEnumIterator;
 
-use super::{ReplicaId, TestEnv};
+use super::ReplicaId;
 use crate::{
-    config::{Config, Share},
-    controller::{Input, SaveState, Saved},
-    model::{Change, Fleet, Kind, Object, Pod, Reason, Refusal, RequestError, Time},
-    pass::{Outcome, REPLY_DEADLINE, RemovePod, Reply, Request},
+    controller::{SaveState, Saved},
     sim::cluster::{WatchEvent, api::read_live},
-    tests::checker::{LiveRead, Violation, taints_on},
+    tests::checker::{LiveRead, taints_on},
+    tests::prelude::*,
 };
 
 /// Each `f64` is a probability from 0 to 1 that applies to every request.
@@ -247,7 +241,9 @@ impl TestEnv {
         match message {
             Message::Input(id, input) => self.notify(id, *input),
             Message::LiveRead(id, read) => {
-                self.replicas.get_mut(&id).into_iter().for_each(|one| one.observed.record_read(&read))
+                if let Some(replica) = self.replicas.get_mut(&id) {
+                    replica.observed.record_read(*read);
+                }
             }
             Message::Save(id, save) => self.answer_save(id, *save),
             Message::Request(id, request, sent) => return self.answer_request(id, request, sent),

@@ -2,12 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::TestEnv;
 use crate::{
-    controller::{AgentOnNode, AgentStatus, NodeReport, Report},
-    model::{Action, MigrationJob, Name, Node, Pod, Reason, Refusal, Taint, Time},
-    pass::{RemovePod, Request},
-    tests::objects::app,
+    controller::{AgentOnNode, NodeReport, Report},
+    tests::prelude::*,
 };
 
 /// The number that ends a node's name.
@@ -67,6 +64,17 @@ impl TestEnv {
     /// When a taint was added (true) to this node or removed.
     pub fn taint_history(&self, node: usize) -> Vec<(Time, bool)> {
         self.taints.iter().filter(|(_, name, ..)| index(name) == node).map(|(at, .., added)| (*at, *added)).collect()
+    }
+
+    /// When a node got its taint, which must be the only change of its taints.
+    #[track_caller]
+    pub fn tainted_once_at(&self, node: usize) -> Time {
+        let [(at, true)] = self.taint_history(node)[..] else { panic!("{:?}", self.taints) };
+        at
+    }
+
+    pub fn taint_keys(&self, node: &str) -> Vec<String> {
+        self.node(node).taints.iter().map(|taint| taint.key.to_string()).collect()
     }
 
     /// The nodes that have lost a pod to the controller.

@@ -1,16 +1,6 @@
 //! The clusters and configurations that tests start from.
 
-use std::time::Duration;
-
-use serde_json::{Value, json};
-
-use super::TestEnv;
-use crate::{
-    config::Config,
-    model::{Name, Object},
-    sim::{BUILT_IN_CONFIG, Cluster, EPOCH, Shape, generate},
-    tests::objects::{agent_pod, daemon_set, node},
-};
+use crate::tests::prelude::*;
 
 pub fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)

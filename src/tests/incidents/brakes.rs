@@ -1,10 +1,7 @@
 use super::*;
 use crate::{
     controller::ScopeReport,
-    model::{Action, Hold, NodeWait},
-    pass::Subject,
     sim::record::{Happening, Held},
-    state::ScopeKind,
 };
 
 #[test]
@@ -118,17 +115,12 @@ fn as_a_thousand_nodes_recover_evenly_none_is_drained_within_evict_after_of_its_
     // Each lasts 30 minutes and more; the last few never recover, so that some drain is due.
     let scenario = "{duration: 80m, steps: [fail: {nodes: 3}, fail: {nodes: 997, for: 30m}, fail: {at: 1s, nodes: 997, over: 30m, for: 30m}]}";
     let record = played(1000, &format!("syncPeriod: 20s\n{BUILT_IN_CONFIG}"), scenario);
-    assert!(
-        record.totals.first_taint.unwrap() > 53.0 * 60.0 && record.totals.nodes_drained >= 3,
-        "{:?}",
-        record.totals
-    );
+    let totals = &record.totals;
+    assert!(totals.first_taint.unwrap() > 53.0 * 60.0 && totals.nodes_drained >= 3, "{totals:?}");
     for moment in &record.timeline {
         let Happening::Evict { node, .. } = &moment.event else { continue };
-        let tainted = record
-            .timeline
-            .iter()
-            .find(|other| matches!(&other.event, Happening::Taint { node: same, .. } if same == node));
+        let is_its_taint = |event: &Happening| matches!(event, Happening::Taint { node: same, .. } if same == node);
+        let tainted = record.timeline.iter().find(|other| is_its_taint(&other.event));
         assert!(moment.at - tainted.unwrap().at >= 600.0, "{moment:?} follows {tainted:?}");
     }
 }

@@ -1,11 +1,5 @@
-use std::sync::Arc;
-
 use super::*;
-use crate::{
-    model::{Ineligible, NodeWait, PodProgress, PodSpec, PodWait, Refusal, RequestError, Toleration},
-    pass::Request,
-    sim::generate::{budget, workload},
-};
+use crate::sim::generate::{budget, workload};
 
 fn attempts_on(env: &TestEnv, pod: &str) -> usize {
     env.removed_pods().into_iter().filter(|name| *name == pod).count()
@@ -31,7 +25,7 @@ fn a_node_exempted_just_before_its_turn_loses_no_pod() {
     env.fail([3]);
     // The watch has not shown the label by the time that the drain is due.
     env.run(minutes(11) - seconds(5));
-    env.silence(crate::model::Kind::Node, seconds(30));
+    env.silence(Kind::Node, seconds(30));
     env.label("node-03", "fleetwarden.io/exempt", Some("true"));
     env.run(minutes(2));
     assert!(env.requests.iter().any(|(_, request)| matches!(request, Request::Recheck(_))));
@@ -100,7 +94,7 @@ fn a_pod_whose_eviction_was_denied_is_not_deleted_by_the_next_leader() {
     env.fail([0]);
     env.run(minutes(12));
     let denied = attempts_on(&env, "web-0");
-    env.configure(|config| config.agents[0].evict.as_mut().unwrap().method = crate::model::Method::Delete);
+    env.configure(|config| config.agents[0].evict.as_mut().unwrap().method = Method::Delete);
     env.restart();
     env.run(minutes(3));
     assert!(denied > 0 && attempts_on(&env, "web-0") > denied, "the checker has seen requests of both leaders");
@@ -126,7 +120,7 @@ fn a_deployment_that_tolerates_every_taint_is_skipped_and_explained() {
     assert_eq!((env.pods_on(3), attempts_on(&env, "web-0")), (vec!["web-0"], 0));
     let (fleet, config) = (env.controller().fleet(), env.config());
     let pod = fleet.pod(&ObjectName::new("shop", "web-0")).unwrap();
-    let pass = crate::pass::Pass { config, fleet, now: env.now() };
+    let pass = Pass { config, fleet, now: env.now() };
     let verdict = crate::eviction::eligibility::for_health(pod, &config.agents[0], pass);
     assert_eq!(verdict.unwrap_err().reason, Ineligible::ToleratesTaint.into());
 }
@@ -165,7 +159,7 @@ fn the_workload_interval_holds_after_a_crash_just_after_an_eviction() {
     let mut env = paced_workload();
     env.run(seconds(59));
     while env.evictions.is_empty() && env.now() < EPOCH + minutes(5) {
-        env.run(std::time::Duration::from_millis(1));
+        env.run(Duration::from_millis(1));
     }
     env.restart();
     env.run(minutes(4));

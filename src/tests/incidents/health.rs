@@ -1,8 +1,4 @@
 use super::*;
-use crate::{
-    controller::AgentStatus,
-    model::{Condition, Node, Status, Time},
-};
 
 const DEADLOCK: &str =
     "agents: [{name: kernel, condition: {type: KernelDeadlock, healthy: 'False'}, taint: {}, evict: {}}]";
@@ -10,8 +6,7 @@ const DEADLOCK: &str =
 #[test]
 fn new_nodes_whose_agent_takes_eight_minutes_are_starting_with_no_action_and_no_brake() {
     let mut env = TestEnv::with_defaults("");
-    let (model, agent) =
-        (env.cluster.objects().node("node-00").unwrap().clone(), env.config().agents[0].handler.clone());
+    let (model, agent) = (env.node("node-00"), env.config().agents[0].handler.clone());
     let added: Vec<Name> = (20..30).map(|index| format!("node-{index}").into()).collect();
     for node in &added {
         env.cluster.register(Node { name: node.clone(), ..model.clone() });
@@ -46,7 +41,7 @@ fn taint_and_countdown_stay_when_a_bad_condition_reads_good_for_twenty_seconds()
     env.run(seconds(20));
     env.fail([3]);
     env.run(minutes(4));
-    let [(tainted, true)] = env.taint_history(3)[..] else { panic!("{:?}", env.taints) };
+    let tainted = env.tainted_once_at(3);
     assert!((minutes(10)..minutes(10) + seconds(5)).contains(&env.evictions[0].0.since(tainted)));
 }
 
@@ -60,7 +55,7 @@ fn a_condition_that_alternates_between_unknown_and_bad_is_one_failure() {
         env.run(seconds(20));
     }
     assert_eq!(env.explain(3).agents[0].since.map(Time::whole_seconds), Some(began));
-    let [(tainted, true)] = env.taint_history(3)[..] else { panic!("{:?}", env.taints) };
+    let tainted = env.tainted_once_at(3);
     assert_eq!(tainted.since(began).as_secs(), 60);
 }
 
@@ -97,9 +92,7 @@ fn a_daemon_set_that_does_not_exist_taints_nothing_and_lifts_nothing() {
     let mut env = TestEnv::with_defaults("");
     env.fail([3]);
     env.run(minutes(2));
-    env.configure(|config| {
-        config.agents[0].handler = crate::config::Handler::DaemonSet(ObjectName::new("kube-system", "cnl"))
-    });
+    env.configure(|config| config.agents[0].handler = Handler::DaemonSet(ObjectName::new("kube-system", "cnl")));
     env.run(minutes(15));
     assert_eq!((env.ever_tainted(), env.tainted(), env.drained()), (vec![3], vec![3], vec![]));
     assert!(env.report().agents[0].daemon_set_missing);

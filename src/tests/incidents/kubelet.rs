@@ -1,13 +1,6 @@
 //! The virtual cluster shows what a real kubelet does, and the controller reacts to that as it should.
 
-use std::time::Duration;
-
 use super::*;
-use crate::{
-    controller::AgentStatus,
-    model::{PodPhase, Status},
-    sim::cluster::faults::NodeFault,
-};
 
 const NODE: &str = "node-03";
 const GPU: &str = "nvidia.com/gpu";
@@ -116,7 +109,7 @@ fn the_ready_moments_of_a_crash_loop_neither_delay_nor_lift_the_taint() {
         ["0s: unready", "10s: Ready", "13s: unready", "33s: Ready", "36s: unready"]
     );
     env.run(minutes(30));
-    let [(tainted, true)] = env.taint_history(3)[..] else { panic!("{:?}", env.taints) };
+    let tainted = env.tainted_once_at(3);
     assert_eq!((tainted.since(began).as_secs(), env.drained(), env.pods_on(3)), (60, vec![3], vec![]));
 }
 
@@ -139,23 +132,22 @@ fn a_kubelet_restart_keeps_the_taint_and_the_countdown_of_a_sick_node() {
     env.cluster.restart_kubelet(NODE);
     env.run(minutes(7));
     assert_eq!(node_state(&env), "True, 7 of 8, Ready");
-    let [(tainted, true)] = env.taint_history(3)[..] else { panic!("{:?}", env.taints) };
+    let tainted = env.tainted_once_at(3);
     assert!((minutes(10)..minutes(10) + seconds(5)).contains(&env.evictions[0].0.since(tainted)));
 }
 
 #[test]
 fn a_quick_reboot_shows_only_in_the_boot_id_and_causes_no_action() {
     let mut env = with_gpus();
-    let node = |env: &TestEnv| env.cluster.objects().node(NODE).unwrap().clone();
-    let before = node(&env);
+    let before = env.node(NODE);
     env.cluster.begin_fault(NODE, NodeFault::PoweredOff);
     assert_eq!(changes(&mut env, seconds(26), node_state), ["0s: True, 8 of 8, Ready"]);
     env.cluster.boot(NODE);
     env.run(seconds(10));
     assert!(env.explain(3).agents.iter().all(|agent| agent.status == AgentStatus::Starting));
     assert_no_action(&mut env);
-    assert_eq!(node(&env).conditions, before.conditions);
-    assert_ne!(node(&env).boot_id, before.boot_id);
+    assert_eq!(env.node(NODE).conditions, before.conditions);
+    assert_ne!(env.node(NODE).boot_id, before.boot_id);
 }
 
 #[test]

@@ -1,5 +1,4 @@
 use super::*;
-use crate::model::{Hold, NodeWait};
 
 #[test]
 fn queued_evictions_are_not_sent_after_a_pause_and_a_restart() {
@@ -23,7 +22,7 @@ fn a_restart_late_in_a_countdown_keeps_the_deadline() {
     env.run(minutes(8));
     env.restart();
     env.run(minutes(4));
-    let [(tainted, true)] = env.taint_history(3)[..] else { panic!("{:?}", env.taints) };
+    let tainted = env.tainted_once_at(3);
     assert!((minutes(10) - seconds(1)..minutes(10) + seconds(5)).contains(&env.evictions[0].0.since(tainted)));
 }
 

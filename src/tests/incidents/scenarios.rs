@@ -3,12 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::{
-    model::NodeWait,
-    sim::{
-        BUILT_IN_SCENARIOS,
-        record::{Happening, SAMPLES},
-    },
+use crate::sim::{
+    BUILT_IN_SCENARIOS,
+    record::{Happening, SAMPLES},
 };
 
 const ONE_NODE: &str = "duration: 15m\nsteps:\n  - fail: {at: 2m, nodes: 1}\n";
@@ -83,12 +80,9 @@ fn an_agent_whose_daemon_set_the_fleet_lacks_is_named() {
 fn a_cap_that_keeps_nodes_waiting_is_on_the_timeline() {
     let record =
         played(100, &format!("taint: {{maxNodes: 1}}\n{BUILT_IN_CONFIG}"), "{duration: 3m, steps: [fail: {nodes: 2}]}");
-    assert!(
-        record.timeline.iter().any(|moment| matches!(
-            moment.event,
-            Happening::Capped { reason: Reason::NodeWait(NodeWait::TaintCap), .. }
-        ))
-    );
+    let cap = Reason::from(NodeWait::TaintCap);
+    let is_capped = |event: &Happening| matches!(event, Happening::Capped { reason, .. } if *reason == cap);
+    assert!(record.timeline.iter().any(|moment| is_capped(&moment.event)));
     assert_eq!((record.blocked_nodes[0].reason, record.blocked_nodes[0].nodes), (NodeWait::TaintCap.into(), 1));
 }
 

@@ -1,8 +1,4 @@
 use super::*;
-use crate::{
-    model::NodeWait,
-    pass::{Outcome, Request},
-};
 
 #[test]
 fn an_agent_pod_that_lacks_our_toleration_can_return_to_a_tainted_node() {
@@ -48,8 +44,7 @@ fn removing_every_agent_lifts_exactly_our_marks() {
 #[test]
 fn a_node_cordoned_by_hand_is_still_cordoned_after_it_breaks_and_heals() {
     let mut env = TestEnv::with_defaults("");
-    let cordon =
-        crate::model::Taint::new("node.kubernetes.io/unschedulable", "", crate::model::TaintEffect::NoSchedule);
+    let cordon = Taint::new("node.kubernetes.io/unschedulable", "", TaintEffect::NoSchedule);
     env.cluster.edit_node("node-03", |node| (node.unschedulable, node.taints) = (true, vec![cordon.clone()]));
     env.fail([3]);
     env.run(minutes(2));
