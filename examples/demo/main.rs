@@ -3,8 +3,7 @@
 mod narrator;
 mod scene;
 
-use std::path::Path;
-use std::process::ExitCode;
+use std::{path::Path, process::ExitCode};
 
 use anyhow::{Result, ensure};
 use clap::Parser;

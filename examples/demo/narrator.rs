@@ -1,7 +1,9 @@
 //! Says what changes in the cluster and in the controller's metrics. It does not know the script.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Instant;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Instant,
+};
 
 use anyhow::{Context, Result, ensure};
 use testbed::{Object, eventually};

@@ -1,8 +1,6 @@
 //! The cluster, its workloads and the controller.
 
-use std::os::unix::fs::symlink;
-use std::path::PathBuf;
-use std::time::Duration;
+use std::{os::unix::fs::symlink, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use testbed::{Cluster, Controller, Fleetwarden, Kubelet, NAMESPACE, objects};

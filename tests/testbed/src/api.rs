@@ -8,8 +8,11 @@ use http::{HeaderMap, Method, Request, header::CONTENT_TYPE};
 use kube::core::WatchEvent;
 use serde_json::Value;
 
-use crate::objects::{Object, collection_path};
-use crate::{eventually, until};
+use crate::{
+    eventually,
+    objects::{Object, collection_path},
+    until,
+};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 

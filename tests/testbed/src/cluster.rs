@@ -1,20 +1,15 @@
 //! One control plane: etcd and kube-apiserver, and on request the controller manager and scheduler.
 
-use std::fs;
-use std::io::Read;
-use std::ops::Deref;
-use std::path::Path;
-use std::sync::Mutex;
+use std::{fs, io::Read, ops::Deref, path::Path, sync::Mutex};
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::process::Scratch;
 use crate::{
     Api, AuditEntry, Certificate, Chart, Identity, Object, Port, Process, Signal, audit, binary, command, http_get,
-    objects,
+    objects, process::Scratch,
 };
 
 /// Where fleetwarden keeps its own objects. It exists from the start.

@@ -1,10 +1,12 @@
 //! Runs a fleetwarden binary against a test cluster.
 
-use std::fs;
-use std::net::SocketAddr;
-use std::ops::{Deref, DerefMut};
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::{
+    fs,
+    net::SocketAddr,
+    ops::{Deref, DerefMut},
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result, ensure};
 

@@ -1,9 +1,11 @@
 //! A user of one cluster, and the tools that act as that user.
 
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::atomic::{AtomicUsize, Ordering},
+};
 
 use anyhow::Result;
 use kube::config::{KubeConfigOptions, Kubeconfig};

@@ -10,8 +10,10 @@ mod state;
 mod status;
 mod sync;
 
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use serde_json::json;

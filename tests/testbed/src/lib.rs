@@ -36,8 +36,10 @@ mod wait;
 
 pub use api::{Api, Reply};
 pub use audit::AuditEntry;
-pub use binaries::binary;
-pub use binaries::monitoring::{prometheus_binary, python_with};
+pub use binaries::{
+    binary,
+    monitoring::{prometheus_binary, python_with},
+};
 pub use chart::{Chart, repository};
 pub use cluster::{Cluster, NAMESPACE, Options};
 pub use fleetwarden::{Controller, Fleetwarden};

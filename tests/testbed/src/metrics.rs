@@ -1,8 +1,6 @@
 //! Reading a Prometheus endpoint.
 
-use std::fmt;
-use std::net::SocketAddr;
-use std::time::Duration;
+use std::{fmt, net::SocketAddr, time::Duration};
 
 use anyhow::Result;
 use http::{Request, header::HOST};

@@ -1,8 +1,10 @@
 //! Loopback ports for servers that cannot be given port 0.
 
-use std::fs::{self, File};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::ops::Range;
+use std::{
+    fs::{self, File},
+    net::{Ipv4Addr, SocketAddr, TcpListener},
+    ops::Range,
+};
 
 use anyhow::{Result, bail};
 

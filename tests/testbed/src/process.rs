@@ -1,11 +1,13 @@
 //! Child processes and folders that cannot outlive their owner, even if it is killed.
 
-use std::ffi::OsStr;
-use std::fmt;
-use std::fs::{self, File};
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::{
+    ffi::OsStr,
+    fmt,
+    fs::{self, File},
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{Child, Command, ExitStatus, Stdio},
+};
 
 use anyhow::{Context, Result, ensure};
 pub use rustix::process::Signal;

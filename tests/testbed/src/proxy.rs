@@ -1,21 +1,29 @@
 //! A loopback proxy in front of the API server that injects faults.
 
-use std::future::pending;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::time::Duration;
+use std::{
+    future::pending,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
 use anyhow::{Result, bail};
 use axum::body::{Body, Bytes};
 use futures::{Stream, StreamExt, stream};
-use http::header::{CONTENT_TYPE, HOST, RETRY_AFTER};
-use http::{Method, Request, Response};
+use http::{
+    Method, Request, Response,
+    header::{CONTENT_TYPE, HOST, RETRY_AFTER},
+};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, watch};
-use tokio::task::JoinSet;
+use tokio::{
+    net::TcpListener,
+    sync::{Semaphore, watch},
+    task::JoinSet,
+};
 
 use crate::{Cluster, Identity};
 

@@ -1,8 +1,10 @@
 //! Unpacks the Debian packages that real nodes are made of. Nothing is installed on the host.
 
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};

@@ -1,10 +1,12 @@
 //! The projects' own releases, each checked against its published SHA-256 sum.
 
-use std::env::consts::{ARCH, OS};
-use std::fs::{self, File, Permissions};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::{
+    env::consts::{ARCH, OS},
+    fs::{self, File, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};

@@ -2,14 +2,18 @@
 //!
 //! Each step follows from the status that the last one wrote, so no step can be skipped or overtaken.
 
-use std::collections::HashSet;
-use std::time::{Duration, Instant};
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
 
 use serde_json::Value;
 
-use super::Pods;
-use super::state::{NodeFaults, State, Tracked};
-use super::status::{self, Containers, restart_count};
+use super::{
+    Pods,
+    state::{NodeFaults, State, Tracked},
+    status::{self, Containers, restart_count},
+};
 use crate::Object;
 
 /// How long each stage of a termination shows.

@@ -3,15 +3,19 @@
 //! A method returns once the API shows its last effect.
 //! A fault that would last on a real node lasts until the test ends it.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicU64, Ordering},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value, json};
 use tokio::time::sleep;
 
-use super::Kubelet;
-use super::status::{condition, restart_count};
+use super::{
+    Kubelet,
+    status::{condition, restart_count},
+};
 use crate::{Object, lock, until};
 
 /// How long a passing state shows, so that a controller with a short `syncPeriod` sees it.

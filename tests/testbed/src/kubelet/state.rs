@@ -1,12 +1,13 @@
 //! What the stand-in knows: the pods that it has seen, and the faults that the test has asked for.
 
-use std::collections::{HashMap, HashSet};
-use std::time::{Duration, Instant};
+use std::{
+    collections::{HashMap, HashSet},
+    time::{Duration, Instant},
+};
 
 use serde_json::{Map, Value};
 
-use super::Pods;
-use super::status::restart_count;
+use super::{Pods, status::restart_count};
 use crate::Object;
 
 #[derive(Default)]

@@ -1,7 +1,9 @@
 //! The two loops that keep the API in line with the [`State`]: one watches pods, and one writes.
 
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -10,8 +12,7 @@ use kube::core::WatchEvent;
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::lifecycle::Write;
-use super::state::State;
+use super::{lifecycle::Write, state::State};
 use crate::{Api, Object, lock};
 
 const TICK: Duration = Duration::from_millis(50);

@@ -1,7 +1,6 @@
 //! Builds what the guests boot from.
 
-use std::fs;
-use std::path::PathBuf;
+use std::{fs, path::PathBuf};
 
 use anyhow::Result;
 use image_builder::Image;

@@ -1,7 +1,9 @@
 //! Carries the API server's calls to webhooks and kubelets into the guests, as Konnectivity does in a cloud.
 
-use std::net::{SocketAddr, SocketAddrV4};
-use std::path::Path;
+use std::{
+    net::{SocketAddr, SocketAddrV4},
+    path::Path,
+};
 
 use anyhow::{Context, Result};
 use http::{Request, Response};
