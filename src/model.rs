@@ -33,7 +33,9 @@ pub use name::{Name, ObjectName, Uid};
 pub use node::{Condition, CustomNodeResource, Node, NodeResource, Status};
 pub use placement::{NodeTerm, Placement};
 pub use pod::{Deletion, ImageMismatch, Method, Pod, PodPhase, PodSpec, QosClass};
-pub use reason::{Hold, Ineligible, JobReason, NodeWait, PodProgress, PodWait, Reason, Refusal, RequestError};
+pub use reason::{
+    Hold, Ineligible, JobReason, NodeWait, PodProgress, PodWait, Reason, Refusal, RequestError, WriteError,
+};
 pub use selector::Selector;
 pub use taint::{QosLevel, Taint, TaintEffect, TaintTarget, Toleration};
 pub use text::{inert, inert_json};

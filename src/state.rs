@@ -1,6 +1,6 @@
 //! What the cluster cannot tell us, as ConfigMap `fleetwarden-state` stores it.
 //!
-//! These are stored formats: add fields with defaults, and never rename one.
+//! These are stored formats: add fields with defaults, and never change the name under which one is stored.
 
 use std::{fmt, time::Duration};
 
@@ -82,7 +82,8 @@ impl Release {
 #[serde(rename_all = "camelCase", default)]
 pub struct Ledger {
     pub drains: Vec<SpentDrain>,
-    pub flights: Vec<SavedFlight>,
+    #[serde(rename = "flights")]
+    pub in_flight: Vec<SavedEviction>,
     pub paced: Vec<PacedWorkload>,
     pub brakes: Vec<SavedBrake>,
     pub relapses: Vec<SavedRelapses>,
@@ -94,8 +95,8 @@ pub struct Ledger {
     /// Set once `refused` has overflowed: every pod created until then counts as refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refused_created_until: Option<Time>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub excuses: Vec<SavedExcuse>,
+    #[serde(rename = "excuses", skip_serializing_if = "Vec::is_empty")]
+    pub in_maintenance: Vec<SavedMaintenance>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub doubts: Vec<SavedDoubt>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -123,7 +124,7 @@ pub struct SpentDrain {
 
 /// A pod that was admitted, and whose removal may have been sent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SavedFlight {
+pub struct SavedEviction {
     pub pod: ObjectName,
     pub uid: Uid,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -140,15 +141,16 @@ pub struct PacedWorkload {
     pub at: Time,
 }
 
-/// A disrupted scope. `linger` is the longest recovery that one of its failures needs.
+/// A disrupted scope.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SavedBrake {
     pub action: Action,
     #[serde(flatten)]
     pub scope: Scope,
-    #[serde(with = "humantime_serde")]
-    pub linger: Duration,
+    /// The longest recovery that one of its failures needs.
+    #[serde(rename = "linger", with = "humantime_serde")]
+    pub recovery_wait: Duration,
     /// Until then, a new leader would mistake the failures on young nodes for slow starts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub starting_until: Option<Time>,
@@ -174,7 +176,7 @@ pub struct SavedResource {
 
 /// A failure that began after its node was cordoned or claimed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct SavedExcuse {
+pub struct SavedMaintenance {
     pub node: Uid,
     pub agent: Name,
     pub by: Maintenance,

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use super::{Globals, Page, bold};
 use crate::{
     cluster::overview::Overview,
-    model::{Hold, NodeWait, PodProgress, PodWait, Reason, RequestError},
+    model::{Hold, NodeWait, PodProgress, PodWait, Reason, RequestError, WriteError},
     state::Scope,
 };
 
@@ -79,13 +79,13 @@ impl Advice {
         match reason {
             Reason::Hold(Hold::Paused) => self.fleetwarden("To end the pause", "resume"),
             Reason::Hold(Hold::NotLeader | Hold::StaleWatch | Hold::StateUnwritable)
-            | Reason::NodeWait(NodeWait::TaintWriteFailed)
+            | Reason::WriteError(WriteError::TaintWriteFailed)
             | Reason::RequestError(RequestError::Forbidden | RequestError::ApiError) => self.read_log(),
-            Reason::NodeWait(NodeWait::WriteNotStored) => {
+            Reason::WriteError(WriteError::WriteNotStored) => {
                 self.kubectl("To find what alters our writes", "get mutatingwebhookconfigurations");
                 self.kubectl("To see what Katalyst's CRD keeps of a taint", "explain customnoderesources.spec.taints");
             }
-            Reason::NodeWait(NodeWait::WriteUndone) => {
+            Reason::WriteError(WriteError::WriteUndone) => {
                 self.kubectl("To look for a second installation", LIST_CONTROLLERS)
             }
             Reason::NodeWait(NodeWait::AgentUnknown) => {

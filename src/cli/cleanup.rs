@@ -24,7 +24,7 @@ pub struct Args {
     /// List what would be removed, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// How long to wait for the leader to acknowledge the pause, or for its Lease to lapse
+    /// How long to wait for the leader to acknowledge the pause, or for its Lease to expire
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = parse_duration)]
     timeout: Duration,
     #[command(flatten)]

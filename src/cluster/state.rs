@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     controller::{SaveState, Saved},
-    model::{NodeWait, Reason, RequestError, Time},
+    model::{Reason, RequestError, Time, WriteError},
     pass::REPLY_DEADLINE,
     state::Release,
 };
@@ -54,7 +54,7 @@ pub enum StateError {
 impl StateError {
     fn reason(&self) -> Reason {
         match self {
-            Self::NotStored(_) => NodeWait::WriteNotStored.into(),
+            Self::NotStored(_) => WriteError::WriteNotStored.into(),
             Self::Api(failure) if !failure.is_outage() && failure.code() != Some(408) => RequestError::Forbidden.into(),
             _ => RequestError::ApiError.into(),
         }

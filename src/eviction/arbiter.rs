@@ -211,7 +211,7 @@ impl Arbiter {
 
     pub fn restore(&mut self, ledger: &Ledger, pass: Pass<'_>) {
         // Any admitted pod may have been evicted just before the last leader stopped, and may be gone by now.
-        for saved in &ledger.flights {
+        for saved in &ledger.in_flight {
             self.last_eviction.extend(saved.workload.clone().map(|workload| (workload, pass.now)));
             pass.fleet.pod_with_uid(&saved.pod, &saved.uid).inspect(|pod| self.note_removal(pod, pass));
         }

@@ -16,7 +16,7 @@ use super::candidate::{Candidate, InFlight, PodStatuses, leaving};
 use crate::{
     model::{Fleet, Method, Name, Object, Pod, PodProgress, Refusal, RequestError, Time, Uid},
     pass::{Backoff, Outbox, Outcome, Pass, Recheck, RemovePod, Request},
-    state::{Ledger, SavedFlight},
+    state::{Ledger, SavedEviction},
 };
 
 /// The bound on unanswered removals, and also the bound on unanswered rechecks.
@@ -286,20 +286,20 @@ impl Evictor {
     }
 
     pub fn save(&self, fleet: &Fleet, ledger: &mut Ledger) {
-        let saved = |PodEviction { pod, deletes, .. }: &PodEviction| SavedFlight {
+        let saved = |PodEviction { pod, deletes, .. }: &PodEviction| SavedEviction {
             pod: pod.name.clone(),
             uid: pod.uid.clone(),
             workload: fleet.workload_of(pod).map(|workload| workload.uid.clone()),
             deletes: *deletes,
         };
-        ledger.flights = self.evictions.values().map(saved).collect();
+        ledger.in_flight = self.evictions.values().map(saved).collect();
         self.refused.save(ledger);
     }
 
     /// The last leader may have sent the removal of any admitted pod just before it stopped.
     pub fn restore(&mut self, ledger: &Ledger, pass: Pass<'_>) {
         self.refused.restore(ledger, pass);
-        for saved in &ledger.flights {
+        for saved in &ledger.in_flight {
             let Some(pod) = pass.fleet.pod_with_uid(&saved.pod, &saved.uid).cloned() else { continue };
             let stage = Stage::Terminating(pass.now + UNCERTAIN_FOR);
             let eviction = PodEviction { pod, stage, grace_seconds: None, deletes: saved.deletes };

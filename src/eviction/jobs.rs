@@ -11,7 +11,7 @@ use super::{
     evictor::Evictor,
 };
 use crate::{
-    model::{JobPhase, JobReason, JobStatus, Method, NodeWait, Pod, Reason, Refusal, Time, Uid},
+    model::{JobPhase, JobReason, JobStatus, Method, Pod, Reason, Refusal, Time, Uid, WriteError},
     pass::{Backoff, Notice, Outbox, Outcome, Pass, ReadJobPod, Request, Subject, WriteJob},
 };
 
@@ -129,7 +129,7 @@ impl Jobs {
     pub fn answer_write(&mut self, request: &WriteJob, outcome: &Outcome, now: Time, outbox: &mut Outbox) {
         let subject = Subject::Job { name: request.job.clone(), uid: request.uid.clone() };
         if let Outcome::Refused { refusal, .. } = outcome
-            && refusal.is(NodeWait::WriteNotStored)
+            && refusal.is(WriteError::WriteNotStored)
             && self.by_uid.get(&request.uid).is_some_and(|state| state.backoff.is_none())
         {
             outbox.notify_limited(|| Notice::warning(subject.clone(), refusal));

@@ -123,6 +123,10 @@ reasons! {
         ForeignTaint,
         /// the node has no CustomNodeResource to taint
         NoCustomNodeResource,
+    }
+
+    /// Why what we write to an object does not take effect.
+    pub enum WriteError {
         /// the taint could not be written
         TaintWriteFailed,
         /// the API server does not store what we write

@@ -23,7 +23,7 @@ pub struct Count {
     /// Nodes that are left out of the total because somebody else is working on them.
     in_maintenance: usize,
     /// The longest recovery that one of these failures needs.
-    pub linger: Duration,
+    pub recovery_wait: Duration,
     /// When the last startup grace among the failing nodes ends.
     pub starting_until: Option<Time>,
 }
@@ -34,8 +34,9 @@ impl Count {
         let (record, nothing) = (&agent.record, Self::default());
         let in_maintenance = Self { in_maintenance: 1, ..nothing };
         if record.is_failure() {
-            let (linger, starting_until) = (record.recovery_wait(&agent.config), record.grace_ends(&agent.config));
-            let failing = Self { failing: 1, total: 1, in_maintenance: 0, linger, starting_until };
+            let (recovery_wait, starting_until) =
+                (record.recovery_wait(&agent.config), record.grace_ends(&agent.config));
+            let failing = Self { failing: 1, total: 1, in_maintenance: 0, recovery_wait, starting_until };
             return match record.maintenance_before {
                 Maintenance::None => [failing, nothing],
                 Maintenance::Cordoned => [in_maintenance, failing],
@@ -61,7 +62,7 @@ impl Count {
             failing: self.failing.max(other.failing),
             total: self.total.max(other.total),
             in_maintenance: self.in_maintenance.max(other.in_maintenance),
-            linger: self.linger.max(other.linger),
+            recovery_wait: self.recovery_wait.max(other.recovery_wait),
             starting_until: self.starting_until.max(other.starting_until),
         }
     }
@@ -118,7 +119,7 @@ struct Sum {
     total: usize,
     in_maintenance: usize,
     /// How many failing nodes have each value.
-    lingers: BTreeMap<Duration, usize>,
+    recovery_waits: BTreeMap<Duration, usize>,
     graces: BTreeMap<Option<Time>, usize>,
 }
 
@@ -144,15 +145,21 @@ impl Sum {
         }
         if node.failing > 0 {
             step(&mut self.failing);
-            edit(&mut self.lingers, &node.linger, step);
+            edit(&mut self.recovery_waits, &node.recovery_wait, step);
             edit(&mut self.graces, &node.starting_until, step);
         }
     }
 
     fn count(&self) -> Count {
-        let linger = self.lingers.keys().next_back().copied().unwrap_or_default();
+        let recovery_wait = self.recovery_waits.keys().next_back().copied().unwrap_or_default();
         let starting_until = self.graces.keys().next_back().copied().flatten();
-        Count { failing: self.failing, total: self.total, in_maintenance: self.in_maintenance, linger, starting_until }
+        Count {
+            failing: self.failing,
+            total: self.total,
+            in_maintenance: self.in_maintenance,
+            recovery_wait,
+            starting_until,
+        }
     }
 }
 

@@ -40,15 +40,15 @@ impl NodeIndex {
 
     /// Takes over what happened before this process began to watch. Call it before the first pass.
     pub fn restore_history(&mut self, ledger: &Ledger, pass: Pass<'_>) {
-        let excuses: BTreeMap<_, _> =
-            ledger.excuses.iter().map(|saved| ((&saved.node, &saved.agent), saved.by)).collect();
+        let in_maintenance: BTreeMap<_, _> =
+            ledger.in_maintenance.iter().map(|saved| ((&saved.node, &saved.agent), saved.by)).collect();
         let doubts: BTreeMap<_, _> = ledger.doubts.iter().map(|it| ((&it.node, &it.agent), it.firm_since)).collect();
         // While a brake is on, a guess from timestamps must not put a failure down to maintenance and end the brake.
         let unlisted = (!ledger.brakes.is_empty()).then_some(Maintenance::None);
         for node in self.activate_all(pass) {
             node.inherited_reboot = ledger.boots.as_ref().and_then(|saved| boots::restore(saved, node, pass.now));
             for AgentState { config: agent, record, .. } in &mut node.agents {
-                record.inherited_maintenance = excuses.get(&(&node.uid, &agent.name)).copied().or(unlisted);
+                record.inherited_maintenance = in_maintenance.get(&(&node.uid, &agent.name)).copied().or(unlisted);
                 // If the evidence was still doubtful at the last save, it may have turned firm only just now.
                 let doubt = doubts.get(&(&node.uid, &agent.name));
                 record.firm_since = doubt.map(|firm| firm.map_or(pass.now, |since| since.min(pass.now)));

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     config::Handler,
     model::{Action, Fingerprint, Name, Reason, Time, Uid, claim::Maintenance},
-    state::{Ledger, SavedDoubt, SavedExcuse, SavedRelapses, SavedResource},
+    state::{Ledger, SavedDoubt, SavedMaintenance, SavedRelapses, SavedResource},
 };
 
 /// Sorts tainted nodes first, and then by the oldest failure.
@@ -42,7 +42,7 @@ pub struct Summary {
     // Each entry begins with whether its node is untainted, so that a full list keeps the tainted nodes.
     relapses: BTreeSet<(bool, SavedRelapses)>,
     resources: BTreeSet<(bool, SavedResource)>,
-    excuses: BTreeSet<(bool, SavedExcuse)>,
+    in_maintenance: BTreeSet<(bool, SavedMaintenance)>,
     /// Of tainted nodes only.
     doubts: BTreeSet<SavedDoubt>,
 }
@@ -135,7 +135,7 @@ impl Summary {
             keep_least(&mut self.doubts, SavedDoubt { node: node(), agent: agent(), firm_since });
         }
         if let by @ (Maintenance::Cordoned | Maintenance::Claimed) = record.maintenance_before {
-            keep_least(&mut self.excuses, (untainted, SavedExcuse { node: node(), agent: agent(), by }));
+            keep_least(&mut self.in_maintenance, (untainted, SavedMaintenance { node: node(), agent: agent(), by }));
         }
     }
 
@@ -143,7 +143,7 @@ impl Summary {
     pub fn save(&self, ledger: &mut Ledger) {
         ledger.relapses = self.relapses.iter().map(|(_, saved)| saved.clone()).collect();
         ledger.resources = self.resources.iter().map(|(_, saved)| saved.clone()).collect();
-        ledger.excuses = self.excuses.iter().map(|(_, saved)| saved.clone()).collect();
+        ledger.in_maintenance = self.in_maintenance.iter().map(|(_, saved)| saved.clone()).collect();
         ledger.doubts = self.doubts.iter().cloned().collect();
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::{Hold, NodeWait, PodWait, Reason, Refusal, Time};
+use crate::model::{Hold, PodWait, Reason, Refusal, Time, WriteError};
 
 #[derive(Clone, Debug)]
 pub struct Backoff {
@@ -25,7 +25,7 @@ impl Backoff {
             // Only a person can fix this.
             Reason::PodWait(PodWait::OverlappingBudgets) => (60, 300),
             // A retry is unlikely to help, and each one is a write that others see.
-            Reason::NodeWait(NodeWait::WriteNotStored | NodeWait::WriteUndone) => (10, 600),
+            Reason::WriteError(WriteError::WriteNotStored | WriteError::WriteUndone) => (10, 600),
             // Every eviction waits for this write.
             Reason::Hold(Hold::StateUnwritable) => (1, 8),
             _ => (1, 30),
@@ -83,7 +83,7 @@ mod tests {
         assert_eq!(waits(RequestError::ApiError.into(), None), [1, 2, 4, 8, 16, 30, 30]);
         assert_eq!(waits(PodWait::DisruptionBudget.into(), None), [1, 2, 4, 4, 4, 4, 4]);
         assert_eq!(waits(PodWait::OverlappingBudgets.into(), None), [60, 120, 240, 300, 300, 300, 300]);
-        assert_eq!(waits(NodeWait::WriteUndone.into(), None), [10, 20, 40, 80, 160, 320, 600]);
+        assert_eq!(waits(WriteError::WriteUndone.into(), None), [10, 20, 40, 80, 160, 320, 600]);
     }
 
     #[test]

@@ -134,7 +134,7 @@ impl Brake {
             (entry.state != Disruption::Normal || inherited.is_some()).then(|| SavedBrake {
                 action: self.action,
                 scope: scope.clone(),
-                linger: entry.count.linger,
+                recovery_wait: entry.count.recovery_wait,
                 starting_until: entry.count.starting_until.max(inherited),
             })
         });
@@ -148,7 +148,8 @@ impl Brake {
         self.scopes.values_mut().for_each(|entry| entry.announced_hold = false);
         for saved in ledger.brakes.iter().filter(|saved| saved.action == self.action) {
             let entry = self.scopes.entry(saved.scope.clone()).or_default();
-            entry.calm_since = entry.calm_since.max(Some(watched_since + saved.linger)).max(saved.starting_until);
+            entry.calm_since =
+                entry.calm_since.max(Some(watched_since + saved.recovery_wait)).max(saved.starting_until);
         }
     }
 }

@@ -66,7 +66,7 @@ pub fn pod(name: &str, node: &str, owner: Owner) -> Pod {
         created: LONG_AGO,
         phase: PodPhase::Running,
         ready: true,
-        labels: label("app", &*owner.name),
+        labels: label("app", &owner.name),
         spec: Arc::new(PodSpec { owner: Some(owner), qos_level: Some(QosLevel::SharedCores), ..PodSpec::default() }),
         ..Pod::default()
     }

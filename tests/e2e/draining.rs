@@ -1,9 +1,13 @@
 //! Drains against Kubernetes' own disruption, workload and scheduling controllers.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::time::Duration;
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::TryStreamExt;
@@ -13,8 +17,10 @@ use serde_json::{Value, json};
 use testbed::{Controller, Fault, Fleetwarden, Object, Pods, Proxy, eventually, objects, until};
 use tokio::{net::TcpListener, task::JoinSet};
 
-use crate::BINARY;
-use crate::fleet::{AGENT, Fleet, draining_agent, node_names, quick_agent, quick_config};
+use crate::{
+    BINARY,
+    fleet::{AGENT, Fleet, draining_agent, node_names, quick_agent, quick_config},
+};
 
 struct Workload {
     name: &'static str,

@@ -6,8 +6,10 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use testbed::{Cluster, Controller, Fault, Fleetwarden, Object, Proxy, objects, throughout, until};
 
-use crate::BINARY;
-use crate::fleet::{AGENT, Fleet, draining_agent, node_names, node_path, quick_agent, quick_config};
+use crate::{
+    BINARY,
+    fleet::{AGENT, Fleet, draining_agent, node_names, node_path, quick_agent, quick_config},
+};
 
 const GPU: &str = "example.com/gpu";
 const KATALYST: &str = "node.katalyst.kubewharf.io";

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::edit::TaintEdit;
 use crate::{
-    model::{Name, NodeWait, Refusal, Taint, TaintTarget, Time, Uid},
+    model::{Name, Refusal, Taint, TaintTarget, Time, Uid, WriteError},
     pass::{Backoff, Notice, Outbox, Pass, RevertCount, Subject, TaintOp},
 };
 
@@ -62,7 +62,7 @@ impl Reverts {
                 } else {
                     "is put back after we lift it"
                 };
-                let refusal = NodeWait::WriteUndone
+                let refusal = WriteError::WriteUndone
                     .because(format_args!("taint {} on the {} {how}", change.taint, change.target));
                 (change.at, change.replaced) = (pass.now, None);
                 if change.revert_count.note(refusal.clone(), pass.now) {

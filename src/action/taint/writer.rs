@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::{edit::TaintEdit, reverts::Reverts};
 use crate::{
-    model::{Name, NodeWait, Refusal, Taint, TaintTarget, Time, Uid},
+    model::{Name, Refusal, Taint, TaintTarget, Time, Uid, WriteError},
     node::AgentId,
     pass::{Backoff, Notice, Outbox, Outcome, Pass, Request, SetTaints, TaintOp},
 };
@@ -112,7 +112,7 @@ impl TaintWriter {
         let mut taints = taints.to_vec();
         // If the server altered our last addition, what it stored instead can be recognised by its key alone.
         if edit.op == TaintOp::Add
-            && self.backoff(&node, edit.op).is_some_and(|it| it.refusal.is(NodeWait::WriteNotStored))
+            && self.backoff(&node, edit.op).is_some_and(|it| it.refusal.is(WriteError::WriteNotStored))
         {
             let is_altered = |old: &Taint| old.has_our_value() && edit.items.iter().any(|new| new.taint.key == old.key);
             taints.retain(|taint| !is_altered(taint));
@@ -138,7 +138,7 @@ impl TaintWriter {
 
         write.forget_at = Some(pass.seen_by());
         let backoff_key = (request.node.clone(), write.edit.op);
-        let is_altered = matches!(outcome, Outcome::Refused { refusal, .. } if refusal.is(NodeWait::WriteNotStored));
+        let is_altered = matches!(outcome, Outcome::Refused { refusal, .. } if refusal.is(WriteError::WriteNotStored));
         match outcome {
             Outcome::Done => {
                 self.reverts.record(&write.edit, &write.version, pass.now);
@@ -148,7 +148,7 @@ impl TaintWriter {
             Outcome::Conflict => write.busy_until = pass.now + CONFLICT_PAUSE,
             Outcome::Gone | Outcome::Refused { .. } | Outcome::Unknown(_) => {
                 let (refusal, retry_after) = outcome.refusal();
-                let refusal = if is_altered { refusal } else { NodeWait::TaintWriteFailed.because(refusal) };
+                let refusal = if is_altered { refusal } else { WriteError::TaintWriteFailed.because(refusal) };
                 let previous = self.backoffs.get(&backoff_key);
                 if previous.is_none_or(|previous| previous.refusal.reason != refusal.reason) {
                     let subject = write.edit.subject();

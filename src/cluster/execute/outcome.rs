@@ -5,7 +5,7 @@ use kube::core::Status;
 
 use crate::{
     cluster::Failure,
-    model::{NodeWait, PodWait, Reason, RequestError},
+    model::{PodWait, Reason, RequestError, WriteError},
     pass::Outcome,
 };
 
@@ -14,7 +14,7 @@ pub fn classify(failure: Failure) -> Outcome {
         Failure::Refused { status, retry_after } => (status, retry_after),
         Failure::Unanswered(_) => return unknown(&failure),
         Failure::NotStored(what) => {
-            return Outcome::Refused { refusal: NodeWait::WriteNotStored.because(what), retry_after: None };
+            return Outcome::Refused { refusal: WriteError::WriteNotStored.because(what), retry_after: None };
         }
     };
     let mentions = |text| status.message.contains(text);

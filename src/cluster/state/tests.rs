@@ -3,7 +3,7 @@ use std::time::Duration;
 use super::{format::MAX_CONTROLLER_BYTES, *};
 use crate::{
     model::{ObjectName, PodProgress},
-    state::{Controls, Ledger, SavedFlight, Scope, ScopeKind},
+    state::{Controls, Ledger, SavedEviction, Scope, ScopeKind},
 };
 
 fn sample() -> ConfigMap {
@@ -33,10 +33,10 @@ fn a_stored_version_1_state_is_read_whole() {
     assert_eq!(controls.paused.as_deref(), Some("kernel upgrade"));
     assert_eq!(controls.releases[0].scope.to_string(), "domain/zone-a");
     assert_eq!(ledger.drains[0].at.to_string(), "2026-03-01T11:50:00.25Z");
-    assert_eq!(ledger.flights[0].pod, ObjectName::new("shop", "web-0"));
-    assert!(!ledger.flights[0].deletes && ledger.refused.is_empty() && ledger.refused_created_until.is_none());
+    assert_eq!(ledger.in_flight[0].pod, ObjectName::new("shop", "web-0"));
+    assert!(!ledger.in_flight[0].deletes && ledger.refused.is_empty() && ledger.refused_created_until.is_none());
     assert_eq!(&*ledger.paced[0].workload, "uid-3");
-    assert_eq!(ledger.brakes[0].linger, Duration::from_secs(30));
+    assert_eq!(ledger.brakes[0].recovery_wait, Duration::from_secs(30));
     assert_eq!(ledger.relapses[0].count, 2);
     assert_eq!((report.evict.cap_limit, report.scopes[0].failing, report.omitted_nodes), (Some(2), 4, 3));
     assert_eq!(report.details[0].pods[0].state.reason, PodProgress::Stuck.into());
@@ -73,13 +73,13 @@ fn the_largest_state_stays_bounded_and_keeps_its_ledger_and_configuration() {
     let text: String = (0..26_000).map(|line| format!("# line {line:05} of a very long explanation\n")).collect();
     assert!(text.len() > 1_000_000);
     let mut save = sample_save();
-    let flight = SavedFlight {
+    let flight = SavedEviction {
         pod: ObjectName::new("shop", "p".repeat(200)),
         uid: "uid".into(),
         workload: None,
         deletes: false,
     };
-    save.ledger.flights = vec![flight; 2000];
+    save.ledger.in_flight = vec![flight; 2000];
     save.report.details = vec![save.report.details[0].clone(); 750];
 
     let map = format::restored(&save, &KeptConfig::new(&text));

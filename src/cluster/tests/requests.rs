@@ -7,7 +7,7 @@ use tokio::net::TcpListener;
 use super::*;
 use crate::{
     cluster::{CUSTOM_NODES, execute},
-    model::{Fleet, NodeWait, Owner, PodWait, Reason, RequestError, Taint, TaintEffect, TaintTarget, Time},
+    model::{Fleet, Owner, PodWait, Reason, RequestError, Taint, TaintEffect, TaintTarget, Time, WriteError},
     pass::{Outcome, PodSearch, ReadScale, Recheck, Reply, Request, SetTaints},
 };
 
@@ -200,7 +200,7 @@ async fn a_taint_that_a_policy_alters_is_not_taken_for_stored(edge: &Edge) -> Re
         let write = SetTaints { target: TaintTarget::Node, node: "node-0".into(), version, taints: vec![our_taint()] };
         Some(edge.write(Request::SetTaints(write)).await).filter(|it| *it != Outcome::Done).context("it was stored")
     });
-    assert_refused(outcome.await?, NodeWait::WriteNotStored.into(), "changed taint fleetwarden.io/cni", None);
+    assert_refused(outcome.await?, WriteError::WriteNotStored.into(), "changed taint fleetwarden.io/cni", None);
     Ok(())
 }
 

@@ -65,7 +65,7 @@ impl Refused {
 
     /// The last leader may have stopped between the refusal of an eviction and its next save.
     pub fn restore(&mut self, ledger: &Ledger, pass: Pass<'_>) {
-        let evictions = ledger.flights.iter().filter(|flight| !flight.deletes).map(|flight| &flight.uid);
+        let evictions = ledger.in_flight.iter().filter(|saved| !saved.deletes).map(|saved| &saved.uid);
         for uid in ledger.refused.iter().chain(evictions) {
             self.pods.entry(uid.clone()).or_insert(Entry { name: None, created: pass.now });
         }

@@ -6,8 +6,8 @@ use super::replacements::Replacements;
 use crate::{
     eviction::{Evictor, PodStatuses, eligibility, leaving},
     model::{
-        JobPhase, JobReason, JobRequest, JobStatus, MigrationJob, Name, NodeWait, ObjectName, Pod, PodProgress,
-        Refusal, Time,
+        JobPhase, JobReason, JobRequest, JobStatus, MigrationJob, Name, ObjectName, Pod, PodProgress, Refusal, Time,
+        WriteError,
     },
     pass::{Backoff, Notice, Outbox, Pass, ReadJobPod, Request, RevertCount, Subject, WriteJob},
 };
@@ -63,7 +63,7 @@ impl JobState {
     pub fn detect_revert(&mut self, job: &MigrationJob, now: Time, outbox: &mut Outbox) {
         let shown = self.last_write.as_mut().filter(|write| write.replaced_version != job.version);
         if shown.and_then(|write| write.status.take_if(|status| *status != job.status)).is_some() {
-            let refusal = NodeWait::WriteUndone.because("the job's status");
+            let refusal = WriteError::WriteUndone.because("the job's status");
             if self.revert_count.note(refusal.clone(), now) {
                 outbox.notify_limited(|| {
                     Notice::warning(Subject::Job { name: job.name.clone(), uid: job.uid.clone() }, &refusal)

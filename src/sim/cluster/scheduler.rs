@@ -18,7 +18,7 @@ pub struct Scheduler {
     pub(super) nodes: BTreeSet<Name>,
     last_used: Name,
     pending: Vec<(ObjectName, Uid)>,
-    awake: bool,
+    retry_is_set: bool,
 }
 
 impl Scheduler {
@@ -57,13 +57,13 @@ impl Cluster {
     }
 
     pub(super) fn wake_scheduler(&mut self) {
-        if !self.scheduler.pending.is_empty() && !mem::replace(&mut self.scheduler.awake, true) {
+        if !self.scheduler.pending.is_empty() && !mem::replace(&mut self.scheduler.retry_is_set, true) {
             self.after(RETRY, Timer::Schedule);
         }
     }
 
     pub(super) fn schedule_pending(&mut self) {
-        self.scheduler.awake = false;
+        self.scheduler.retry_is_set = false;
         for (name, uid) in mem::take(&mut self.scheduler.pending) {
             if let Some(pod) = self.pod(&name, &uid) {
                 self.schedule(pod);

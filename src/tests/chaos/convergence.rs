@@ -92,6 +92,6 @@ fn nothing_is_left(env: &TestEnv) -> Result<(), Violation> {
         promise!(3, now, job.status.phase.is_finished(), "job {} never finishes", job.name);
     }
     let last = env.requests.last().filter(|(at, _)| now.since(*at) < minutes(1) / 2);
-    promise!(3, now, last.is_none(), "the controller never rests: {last:?}");
+    promise!(3, now, last.is_none(), "the controller keeps sending requests: {last:?}");
     Ok(())
 }

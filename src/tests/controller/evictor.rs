@@ -108,7 +108,7 @@ fn a_refusal_outlives_a_restart_and_hours_of_quiet_whether_or_not_it_was_saved()
             env.edit_controls(|controls| controls.paused = None);
         }
         let ledger = env.cluster.state.clone().unwrap().ledger.unwrap();
-        assert_eq!((ledger.refused.len(), ledger.flights.len()), if is_saved { (1, 0) } else { (0, 1) });
+        assert_eq!((ledger.refused.len(), ledger.in_flight.len()), if is_saved { (1, 0) } else { (0, 1) });
         assert_eq!(methods_after_a_restart(env), [Method::Evict]);
     }
 }
@@ -129,7 +129,7 @@ fn a_delete_that_turns_into_an_eviction_is_recorded_again_before_it_is_sent() {
         matches!(request, Request::Recheck(_)).then(|| Reply::Recheck(Recheck::default(), Ok(vec![])))
     });
     env.run(seconds(1));
-    let deletes = |env: &TestEnv| env.cluster.state.clone().unwrap().ledger.unwrap().flights[0].deletes;
+    let deletes = |env: &TestEnv| env.cluster.state.clone().unwrap().ledger.unwrap().in_flight[0].deletes;
     assert!(deletes(&env));
     env.put(migration_job("move", "web-0", env.now(), |request| request.pod_uid = Some("uid-web-0".into())));
     // The first pass records the job's pod, and the second admits it.

@@ -25,9 +25,11 @@ fn a_brief_failure_to_write_the_state_delays_only_the_eviction_that_needs_it() {
 
 #[test]
 fn an_unwritable_state_holds_once_it_is_refused_or_lasts_and_no_cooldown_follows() {
-    for (reason, secs) in
-        [(RequestError::Forbidden.into(), 3), (NodeWait::WriteNotStored.into(), 3), (RequestError::ApiError.into(), 40)]
-    {
+    for (reason, secs) in [
+        (RequestError::Forbidden.into(), 3),
+        (WriteError::WriteNotStored.into(), 3),
+        (RequestError::ApiError.into(), 40),
+    ] {
         let mut env = TestEnv::passive(20, json!({"cooldown": "2m"}));
         env.run(seconds(120));
         env.faults.save_error = Some(reason);

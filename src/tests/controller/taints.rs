@@ -35,7 +35,7 @@ fn a_node_that_cannot_be_written_does_not_block_the_line() {
     answer_writes(&mut env, "n0", refused(RequestError::Forbidden));
     env.fail(0..2);
     env.run(seconds(30));
-    assert_eq!((env.tainted(), env.blocked("n0")), (vec![1], Some(NodeWait::TaintWriteFailed.into())));
+    assert_eq!((env.tainted(), env.blocked("n0")), (vec![1], Some(WriteError::TaintWriteFailed.into())));
 }
 
 #[test]

@@ -26,8 +26,8 @@ fn a_taint_that_another_writer_keeps_lifting_is_retried_ever_less_often_and_evic
     env.deploy("web", &["n0"]);
     contend(&mut env, 600, &[]);
     assert_eq!(taint_writes(&env).len(), 7, "{:?}", taint_writes(&env));
-    assert_eq!((env.blocked("n0"), env.removed_pods()), (Some(NodeWait::WriteUndone.into()), vec![]));
-    assert_eq!(env.report().blocked[0].reason, NodeWait::WriteUndone.into());
+    assert_eq!((env.blocked("n0"), env.removed_pods()), (Some(WriteError::WriteUndone.into()), vec![]));
+    assert_eq!(env.report().blocked[0].reason, WriteError::WriteUndone.into());
     assert!((1..=2).contains(&env.count_notices("WriteUndone")));
 
     env.run(seconds(150));
@@ -57,9 +57,9 @@ fn a_taint_that_another_writer_keeps_putting_back_is_lifted_ever_less_often_and_
     let report = env.report();
     assert_eq!(
         report.blocked_untaints,
-        [BlockedUntaints { agent: "".into(), reason: NodeWait::WriteUndone.into(), nodes: 1 }]
+        [BlockedUntaints { agent: "".into(), reason: WriteError::WriteUndone.into(), nodes: 1 }]
     );
-    assert_eq!(report.details[0].orphans_blocked.as_ref().map(|why| why.reason), Some(NodeWait::WriteUndone.into()));
+    assert_eq!(report.details[0].orphans_blocked.as_ref().map(|why| why.reason), Some(WriteError::WriteUndone.into()));
     env.run(seconds(60));
     assert_eq!((env.tainted(), env.report().blocked_untaints), (vec![], vec![]));
 }
@@ -77,7 +77,7 @@ fn a_taint_that_is_stored_without_its_level_is_lifted_and_retried_ever_less_ofte
     env.intercept(|_, request| match request {
         Request::SetTaints(write) if !write.taints.is_empty() => {
             assert_eq!(write.taints.len(), 1);
-            Some(Reply::SetTaints(write.clone(), refused(NodeWait::WriteNotStored)))
+            Some(Reply::SetTaints(write.clone(), refused(WriteError::WriteNotStored)))
         }
         _ => None,
     });
@@ -92,7 +92,7 @@ fn a_taint_that_is_stored_without_its_level_is_lifted_and_retried_ever_less_ofte
     assert_eq!(taint_writes(&env).len(), 2 * 6, "{:?}", taint_writes(&env));
     assert_eq!(
         (env.blocked("n0"), env.removed_pods(), env.count_notices("Tainted")),
-        (Some(NodeWait::WriteNotStored.into()), vec![], 0)
+        (Some(WriteError::WriteNotStored.into()), vec![], 0)
     );
     assert_eq!(
         (env.controller().fleet().custom_node("n0").unwrap().taints.len(), env.count_notices("WriteUndone")),
@@ -102,10 +102,10 @@ fn a_taint_that_is_stored_without_its_level_is_lifted_and_retried_ever_less_ofte
 
 #[test]
 fn a_job_whose_status_is_not_stored_or_is_undone_backs_off_and_says_so() {
-    for reason in [Reason::from(NodeWait::WriteNotStored), NodeWait::WriteUndone.into()] {
+    for reason in [Reason::from(WriteError::WriteNotStored), WriteError::WriteUndone.into()] {
         let mut env = TestEnv::passive(10, json!({}));
         env.deploy("web", &["n0"]);
-        if reason == NodeWait::WriteNotStored.into() {
+        if reason == WriteError::WriteNotStored.into() {
             env.answer(refused(reason), |request| matches!(request, Request::WriteJob(_)));
         }
         let job = migration_job("move", "web-0", env.now(), |request| request.paused = true);

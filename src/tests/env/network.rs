@@ -8,8 +8,10 @@ use super::ReplicaId;
 use crate::{
     controller::{SaveState, Saved},
     sim::cluster::{WatchEvent, api::read_live},
-    tests::checker::{LiveRead, taints_on},
-    tests::prelude::*,
+    tests::{
+        checker::{LiveRead, taints_on},
+        prelude::*,
+    },
 };
 
 /// Each `f64` is a probability from 0 to 1 that applies to every request.

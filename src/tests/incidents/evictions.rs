@@ -106,7 +106,7 @@ fn nothing_is_evicted_while_node_patches_are_denied() {
     env.answer(refused(RequestError::Forbidden.because("RBAC")), |request| matches!(request, Request::SetTaints(_)));
     env.fail([3]);
     env.run(minutes(20));
-    assert_eq!((env.drained(), env.blocked(3)), (vec![], Some(NodeWait::TaintWriteFailed.into())));
+    assert_eq!((env.drained(), env.blocked(3)), (vec![], Some(WriteError::TaintWriteFailed.into())));
 }
 
 #[test]
