@@ -88,11 +88,11 @@ enum Command {
     Status(status::Args),
     /// Say why a node is being tainted or drained, or why not
     Explain(explain::Args),
-    /// Stop all new taints and evictions
+    /// Stop new taints and evictions
     Pause(pause::Args),
     /// End a pause
     Resume(resume::Args),
-    /// Override one brake for a while; rates and caps still apply
+    /// Override one brake, or every brake on some nodes, for a while; rates and caps still apply
     Release(release::Args),
     /// Cordon a node, and move its pods within the controller's limits
     Drain(drain::Args),

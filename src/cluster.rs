@@ -4,6 +4,7 @@
 //! it once. [`execute`] sends the core's requests to the API server.
 
 pub mod api;
+pub mod author;
 pub mod budget;
 pub mod cleanup;
 mod connect;

@@ -3,34 +3,40 @@
 //!
 //! A key is one field of the structs below. `#[default]` gives its default, and `deserialize_with` names
 //! its reader in [`values`]; a `bool`, enum, [`Limit`], [`Share`] or section needs none. The check for
-//! unknown keys and the list of settings follow from the field. Rules that span keys are in `agent.rs`.
+//! unknown keys and the list of settings follow from the field. Rules that span keys are in `agent.rs`
+//! and `pool.rs`.
 
-mod action;
 mod agent;
 mod changes;
 mod deserializer;
 mod error;
+mod level;
 mod limit;
+mod pool;
 mod scope;
 mod source;
 mod taint;
 pub mod values;
+mod window;
 pub mod yaml;
 
 use std::{collections::BTreeMap, time::Duration};
 
 pub use error::ConfigError;
+pub use level::Limits;
 pub use limit::{Limit, Share};
 pub use scope::OutOfScope;
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 pub use source::{CONFIG_MAP_KEY, Loaded, MAX_BYTES, read, read_text};
 pub use values::parse_duration;
+pub use window::Windows;
 pub use yaml::{Documents, Field, Parsed};
 
-use crate::model::{Kind, Method, Name, ObjectName, QosLevel, Selector, Status, TaintEffect, TaintTarget};
+use crate::model::{Kind, Method, Name, Node, ObjectName, QosLevel, Selector, Status, TaintEffect, TaintTarget};
 
 pub const MAX_AGENTS: usize = 32;
+pub const MAX_POOLS: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, SmartDefault, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -47,12 +53,15 @@ pub struct Config {
     pub cooldown: Duration,
     #[serde(deserialize_with = "values::selector", serialize_with = "changes::quoted")]
     pub node_selector: Selector,
-    #[default(vec!["topology.kubernetes.io/zone".into()])]
+    #[default(vec![Node::ZONE_LABEL.into()])]
     #[serde(deserialize_with = "values::failure_domains")]
     pub failure_domains: Vec<Name>,
     pub taint: TaintQueue,
     pub evict: EvictQueue,
     pub arbiter: Arbiter,
+    /// A node belongs to the first that matches, or to none.
+    #[serde(skip)]
+    pub pools: Vec<Pool>,
     #[serde(skip)]
     pub agents: Vec<Agent>,
 }
@@ -70,6 +79,7 @@ pub struct TaintQueue {
     pub disruption_threshold: Share,
     #[default(Limit::Unlimited)]
     pub max_nodes: Limit,
+    pub dry_run: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, SmartDefault, Deserialize, Serialize)]
@@ -85,6 +95,48 @@ pub struct EvictQueue {
     pub disruption_threshold: Share,
     #[default(Limit::Share(Share::percent(10)))]
     pub max_nodes_per_hour: Limit,
+    pub windows: Windows,
+    pub dry_run: bool,
+}
+
+/// `name` is required, and `pool.rs` reads it in place of its default.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Pool {
+    #[serde(skip)]
+    pub name: Name,
+    #[serde(deserialize_with = "values::selector", serialize_with = "changes::quoted")]
+    pub node_selector: Selector,
+    pub dry_run: bool,
+    pub taint: TaintLimits,
+    pub evict: EvictLimits,
+}
+
+/// The keys of [`TaintQueue`] for a pool or an agent. A key that is not given adds no limit.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TaintLimits {
+    #[serde(deserialize_with = "values::rate")]
+    pub nodes_per_second: Option<f64>,
+    #[serde(deserialize_with = "values::burst")]
+    pub burst: Option<u32>,
+    pub disruption_threshold: Option<Share>,
+    pub max_nodes: Option<Limit>,
+    pub dry_run: bool,
+}
+
+/// The keys of [`EvictQueue`] for a pool or an agent. A key that is not given adds no limit.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct EvictLimits {
+    #[serde(deserialize_with = "values::rate")]
+    pub nodes_per_second: Option<f64>,
+    #[serde(deserialize_with = "values::burst")]
+    pub burst: Option<u32>,
+    pub disruption_threshold: Option<Share>,
+    pub max_nodes_per_hour: Option<Limit>,
+    pub windows: Windows,
+    pub dry_run: bool,
 }
 
 /// Limits on pods in flight.
@@ -130,6 +182,7 @@ pub struct Agent {
     #[default(Duration::from_secs(30))]
     #[serde(deserialize_with = "values::duration")]
     pub recover_after: Duration,
+    pub dry_run: bool,
     pub taint: Option<TaintRule>,
     /// Present only beside a `NoSchedule` taint.
     pub evict: Option<EvictRule>,
@@ -172,6 +225,9 @@ pub struct TaintRule {
     pub target: TaintTarget,
     /// Present exactly when the target is a CustomNodeResource.
     pub qos_level: Option<QosLevel>,
+    /// Its keys stand among this struct's own. See [`deserializer::INLINE`].
+    #[serde(rename = "...")]
+    pub limits: TaintLimits,
 }
 
 #[derive(Clone, Debug, PartialEq, SmartDefault, Deserialize, Serialize)]
@@ -186,6 +242,9 @@ pub struct EvictRule {
     #[serde(deserialize_with = "values::grace_period")]
     pub grace_period: Option<Duration>,
     pub pods: PodFilter,
+    /// Its keys stand among this struct's own. See [`deserializer::INLINE`].
+    #[serde(rename = "...")]
+    pub limits: EvictLimits,
 }
 
 #[derive(Clone, Debug, PartialEq, Default, Deserialize, Serialize)]

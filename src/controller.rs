@@ -5,6 +5,7 @@
 
 mod holds;
 mod node_report;
+mod outage;
 mod pipeline;
 mod recorder;
 mod report;
@@ -29,7 +30,7 @@ use crate::{
     eviction::Jobs,
     model::{Action, Change, Fleet, Kind, Name, Time, Touched},
     pass::{Attempt, Notice, Outbox, Pass, Reply, Request},
-    state::StoredState,
+    state::{Pause, StoredState},
 };
 
 #[derive(Clone, Debug)]
@@ -82,7 +83,7 @@ pub struct Controller {
 impl Controller {
     pub fn new(config: Arc<Config>, identity: Name, now: Time) -> Self {
         let mut pipeline = Pipeline::default();
-        pipeline.reconfigure(&config, &config, now);
+        pipeline.reconfigure(&config, &config);
         Self {
             identity,
             pipeline,
@@ -108,12 +109,14 @@ impl Controller {
         if self.is_synced() {
             self.inherit(now);
             let pass = Pass { config: &self.config, fleet: &self.fleet, now };
-            self.pipeline.run(&holds, &self.store.controls().releases, pass, &mut self.outbox);
+            self.pipeline.run(&holds, pass, &mut self.outbox);
             if is_leader {
-                self.recorder.announce(&holds.all, &self.pipeline.pod_statuses, pass, &mut self.outbox);
+                self.recorder.announce(&holds, &self.pipeline.pod_statuses, pass, &mut self.outbox);
             }
         } else {
-            Action::ALL.into_iter().for_each(|action| self.pipeline.policy.of_mut(action).holds.clone_from(&holds.all));
+            Action::ALL
+                .into_iter()
+                .for_each(|action| self.pipeline.policy.of_mut(action).holds = holds.of(action).collect());
         }
         // A budget belongs to its workload's owner, so no pause, brake or dry run stops its count.
         let counts = is_leader && self.sees_budgets(now);
@@ -180,7 +183,7 @@ impl Controller {
                 false
             }
             Input::Configured(config) => {
-                self.pipeline.reconfigure(&self.config, &config, now);
+                self.pipeline.reconfigure(&self.config, &config);
                 (self.config, self.config_error) = (config, None);
                 self.store.touch();
                 true
@@ -254,10 +257,15 @@ impl Controller {
         self.pipeline.answer(reply, Pass { config: &self.config, fleet: &self.fleet, now }, &mut self.outbox);
     }
 
-    /// The pause, once no taint or removal is unanswered any more.
+    /// The pause annotation, once no request of a paused action is unanswered any more.
     fn pause_acknowledged(&self) -> Option<&String> {
-        let is_still = !self.pipeline.tainter.writer.is_adding() && self.pipeline.evictor.unanswered() == 0;
-        self.store.controls().paused.as_ref().filter(|_| is_still)
+        let controls = self.store.controls();
+        let is_busy = |action| match action {
+            Action::Taint => self.pipeline.tainter.writer.is_adding(),
+            Action::Evict => self.pipeline.evictor.unanswered() > 0,
+        };
+        let is_still = |pause: &Pause| !Action::ALL.into_iter().any(|action| pause.holds(action) && is_busy(action));
+        controls.paused.as_ref().filter(|_| controls.all_pauses().iter().all(is_still))
     }
 
     /// When [`Self::sync`] should next be called. The time may be in the past.

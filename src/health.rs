@@ -9,7 +9,7 @@ mod resource;
 
 use std::borrow::Cow;
 
-pub use self::daemon_set::{belongs_to, is_transient, would_run_on};
+pub use self::daemon_set::{belongs_to, is_replaced, is_transient, revision_images, would_run_on};
 use crate::{
     config::{Agent, Handler},
     model::{DaemonSet, Fleet, Name, Node, ObjectName, Pod, Time},

@@ -13,13 +13,14 @@ mod node;
 mod placement;
 mod pod;
 mod reason;
+mod scope;
 pub mod selector;
 mod taint;
 mod text;
 mod time;
 mod workload;
 
-pub use action::Action;
+pub use action::{Action, Mode};
 pub use budget::{
     BudgetBound, BudgetCondition, BudgetRule, BudgetStatus, BudgetSubject, PodAmount, PodOperation, Reservation,
     Unavailability, UnavailableBudget, UnavailablePod,
@@ -36,6 +37,7 @@ pub use pod::{Deletion, ImageMismatch, Method, Pod, PodPhase, PodSpec, QosClass}
 pub use reason::{
     Hold, Ineligible, JobReason, NodeWait, PodProgress, PodWait, Reason, Refusal, RequestError, WriteError,
 };
+pub use scope::{Scope, ScopeKind};
 pub use selector::Selector;
 pub use taint::{QosLevel, Taint, TaintEffect, TaintTarget, Toleration};
 pub use text::{inert, inert_json};

@@ -25,5 +25,5 @@ pub use self::{
     phase::{Phase, Trigger},
     record::{AgentStatus, Health},
     state::{NodeState, Presence},
-    summary::{AgentCount, Summary},
+    summary::{AgentCount, PoolCount, Summary},
 };

@@ -1,16 +1,17 @@
-//! Whether an action may happen now. [`Policy::verdict`] gives the answer, from the holds, the [`Brake`]s and the
-//! [`Cap`]s. Each action's [`Queue`] asks it, and lets the nodes that pass through at the configured rate.
+//! Whether an action may happen now. [`Policy::verdict`] gives the answer, from the holds, the [`Brake`]s, the windows
+//! and the [`Caps`]. Each action's [`Queue`] asks it, and lets the nodes that pass through at the configured rates.
 
 pub mod brake;
 mod bucket;
 mod cap;
 mod queue;
+mod restrictions;
 mod verdict;
 
 pub use self::{
     brake::Brake,
-    bucket::TokenBucket,
-    cap::{Cap, Usage},
-    queue::{Queue, Turn},
-    verdict::{Holds, Policy, Restrictions},
+    cap::{Cap, Caps},
+    queue::{Queue, Tokens, Turn},
+    restrictions::{BrakesOn, Holds, Restrictions},
+    verdict::Policy,
 };

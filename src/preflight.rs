@@ -7,6 +7,7 @@ mod autoscaler;
 mod coverage;
 mod finding;
 mod forecast;
+mod levels;
 mod pods;
 mod worst_case;
 
@@ -17,6 +18,7 @@ use serde::Serialize;
 use self::{
     coverage::Coverage,
     finding::{Check, some_of},
+    levels::Sizes,
     pods::Census,
 };
 pub use self::{
@@ -26,7 +28,7 @@ pub use self::{
 };
 use crate::{
     config::{Config, ConfigError},
-    controller::{AgentReport, Controller, NodeReport, ScopeReport},
+    controller::{AgentReport, Controller, NodeReport, PoolReport, ScopeReport},
     model::{Object, Time},
     pass::Pass,
 };
@@ -38,6 +40,7 @@ pub struct Preflight {
     pub nodes: usize,
     pub nodes_in_scope: usize,
     pub agents: Vec<AgentReport>,
+    pub pools: Vec<PoolReport>,
     /// Nodes with a failure, a start or a taint of ours.
     pub troubled_nodes: Vec<NodeReport>,
     pub omitted_troubled_nodes: usize,
@@ -52,7 +55,7 @@ impl Preflight {
     pub fn run(config: &Config, mut objects: Vec<Object>, now: Time) -> Result<Self, ConfigError> {
         // Requested evictions would be mistaken for this configuration's.
         objects.retain(|object| !matches!(object, Object::MigrationJob(_)));
-        let config = Arc::new(Config { dry_run: false, ..config.clone() });
+        let config = Arc::new(config.switched_on());
         let controller = Controller::survey(config.clone(), objects.iter().cloned(), now);
         let (fleet, mut report) = (controller.fleet(), controller.report(now));
         report.scopes.retain(|scope| scope.held);
@@ -63,6 +66,8 @@ impl Preflight {
         let coverage = Coverage::all(&controller, now);
         let pods = Census::take(&coverage, Pass { config: &config, fleet, now });
         let mut findings = coverage::findings(&coverage, &report, &config, fleet);
+        let sizes = Sizes::new(&coverage, &config);
+        findings.extend(levels::findings(&config, &sizes, fleet, now));
         findings.extend(autoscaler::findings(&config, fleet));
         findings.extend(pods.findings(&config, fleet, controller.node_fit(now)));
         findings.sort_by_key(|finding| finding.severity);
@@ -72,11 +77,12 @@ impl Preflight {
             nodes: fleet.nodes().count(),
             nodes_in_scope: report.nodes,
             agents: report.agents,
+            pools: report.pools,
             troubled_nodes: report.details,
             omitted_troubled_nodes: report.omitted_nodes,
             held_scopes: report.scopes,
             forecast,
-            worst_case: windows.map(|window| WorstCase::within(window, &coverage, &pods, &config)),
+            worst_case: windows.map(|window| WorstCase::within(window, &sizes, &pods, &config, fleet)),
             findings,
         })
     }

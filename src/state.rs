@@ -2,79 +2,18 @@
 //!
 //! These are stored formats: add fields with defaults, and never change the name under which one is stored.
 
-use std::{fmt, time::Duration};
+mod controls;
+mod pools;
+
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use strum::{Display, EnumString, IntoStaticStr};
 
-use crate::model::{Action, Fingerprints, Name, ObjectName, Time, Uid, claim::Maintenance};
-
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display, EnumString, IntoStaticStr,
-)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum ScopeKind {
-    Fleet,
-    Agent,
-    Domain,
-    Revision,
-}
-
-/// A set of nodes with a brake of its own. The name is empty for the fleet; the label's value
-/// for a domain (`KEY=VALUE` if several `failureDomains` are set); `AGENT/HASH` for a revision.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Scope {
-    #[serde(rename = "scope")]
-    pub kind: ScopeKind,
-    #[serde(default)]
-    pub name: Name,
-}
-
-impl Scope {
-    pub fn new(kind: ScopeKind, name: impl Into<Name>) -> Self {
-        Self { kind, name: name.into() }
-    }
-
-    pub fn fleet() -> Self {
-        Self::new(ScopeKind::Fleet, Name::default())
-    }
-
-    /// The domain of the nodes that were cordoned before they failed, over all agents or for one.
-    pub fn cordoned(agent: Option<&str>) -> Self {
-        let name = agent.map_or("cordoned".into(), |agent| format!("cordoned/{agent}").into());
-        Self { kind: ScopeKind::Domain, name }
-    }
-}
-
-impl fmt::Display for Scope {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.name.is_empty() { self.kind.fmt(f) } else { write!(f, "{}/{}", self.kind, self.name) }
-    }
-}
-
-/// What operators write. The controller only reads it, and restores it after a deletion.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Controls {
-    /// The value of annotation `fleetwarden.io/paused`. Any value pauses.
-    pub paused: Option<String>,
-    pub releases: Vec<Release>,
-}
-
-/// Overrides a brake, for both actions. With no name, it covers every scope of its kind.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Release {
-    #[serde(flatten)]
-    pub scope: Scope,
-    pub until: Time,
-    pub reason: String,
-}
-
-impl Release {
-    pub fn covers(&self, scope: &Scope) -> bool {
-        self.scope.kind == scope.kind && (self.scope.name.is_empty() || self.scope.name == scope.name)
-    }
-}
+pub use self::{
+    controls::{Controls, Pause, Release, Released},
+    pools::{PoolRenames, SavedPool},
+};
+use crate::model::{Action, Fingerprints, Name, ObjectName, Scope, Time, Uid, claim::Maintenance};
 
 /// What the next leader must know. Each list is bounded, and with names of usual length the whole
 /// stays under 600 KiB.
@@ -86,6 +25,11 @@ pub struct Ledger {
     pub in_flight: Vec<SavedEviction>,
     pub paced: Vec<PacedWorkload>,
     pub brakes: Vec<SavedBrake>,
+    /// These are apart from `brakes`, where a release that knows no pools could not read them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pool_brakes: Vec<SavedBrake>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pools: Vec<SavedPool>,
     pub relapses: Vec<SavedRelapses>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub resources: Vec<SavedResource>,
@@ -117,6 +61,9 @@ impl Ledger {
 pub struct SpentDrain {
     pub node: Uid,
     pub agents: Vec<Name>,
+    /// The pools whose cap it counts towards, wherever the node is now.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pools: Vec<Name>,
     pub at: Time,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub dry_run: bool,

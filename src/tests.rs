@@ -26,6 +26,6 @@ mod prelude {
         model::*,
         pass::*,
         sim::{BUILT_IN_CONFIG, Cluster, EPOCH, Shape, cluster::faults::NodeFault, generate},
-        state::{Release, Scope, ScopeKind},
+        state::{Pause, Release, Released},
     };
 }

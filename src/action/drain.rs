@@ -1,40 +1,28 @@
 //! Starts drains through the evict queue, and asks for the pods of the nodes that are draining to be moved.
 
+mod spent;
+
 use std::time::Duration;
 
 use smart_default::SmartDefault;
 
+use self::spent::SpentDrains;
 use crate::{
-    config::Config,
     eviction::{Demand, PodStatuses, Source, leaving},
-    model::{Action, Method, Pod, Time},
-    node::{AgentId, AgentState, NodeIndex, NodeState, Trigger},
+    model::{Action, Method, Mode, Pod, Time},
+    node::{AgentState, NodeIndex, NodeState, Trigger},
     pass::{Notice, Outbox, Pass},
-    policy::{Brake, Holds, Policy, Queue, Restrictions, Turn},
-    state::{Ledger, SpentDrain},
+    policy::{Policy, Queue, Turn},
 };
-
-const CAP_WINDOW: Duration = Duration::from_hours(1);
 
 #[derive(SmartDefault)]
 pub struct Drainer {
     #[default(Queue::new(Action::Evict))]
     pub queue: Queue,
-    /// The drains of the last hour, oldest first.
-    spent: Vec<SpentDrain>,
+    pub spent: SpentDrains,
 }
 
 impl Drainer {
-    /// The holds, the brakes, and the hourly cap with the drains of the last hour counted.
-    pub fn restrictions(&mut self, holds: &Holds, brake: &Brake, config: &Config, now: Time) -> Restrictions {
-        self.spent.retain(|drain| now < drain.at + CAP_WINDOW);
-        let mut restrictions = Restrictions::new(holds, brake, config);
-        for drain in &self.spent {
-            drain.agents.iter().for_each(|agent| restrictions.cap.spend(&drain.node, agent));
-        }
-        restrictions
-    }
-
     /// Stops the drains that the policy no longer allows, and gives the turns of those that may start.
     pub fn plan(&mut self, nodes: &mut NodeIndex, policy: &mut Policy, pass: Pass<'_>) -> Vec<Turn> {
         for node in nodes.active_mut() {
@@ -47,24 +35,19 @@ impl Drainer {
             agents.for_each(|agent| agent.step(Trigger::DrainStopped, pass.now));
         }
         let waiting = self.queue.list(nodes, policy, pass);
-        self.queue.serve(waiting, nodes, policy, |bucket, node| bucket.take_for(node, pass.now))
+        self.queue.serve(waiting, nodes, policy, pass.now, |tokens| tokens.take(pass.now))
     }
 
     /// Starts the node's drain for the agents of this turn, and counts it towards the hourly cap.
-    pub fn start(&mut self, turn: &Turn, node: &mut NodeState, dry_run: bool, now: Time, outbox: &mut Outbox) {
+    pub fn start(&mut self, turn: &Turn, node: &mut NodeState, now: Time, outbox: &mut Outbox) {
         let subject = node.subject();
-        let (reason, verb) = if dry_run { ("WouldDrain", "dry run: would drain") } else { ("Draining", "draining") };
+        let (reason, verb) = match turn.mode {
+            Mode::Live => ("Draining", "draining"),
+            Mode::DryRun => ("WouldDrain", "dry run: would drain"),
+        };
         for agent in node.agents.iter_mut().filter(|agent| turn.agents.contains(agent.id())) {
             agent.step(Trigger::DrainStarted, now);
-            // A drain that only resumes keeps its first start, or a flapping node would occupy the cap for ever.
-            let is_resumed = |drain: &SpentDrain| {
-                (&drain.node, drain.dry_run) == (&node.uid, dry_run)
-                    && drain.agents.contains(agent.id())
-                    && Some(drain.at) >= agent.record.tainted_at
-            };
-            if !self.spent.iter().any(is_resumed) {
-                self.record(SpentDrain { node: node.uid.clone(), agents: vec![agent.id().clone()], at: now, dry_run });
-            }
+            self.spent.start(&node.uid, node.pool.as_ref(), agent, now);
             let cause = agent.record.cause().map_or("", |cause| cause);
             let message = format!("{verb} the node, as agent {} is still failing: {cause}", agent.id());
             outbox.notices.push(Notice { subject: subject.clone(), warning: true, reason, message });
@@ -85,9 +68,11 @@ impl Drainer {
                     terminating.set(pod, status);
                 } else if is_moving {
                     let must_evict = rule.method == Method::Delete && is_evicted_by_any(node, pod, pass);
+                    let needs_taint = agent.mode(Action::Taint) == Mode::Live;
                     demands.push(Demand {
                         pod: pod.clone(),
-                        source: Source::Agent { agent: agent.config.clone(), needs_taint: node.dry_run.is_none() },
+                        source: Source::Agent { agent: agent.config.clone(), needs_taint },
+                        mode: agent.mode(Action::Evict),
                         method: if must_evict { Method::Evict } else { rule.method },
                         grace_seconds: rule.grace_period.map(whole_seconds),
                     });
@@ -95,44 +80,6 @@ impl Drainer {
             }
         }
         (demands, terminating)
-    }
-
-    /// Keeps one entry for each node, at its latest start.
-    fn record(&mut self, mut drain: SpentDrain) {
-        let same = |earlier: &SpentDrain| earlier.node == drain.node && earlier.dry_run == drain.dry_run;
-        if let Some(position) = self.spent.iter().position(same) {
-            let earlier = self.spent.remove(position);
-            drain.at = drain.at.max(earlier.at);
-            drain.agents.extend(earlier.agents);
-            drain.agents.sort();
-            drain.agents.dedup();
-        }
-        if self.spent.len() >= Ledger::MAX_DRAINS {
-            self.spent.remove(0);
-        }
-        self.spent.push(drain);
-    }
-
-    /// Real drains count towards a dry run's cap, but a dry run's drains must not count towards the real one.
-    pub fn forget_dry_runs(&mut self) {
-        self.spent.retain(|drain| !drain.dry_run);
-    }
-
-    /// A rename must not refill the agent's cap.
-    pub fn rename(&mut self, old: &AgentId, new: &AgentId) {
-        for drain in self.spent.iter_mut().filter(|drain| drain.agents.contains(old) && !drain.agents.contains(new)) {
-            drain.agents.push(new.clone());
-        }
-    }
-
-    pub fn save(&self, ledger: &mut Ledger) {
-        ledger.drains.clone_from(&self.spent);
-    }
-
-    pub fn restore(&mut self, ledger: &Ledger, now: Time) {
-        for drain in &ledger.drains {
-            self.record(SpentDrain { at: drain.at.min(now), ..drain.clone() });
-        }
     }
 }
 

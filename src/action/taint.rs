@@ -12,10 +12,10 @@ use smart_default::SmartDefault;
 pub use self::edit::TaintEdit;
 use self::{edit::Item, token::LastToken, writer::TaintWriter};
 use crate::{
-    model::{Action, Reason, Taint, TaintTarget},
+    model::{Action, Mode, NodeWait, Reason, Scope, Taint, TaintTarget, Time},
     node::{AgentId, AgentState, NodeIndex, NodeState, Phase, Presence},
     pass::{Outbox, Outcome, Pass, SetTaints, TaintOp},
-    policy::{Brake, Holds, Policy, Queue, Restrictions, Turn},
+    policy::{Holds, Policy, Queue, Restrictions, Turn},
 };
 
 #[derive(SmartDefault)]
@@ -46,36 +46,53 @@ impl Tainter {
         edits
     }
 
-    /// The holds, the brakes, the failing writes, and the cap with the tainted nodes counted.
-    pub fn restrictions(&self, holds: &Holds, brake: &Brake, nodes: &NodeIndex, pass: Pass<'_>) -> Restrictions {
-        let mut restrictions = Restrictions::new(holds, brake, pass.config);
-        for node in nodes.active().filter(|node| node.unreachable_since.is_none() && node.presence == Presence::Present)
-        {
-            let tainted = node.agents.iter().filter(|it| it.record.tainted_at.is_some() && it.record.is_counted());
-            tainted.for_each(|agent| restrictions.cap.spend(&node.uid, agent.id()));
+    /// Adds the failing writes, and counts the tainted nodes towards the caps.
+    pub fn restrict(
+        &self,
+        mut restrictions: Restrictions,
+        holds: &Holds,
+        nodes: &NodeIndex,
+        now: Time,
+    ) -> Restrictions {
+        let caps = &mut restrictions.caps;
+        let levels = |node: &NodeState, agent| node.levels(agent).chain(node.failed_in.as_ref().map(Scope::pool));
+        let counted = nodes.active().filter(|it| it.unreachable_since.is_none() && it.presence == Presence::Present);
+        for node in counted {
+            for agent in node.agents.iter().filter(|it| it.record.tainted_at.is_some() && it.record.is_counted()) {
+                let is_real = agent.config.find_taint(node.real_taints()).is_some();
+                let mode = if is_real { Mode::Live } else { agent.mode(Action::Taint) };
+                caps.spend(mode, &node.uid, levels(node, agent.id()));
+            }
         }
-        self.writer.unseen_additions().for_each(|(node, agent)| restrictions.cap.spend(node, agent));
-        Restrictions {
-            failing_writes: self.writer.failing_additions(pass.now),
-            throttled: holds.throttled,
-            ..restrictions
+        for edit in self.writer.unseen_additions() {
+            for Item { agent, .. } in &edit.items {
+                match nodes.get(&edit.node) {
+                    Some(node) => caps.spend(Mode::Live, &edit.uid, levels(node, agent)),
+                    None => caps.spend(Mode::Live, &edit.uid, Scope::levels(None, agent)),
+                }
+            }
         }
+        Restrictions { failing_writes: self.writer.failing_additions(now), throttled: holds.throttled, ..restrictions }
     }
 
     /// The taints whose turn in the queue has come.
     pub fn plan_additions(&mut self, nodes: &mut NodeIndex, policy: &mut Policy, pass: Pass<'_>) -> Vec<TaintEdit> {
-        self.last_token.expire(!policy.taint.holds.is_empty(), pass);
+        self.last_token.expire(!policy.taint.is_open(), pass);
         let mut waiting = self.queue.list(nodes, policy, pass);
         for turn in &mut waiting {
             // A node whose writes fail goes to the back, or it could take every token of a slow queue.
             turn.due = self.writer.backoff(&turn.node, TaintOp::Add).map_or(turn.due, |it| it.until.max(turn.due));
         }
         let mut room = self.writer.room();
-        let turns = self.queue.serve(waiting, nodes, policy, |bucket, node| {
-            let is_ready = TaintTarget::ALL.iter().all(|on| self.writer.is_ready(node, *on, TaintOp::Add, pass.now));
-            let has_token = room > 0 && is_ready && self.last_token.take(bucket, node, pass.now);
-            room -= usize::from(has_token);
-            has_token
+        let turns = self.queue.serve(waiting, nodes, policy, pass.now, |tokens| {
+            if tokens.mode.is_dry_run() {
+                return tokens.take(pass.now);
+            }
+            let is_ready = |target: &TaintTarget| self.writer.is_ready(tokens.node, *target, TaintOp::Add, pass.now);
+            if room == 0 || !TaintTarget::ALL.iter().all(is_ready) {
+                return Err(NodeWait::RateLimited.into());
+            }
+            self.last_token.take(tokens, pass.now).inspect(|()| room -= 1)
         });
         let edits = |turn: &Turn| {
             let node = nodes.get(&turn.node)?;
@@ -95,7 +112,7 @@ fn new_taint(agent: &AgentState, pass: Pass<'_>) -> Option<Item> {
     let rule = agent.config.taint.as_ref()?;
     let taint = Taint { time_added: Some(pass.now.whole_seconds()), ..rule.taint() };
     let why = format!("agent {} is failing: {}", agent.id(), agent.record.cause()?);
-    Some(Item { agent: agent.id().clone(), target: rule.target, taint, why })
+    Some(Item { agent: agent.id().clone(), target: rule.target, taint, why, mode: agent.mode(Action::Taint) })
 }
 
 /// Our taints that should no longer be on the node.
@@ -108,7 +125,8 @@ fn obsolete_taints(node: &NodeState) -> Vec<Item> {
             _ if agent.phase() == Phase::Recovered => format!("agent {} is healthy", agent.id()),
             _ => continue,
         };
-        items.push(Item { agent: agent.id().clone(), target: rule.target, taint: rule.taint(), why });
+        let mode = agent.mode(Action::Taint);
+        items.push(Item { agent: agent.id().clone(), target: rule.target, taint: rule.taint(), why, mode });
     }
     // An orphan stays while another taint may be on its way, so that changing a taint's key leaves no gap.
     let awaits_taint = |it: &AgentState| it.config.has(Action::Taint) && !it.record.has_taint && !it.record.is_well();
@@ -126,6 +144,7 @@ fn obsolete_taints(node: &NodeState) -> Vec<Item> {
             target: orphan.target,
             taint: orphan.taint.clone(),
             why: why.into(),
+            mode: orphan.mode,
         });
     }
     items

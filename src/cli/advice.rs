@@ -5,8 +5,9 @@ use std::fmt::Display;
 use super::{Globals, Page, bold};
 use crate::{
     cluster::overview::Overview,
-    model::{Hold, NodeWait, PodProgress, PodWait, Reason, RequestError, WriteError},
-    state::Scope,
+    controller::{Outage, RevisionReport},
+    model::{Hold, Name, NodeWait, PodProgress, PodWait, Reason, RequestError, ScopeKind, WriteError},
+    state::{Release, Released},
 };
 
 const LIST_CONTROLLERS: &str = "get pods -A -l app.kubernetes.io/name=fleetwarden";
@@ -17,6 +18,8 @@ pub struct Advice {
     cluster_flags: String,
     namespace_flag: String,
     namespace: String,
+    /// The name of each pause in force.
+    pauses: Vec<Option<Name>>,
     steps: Vec<(String, String)>,
 }
 
@@ -29,6 +32,7 @@ impl Advice {
             cluster_flags: flag("--kubeconfig", kubeconfig) + &flag("--context", globals.context.clone()),
             namespace_flag: flag("-n", globals.namespace.clone()),
             namespace: word(&overview.namespace),
+            pauses: overview.pauses().into_iter().map(|pause| pause.id).collect(),
             steps: Vec::new(),
         }
     }
@@ -69,15 +73,53 @@ impl Advice {
         self.kubectl(purpose, format!("taint node {} {}", word(node), word(format!("{taint}-"))));
     }
 
-    pub fn release(&mut self, scope: &Scope) {
+    pub fn resume(&mut self, id: Option<&Name>) {
+        self.fleetwarden("To end the pause", id.map_or("resume".into(), |id| format!("resume --id {}", word(id))));
+    }
+
+    /// Adds the step that deals with an outage's cause, and evicts nothing.
+    pub fn mend(&mut self, outage: &Outage) {
+        match (&outage.revision, &outage.node_selector) {
+            (Some(RevisionReport { daemon_set, replaced, .. }), _) => {
+                let (purpose, verb) = match replaced {
+                    // One more `undo` would bring the bad revision back.
+                    true => ("To follow the rollout that replaces this revision", "status"),
+                    false => ("To roll back the revision", "undo"),
+                };
+                let (namespace, set) = (word(&daemon_set.namespace), word(format!("daemonset/{}", daemon_set.name)));
+                self.kubectl(purpose, format!("-n {namespace} rollout {verb} {set}"));
+            }
+            (None, Some(nodes)) => {
+                self.kubectl("To look for a common cause", format!("get nodes -o wide -l {}", word(nodes)));
+            }
+            (None, None) => {}
+        }
+    }
+
+    /// A brake on the fleet or an agent is never suggested, since releasing it would free nodes elsewhere too.
+    pub fn release_outage(&mut self, outage: &Outage, in_force: &[Release]) {
+        let is_narrow = !matches!(outage.scope.kind, ScopeKind::Fleet | ScopeKind::Agent);
+        let nodes = outage.node_selector.clone().map(|nodes| Released::Nodes { nodes });
+        let target = nodes.or_else(|| is_narrow.then(|| Released::Brake(outage.scope.clone())));
+        if let Some(target) = target.filter(|target| in_force.iter().all(|release| release.target != *target)) {
+            self.release(&target);
+        }
+    }
+
+    pub fn release(&mut self, target: &Released) {
+        let target = match target {
+            Released::Nodes { nodes } => format!("--nodes {}", word(nodes)),
+            Released::Brake(scope) => word(scope),
+        };
         let purpose = "To override the brake, only if the nodes themselves are at fault";
-        self.fleetwarden(purpose, format!("release {} --for 30m --reason 'WHY'", word(scope)));
+        self.fleetwarden(purpose, format!("release {target} --for 30m --reason 'WHY'"));
     }
 
     /// Adds the advice for a reason whose remedy names no node or pod.
     pub fn on(&mut self, reason: Reason) {
         match reason {
-            Reason::Hold(Hold::Paused) => self.fleetwarden("To end the pause", "resume"),
+            Reason::Hold(Hold::Paused) if self.pauses.is_empty() => self.resume(None),
+            Reason::Hold(Hold::Paused) => self.pauses.clone().iter().for_each(|id| self.resume(id.as_ref())),
             Reason::Hold(Hold::NotLeader | Hold::StaleWatch | Hold::StateUnwritable)
             | Reason::WriteError(WriteError::TaintWriteFailed)
             | Reason::RequestError(RequestError::Forbidden | RequestError::ApiError) => self.read_log(),

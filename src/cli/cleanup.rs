@@ -6,15 +6,17 @@ use anyhow::Context;
 use futures::{StreamExt, future::ready, stream};
 use serde::Serialize;
 
-use super::{Advice, Globals, Outcome, Output, Page, bad, count, good, pause};
+use super::{Advice, Globals, Outcome, Output, Page, bad, count, good};
 use crate::{
     cluster::{
         Cluster,
+        author::Author,
         cleanup::{self, TaintRemover},
         overview::{Overview, Stop, await_stop, with_store},
     },
     config::parse_duration,
     model::{Hold, Kind, TaintTarget},
+    state::Pause,
 };
 
 const WRITES_AT_ONCE: usize = 8;
@@ -77,10 +79,11 @@ pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
 
 impl Cleanup {
     async fn stop_controller(&mut self, cluster: &Cluster, overview: &Overview, args: &Args) -> anyhow::Result<()> {
-        let (namespace, note) = (&cluster.namespace, pause::note(overview.now, Some("cleanup")));
-        // An existing pause is not replaced, so that it keeps its reason.
-        if overview.paused().is_none()
-            && let Err(error) = with_store(cluster, async |store| store.pause(&note).await).await
+        let (namespace, Author { user, now }) = (&cluster.namespace, Author::ask(&cluster.client).await);
+        let pause = Pause { reason: "cleanup".into(), at: Some(now), by: user, ..Pause::default() };
+        // Any other kind of pause could end while the taints are being removed.
+        if !overview.pauses().iter().any(Pause::is_plain)
+            && let Err(error) = with_store(cluster, async |store| store.pause(&pause, now).await).await
         {
             if overview.leader().is_some() || !cleanup::is_namespace_gone(cluster).await {
                 return Err(error).context("nothing was removed, because the controller cannot be paused");

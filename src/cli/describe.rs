@@ -1,15 +1,15 @@
 //! The parts of a leader's report that several commands put into words.
 
-use std::fmt::Display;
+use std::{collections::BTreeSet, fmt::Display};
 
 use serde::Serialize;
 
 use super::{Advice, Cell, Page, bad, count, good, percent, span, warn, when};
 use crate::{
     cluster::overview::Overview,
-    controller::{AgentOnNode, AgentStatus, Disruption, QueueReport, Report, ScopeReport, Step},
-    model::{Action, Hold, NodeWait, Refusal, Time},
-    state::Release,
+    controller::{AgentOnNode, AgentStatus, Disruption, LevelReport, Report, ScopeReport, Step},
+    model::{Action, Hold, NodeWait, Refusal, Scope, ScopeKind, Time},
+    state::{Pause, Release},
 };
 
 /// The controller's own condition, which heads `status` and `explain`.
@@ -27,8 +27,11 @@ pub struct ControllerStatus {
     pub dry_run: bool,
     pub config_error: Option<String>,
     pub paused: Option<String>,
+    pub pauses: Vec<Pause>,
     pub pause_acknowledged: bool,
     pub releases: Vec<Release>,
+    /// The levels that have limits of their own. `explain` keeps only the node's.
+    pub levels: Vec<LevelReport>,
 }
 
 impl ControllerStatus {
@@ -44,9 +47,11 @@ impl ControllerStatus {
             ledger_error: overview.ledger_error().cloned(),
             dry_run: report.is_some_and(|report| report.dry_run),
             config_error: report.and_then(|report| report.config_error.clone()),
-            paused: overview.paused().map(str::to_owned),
+            paused: Pause::note_of(&overview.pauses()),
+            pauses: overview.pauses(),
             pause_acknowledged: overview.is_pause_acknowledged(),
-            releases: overview.releases().cloned().collect(),
+            releases: overview.releases(),
+            levels: report.map(|report| report.levels.clone()).unwrap_or_default(),
         }
     }
 
@@ -65,17 +70,24 @@ impl ControllerStatus {
         facts.extend(self.ledger_error.iter().map(|error| ["State:".into(), bad(error)]));
         if self.dry_run {
             facts.push(["Dry run:".into(), warn("taints and drains shown here are not really made")]);
+        } else if let Some(levels) = dry_runs(&self.levels) {
+            facts.push(["Dry run:".into(), warn(levels)]);
         }
         if let Some(error) = &self.config_error {
             let error = joined(error.lines().map(str::trim), "; ");
             facts.push(["Config:".into(), bad(format!("refused, so the last good one is in force: {error}"))]);
         }
-        if let Some(note) = &self.paused {
-            let state = if self.pause_acknowledged { "acknowledged" } else { "not acknowledged" };
-            facts.push(["Paused:".into(), warn(format!("{note} ({state})"))]);
+        let state = if self.pause_acknowledged { "acknowledged" } else { "not acknowledged" };
+        for pause in &self.pauses {
+            let since = pause.at.map(|at| format!("{}, ", when(at, self.now))).unwrap_or_default();
+            facts.push(["Paused:".into(), warn(format!("{pause} ({since}{state})"))]);
         }
-        for Release { scope, until, reason } in &self.releases {
-            facts.push(["Released:".into(), warn(format!("{scope}, ends {}: {reason}", when(*until, self.now)))]);
+        for release in &self.releases {
+            facts.push(["Released:".into(), warn(format!("{release} (ends {})", when(release.until, self.now)))]);
+        }
+        for (level, at) in self.levels.iter().filter_map(|level| Some((level, level.next_window?))) {
+            let (place, wait) = (level.scope.place(), when(at, self.now));
+            facts.push(["Window:".into(), warn(format!("closed {place}; the next opens {wait}, at {at}"))]);
         }
         facts
     }
@@ -95,6 +107,27 @@ impl ControllerStatus {
     }
 }
 
+/// Each level's first action that is a dry run. Those after it are dry runs too.
+fn dry_runs(levels: &[LevelReport]) -> Option<String> {
+    let mut seen = BTreeSet::new();
+    let first = levels.iter().filter(|level| level.dry_run && seen.insert(&level.scope));
+    let what = |level: &LevelReport| if level.action == Action::Taint { "all actions" } else { "evictions" };
+    let text = joined(first.map(|level| format!("{} {}", what(level), level.scope.place())), ", ");
+    (!text.is_empty()).then_some(text)
+}
+
+/// `taint`, `eviction` or `taint or eviction`.
+pub fn paused_actions(pauses: &[Pause]) -> String {
+    joined(Action::ALL.into_iter().filter(|action| pauses.iter().any(|it| it.holds(*action))).map(noun), " or ")
+}
+
+pub fn noun(action: Action) -> &'static str {
+    match action {
+        Action::Taint => "taint",
+        Action::Evict => "eviction",
+    }
+}
+
 pub fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
@@ -106,10 +139,13 @@ pub fn refusal(refusal: &Refusal) -> String {
 
 pub fn queues(page: &mut Page, report: &Report) {
     let row = |action| {
-        let queue = report.queue(action);
+        let (queue, fleet) = (report.queue(action), Scope::fleet());
         let state = if !queue.holds.is_empty() {
             bad("held")
-        } else if is_capped(queue) {
+        } else if report.levels.iter().any(|it| (it.action, &it.scope) == (action, &fleet) && it.next_window.is_some())
+        {
+            warn("closed")
+        } else if is_capped(queue.cap_used, queue.cap_limit) {
             warn("capped")
         } else {
             good("open")
@@ -119,16 +155,37 @@ pub fn queues(page: &mut Page, report: &Report) {
         } else {
             format!("{} (of {})", queue.rate, queue.configured_rate)
         };
-        let limit = queue.cap_limit.map_or(", no limit".into(), |limit| format!(" of {limit}"));
-        let what = if action == Action::Taint { "tainted" } else { "drained this hour" };
-        [action.into(), state, rate.into(), queue.depth.into(), format!("{what}: {}{limit}", queue.cap_used).into()]
+        [action.into(), state, rate.into(), queue.depth.into(), cap(action, queue.cap_used, queue.cap_limit)]
     };
     page.table(["QUEUE", "STATE", "NODES/S", "DUE", "CAP"], Action::ALL.map(row));
     holds(page, report);
 }
 
-pub fn is_capped(queue: &QueueReport) -> bool {
-    queue.cap_limit.is_some_and(|limit| queue.cap_used >= limit)
+fn cap(action: Action, used: usize, limit: Option<usize>) -> Cell {
+    let limit = limit.map_or(", no limit".into(), |limit| format!(" of {limit}"));
+    let what = if action == Action::Taint { "tainted" } else { "drained this hour" };
+    format!("{what}: {used}{limit}").into()
+}
+
+pub fn is_capped(used: usize, limit: Option<usize>) -> bool {
+    limit.is_some_and(|limit| used >= limit)
+}
+
+/// Adds a table of the limits of pools and agents.
+pub fn levels<'a>(page: &mut Page, levels: impl IntoIterator<Item = &'a LevelReport>) {
+    let row = |level: &LevelReport| {
+        let state = if level.next_window.is_some() || level.nodes_per_second == Some(0.0) {
+            warn("closed")
+        } else if is_capped(level.cap_used, level.cap_limit) {
+            warn("capped")
+        } else {
+            good("open")
+        };
+        let rate = level.nodes_per_second.map_or("-".into(), Cell::from);
+        [(&level.scope).into(), level.action.into(), state, rate, cap(level.action, level.cap_used, level.cap_limit)]
+    };
+    let within_fleet = levels.into_iter().filter(|level| level.scope.kind != ScopeKind::Fleet);
+    page.table(["LIMITS OF", "QUEUE", "STATE", "NODES/S", "CAP"], within_fleet.map(row));
 }
 
 /// Adds a table of the holds that stop a whole queue.
@@ -162,7 +219,7 @@ pub fn brake_rows<'a>(report: &Report, scopes: impl IntoIterator<Item = &'a Scop
             (&scope.scope).into(),
             scope.action.into(),
             format!("{} of {} ({share})", scope.failing, scope.total).into(),
-            percent(report.queue(scope.action).threshold).into(),
+            percent(scope.threshold.unwrap_or(report.queue(scope.action).threshold)).into(),
             if scope.state == Disruption::Normal { good(scope.state) } else { bad(scope.state) },
             effect,
         ]
@@ -192,7 +249,7 @@ pub fn age(time: Option<Time>, now: Time) -> Cell {
 /// The next action and its time, without what is in its way.
 pub fn next_step(agent: &AgentOnNode, pods_left: usize, now: Time) -> String {
     let Some(next) = &agent.next else { return "-".into() };
-    match next.step {
+    let step = match next.step {
         Step::PodsLeft => format!("{} left", count(pods_left, "pod")),
         Step::Untaint if blocker(agent).is_some_and(|it| it.reason == NodeWait::RealTaint.into()) => {
             "keep the real taint".into()
@@ -200,7 +257,8 @@ pub fn next_step(agent: &AgentOnNode, pods_left: usize, now: Time) -> String {
         Step::Draining | Step::Drained => next.step.to_string(),
         step if next.at > now => format!("{step} {}", when(next.at, now)),
         step => format!("{step}, due {}", when(next.at, now)),
-    }
+    };
+    if next.dry_run && next.step != Step::Untaint { format!("{step} (dry run)") } else { step }
 }
 
 pub fn blocker(agent: &AgentOnNode) -> Option<&Refusal> {

@@ -23,7 +23,7 @@ use crate::{
     },
     config::{Config, parse_duration},
     eviction::{eligibility, leaving, would_wait},
-    model::{Fleet, JobRequest, Method, Pod, Time},
+    model::{Action, Fleet, JobRequest, Method, Node, Pod, Time},
     pass::Pass,
 };
 
@@ -77,9 +77,11 @@ pub fn run(args: Args, globals: &Globals) -> Result<Outcome> {
         let (overview, objects) =
             tokio::try_join!(Overview::read(cluster), snapshot::node(&cluster.client, &args.node))?;
         let fleet = Fleet::from_iter(objects);
-        find_node(&fleet, &args.node)?;
+        let node = find_node(&fleet, &args.node)?;
         let run = Run { cluster, args: &args, config: overview.config().unwrap_or_default(), began: overview.now };
-        let jobs = Jobs::open(&cluster.client).await.and_then(|jobs| check_controller(&overview).map(|()| jobs));
+        let jobs = Jobs::open(&cluster.client)
+            .await
+            .and_then(|jobs| check_controller(&overview, &run.config, node).map(|()| jobs));
         let drain = if args.dry_run {
             let mut drain = run.plan(&fleet);
             drain.warnings.extend(jobs.err().map(|error| format!("a real drain would be refused: {error:#}")));
@@ -94,12 +96,15 @@ pub fn run(args: Args, globals: &Globals) -> Result<Outcome> {
     Ok(if drain.is_success() { Outcome::Fine } else { Outcome::Problems })
 }
 
-fn check_controller(overview: &Overview) -> Result<()> {
-    let namespace = &overview.namespace;
+fn check_controller(overview: &Overview, config: &Config, node: &Node) -> Result<()> {
+    let (namespace, pool) = (&overview.namespace, config.pool_of(node).map(|pool| &pool.name));
     match overview.leader().map(|_| overview.report()) {
         None => bail!("no leader is running in namespace {namespace} to move the pods; pass -n, or use kubectl drain"),
         Some(Some(report)) if report.dry_run => {
             bail!("the controller is in dry run and evicts nothing; set dryRun: false, or use kubectl drain")
+        }
+        Some(_) if config.mode(Action::Evict, pool, None).is_dry_run() => {
+            bail!("evictions from {} are a dry run; remove that dryRun key, or use kubectl drain", node.name)
         }
         Some(_) => Ok(()),
     }

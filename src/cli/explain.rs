@@ -17,9 +17,8 @@ use crate::{
     config::{Agent, Config, OutOfScope},
     controller::{AgentOnNode, AgentStatus, Controller, NextStep, NodeReport, Outline, QueueReport, ScopeReport, Step},
     health,
-    model::{Fingerprint, Fleet, Name, Node, Object, Refusal, Status, TaintTarget, Time, claim::Claim},
+    model::{Action, Fingerprint, Fleet, Name, Node, Object, Refusal, Scope, Status, TaintTarget, Time, claim::Claim},
     pass::Pass,
-    state::Scope,
 };
 
 #[derive(clap::Args)]
@@ -37,6 +36,10 @@ struct Explanation {
     #[serde(flatten)]
     controller: ControllerStatus,
     source: Source,
+    pool: Option<Name>,
+    /// The label by which a release can name the node.
+    #[serde(skip)]
+    hostname: Option<Name>,
     out_of_scope: Option<String>,
     exempt: bool,
     cordoned: bool,
@@ -108,7 +111,7 @@ fn explain(name: &str, objects: Vec<Object>, overview: &Overview) -> anyhow::Res
     let config = Arc::new(config);
     let report = overview.live_report();
     let mut survey = Controller::survey(config.clone(), objects, overview.now);
-    survey.adopt_policy(report, overview.now);
+    survey.adopt_policy(report, &overview.releases(), overview.now);
     let fleet = survey.fleet();
     let node = find_node(fleet, name)?;
     let reported = report.and_then(|report| report.details.iter().find(|detail| detail.uid == node.uid));
@@ -137,9 +140,13 @@ fn explain(name: &str, objects: Vec<Object>, overview: &Overview) -> anyhow::Res
     }
     let carried =
         TaintTarget::ALL.into_iter().filter_map(|target| fleet.taints_of(name, target)).flat_map(|(_, all)| all);
+    let mut controller = ControllerStatus::of(overview);
+    controller.levels.retain(|level| own_scopes.contains(&level.scope));
     Ok(Explanation {
         node: node.name.clone(),
-        controller: ControllerStatus::of(overview),
+        controller,
+        pool: config.pool_of(node).map(|pool| pool.name.clone()),
+        hostname: node.labels.get(Node::HOSTNAME_LABEL).map(Name::from),
         source,
         exempt: node.is_exempt(),
         cordoned: node.unschedulable,
@@ -181,7 +188,9 @@ fn adopt_status(outline: &Outline, detail: &mut NodeReport, config: &Config, now
     }
     let tainted_at = surveyed.and_then(|index| detail.agents.remove(index).tainted_at);
     let step = if tainted_at.is_some() { Step::Drain } else { Step::Taint };
-    let next = blocked.map(|reason| NextStep { step, at: now, blocked: Some(reason.into()) });
+    let action = if tainted_at.is_some() { Action::Evict } else { Action::Taint };
+    let dry_run = config.mode(action, detail.pool.as_ref(), config.agent(agent)).is_dry_run();
+    let next = blocked.map(|reason| NextStep { step, at: now, blocked: Some(reason.into()), dry_run });
     detail.agents.push(AgentOnNode {
         agent: agent.clone(),
         status: *status,
@@ -219,6 +228,7 @@ fn scopes_of(survey: &Controller, detail: &NodeReport, name: &str) -> BTreeSet<S
     agents
         .flat_map(|agent| node.scopes(agent, node.cordoned))
         .chain(node.domains.clone())
+        .chain(node.pools())
         .chain([Scope::fleet()])
         .collect()
 }

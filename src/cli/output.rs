@@ -112,6 +112,10 @@ impl Page {
         self.spans([text.into()])
     }
 
+    pub fn lines(&mut self, lines: impl IntoIterator<Item = impl Into<Cell>>) -> &mut Self {
+        lines.into_iter().fold(self, Self::line)
+    }
+
     pub fn warning(&mut self, text: impl Display) -> &mut Self {
         self.line(warn(format!("warning: {text}")))
     }
@@ -139,7 +143,7 @@ impl Page {
         self.gap().columns(std::iter::once(header.map(bold)).chain(rows))
     }
 
-    /// Aligned columns with no header.
+    /// Aligned columns with no header. A column that is empty in every row takes no room.
     pub fn columns<const N: usize>(&mut self, rows: impl IntoIterator<Item = [Cell; N]>) -> &mut Self {
         let rows: Vec<[Cell; N]> = rows.into_iter().collect();
         let widths: [usize; N] =
@@ -147,7 +151,7 @@ impl Page {
         for row in rows {
             let last = row.iter().rposition(|cell| !cell.text.is_empty()).unwrap_or(0);
             self.spans(row.into_iter().take(last + 1).enumerate().map(|(column, mut cell)| {
-                if column < last {
+                if column < last && widths[column] > 0 {
                     cell.text += &" ".repeat(widths[column] - cell.text.width() + 2);
                 }
                 cell

@@ -2,17 +2,18 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use serde_json::json;
 
-use super::{Advice, Globals, Outcome, Output, Page, bad, good, warn};
+use super::{Advice, Globals, Outcome, Output, Page, bad, describe, good, warn, when};
 use crate::{
     cluster::{
+        author::Author,
         overview::{Overview, Stop, with_store},
-        state::MAX_TEXT_BYTES,
     },
     config::parse_duration,
-    model::{Hold, Time},
+    model::{Action, Name, selector::check_value},
+    state::Pause,
 };
 
 #[derive(clap::Args)]
@@ -20,6 +21,15 @@ pub struct Args {
     /// Why, for whoever reads `status` next
     #[arg(long, value_name = "TEXT", value_parser = parse_reason)]
     reason: Option<String>,
+    /// Name the pause, so that a plain `resume` leaves it in force; scripts should always do this
+    #[arg(long, value_name = "NAME", value_parser = parse_id)]
+    id: Option<Name>,
+    /// End by itself after this long
+    #[arg(long = "for", value_name = "DURATION", value_parser = parse_length)]
+    length: Option<Duration>,
+    /// Pause only this action: taint or evict
+    #[arg(long, value_name = "ACTION", value_parser = parse_action)]
+    action: Option<Action>,
     /// How long to wait for the leader to acknowledge
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = parse_duration)]
     timeout: Duration,
@@ -28,59 +38,88 @@ pub struct Args {
 }
 
 pub fn parse_reason(text: &str) -> Result<String, String> {
-    // A pause's note begins with a timestamp and a separator, which take the remaining bytes.
-    const MOST: usize = MAX_TEXT_BYTES - 24 - 2;
     match text.trim() {
         "" => Err("it is empty".into()),
-        text if text.len() > MOST => Err(format!("it is longer than {MOST} bytes")),
+        text if text.len() > Pause::MAX_REASON_BYTES => {
+            Err(format!("it is longer than {} bytes", Pause::MAX_REASON_BYTES))
+        }
         text => Ok(text.to_owned()),
     }
 }
 
-/// The time makes each note unique, so an earlier pause's acknowledgement cannot pass for this one's.
-pub fn note(now: Time, reason: Option<&str>) -> String {
-    format!("{now}: {}", reason.unwrap_or("no reason given"))
+pub fn parse_id(text: &str) -> anyhow::Result<Name> {
+    // A shell expands `--id "$UNSET"` to this, which must not mean the unnamed pause.
+    ensure!(!text.is_empty(), "it is empty");
+    check_value(text)?;
+    Ok(text.into())
+}
+
+pub fn parse_action(text: &str) -> Result<Action, String> {
+    let actions = describe::joined(Action::ALL, " or ");
+    text.to_ascii_lowercase().parse().map_err(|_| format!("an action is {actions}"))
+}
+
+fn parse_length(text: &str) -> anyhow::Result<Duration> {
+    let length = parse_duration(text)?;
+    ensure!((Duration::from_secs(1)..=Duration::from_hours(30 * 24)).contains(&length), "it must be from 1s to 30d");
+    Ok(length)
 }
 
 pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
-    // The pause is written before anything is read, so that a failing read cannot prevent it.
-    let note = note(jiff::Timestamp::now().into(), args.reason.as_deref());
-    let overview = globals.on_cluster(async |cluster| {
-        with_store(cluster, async |store| store.pause(&note).await).await.context("NOT paused")?;
-        Overview::read_until(cluster, args.timeout, |seen| !matches!(seen.stop(), Stop::Unacknowledged { .. }))
-            .await
-            .context("paused, but cannot tell whether the leader has acknowledged")
+    let Args { reason, id, length, action, timeout, output } = args;
+    let (pause, overview) = globals.on_cluster(async |cluster| {
+        let Author { user, now } = Author::ask(&cluster.client).await;
+        let reason = reason.unwrap_or_else(|| "no reason given".into());
+        let pause = Pause { id, action, until: length.map(|length| now + length), reason, at: Some(now), by: user };
+        // The pause is written before the Lease is read, so that a failure of that read cannot prevent it.
+        with_store(cluster, async |store| store.pause(&pause, now).await).await.context("NOT paused")?;
+        let is_settled =
+            |seen: &Overview| !seen.pauses().contains(&pause) || !matches!(seen.stop(), Stop::Unacknowledged { .. });
+        let overview = Overview::read_until(cluster, timeout, is_settled).await;
+        Ok((pause, overview.context("paused, but cannot tell whether the leader has acknowledged")?))
     })?;
-    anyhow::ensure!(overview.paused().is_some(), "NOT paused: somebody resumed at the same moment");
+    let pauses = overview.pauses();
+    ensure!(pause.until.is_none_or(|until| overview.now < until), "NOT paused: the pause has already run out");
+    let is_in_force = |other: &Pause| *other == pause || (other.is_plain() && pause.is_plain());
+    ensure!(pauses.iter().any(is_in_force), "NOT paused: somebody resumed or replaced the pause at the same moment");
 
     let stop = overview.stop();
-    let acknowledged = matches!(stop, Stop::Acknowledged { .. });
-    let result = json!({"paused": overview.paused(), "leader": overview.leader(), "acknowledged": acknowledged});
-    args.output.print(&result, |_| {
-        let (mut page, mut advice) = (Page::default(), Advice::new(globals, &overview));
-        match &stop {
-            Stop::Acknowledged { leader } => {
-                page.line(good(format!(
-                    "Paused. Leader {leader} has acknowledged: no taint or eviction is in flight."
-                )));
-                page.line("Taints still lift from nodes that recover. Pods already evicted go on terminating.");
-            }
-            Stop::Unacknowledged { leader } => {
-                page.line(bad(format!(
-                    "Paused, but leader {leader} has NOT acknowledged yet, and may still be acting."
-                )));
-                advice.fleetwarden("To see whether it has by now", "status");
-                advice.read_log();
-            }
-            Stop::NoLeader => {
-                page.line(warn(format!("Paused, but no leader is running in namespace {}.", overview.namespace)));
-                page.line("One that starts there starts paused. One in another namespace is NOT paused: pass -n.");
-                advice.find_controller();
-            }
-        }
-        advice.on(Hold::Paused.into());
-        advice.append_to(&mut page);
-        page
-    })?;
+    let result = json!({
+        "paused": Pause::note_of(&pauses),
+        "pauses": pauses,
+        "leader": overview.leader(),
+        "acknowledged": matches!(stop, Stop::Acknowledged { .. }),
+    });
+    output.print(&result, |_| render(&pause, &overview, Advice::new(globals, &overview)))?;
     Ok(if matches!(stop, Stop::Unacknowledged { .. }) { Outcome::Problems } else { Outcome::Fine })
+}
+
+fn render(pause: &Pause, overview: &Overview, mut advice: Advice) -> Page {
+    let mut page = Page::default();
+    match overview.stop() {
+        Stop::Acknowledged { leader } => {
+            let stopped = describe::paused_actions(std::slice::from_ref(pause));
+            page.line(good(format!("Paused. Leader {leader} has acknowledged: no {stopped} is in flight.")));
+            page.line("Taints still lift from nodes that recover. Pods already evicted go on terminating.");
+        }
+        Stop::Unacknowledged { leader } => {
+            page.line(bad(format!("Paused, but leader {leader} has NOT acknowledged yet, and may still be acting.")));
+            advice.fleetwarden("To see whether it has by now", "status");
+            advice.read_log();
+        }
+        Stop::NoLeader => {
+            page.line(warn(format!("Paused, but no leader is running in namespace {}.", overview.namespace)));
+            page.line("One that starts there starts paused. One in another namespace is NOT paused: pass -n.");
+            advice.find_controller();
+        }
+    }
+    if let Some(until) = pause.until {
+        page.line(format!("The pause ends by itself {}, at {}.", when(until, overview.now), until.whole_seconds()));
+    }
+    for other in overview.pauses().iter().filter(|other| *other != pause) {
+        page.line(format!("Another pause is in force: {other}"));
+    }
+    advice.resume(pause.id.as_ref());
+    advice.append_to(&mut page);
+    page
 }

@@ -9,17 +9,19 @@ use super::{Advice, Globals, Page, count, describe, warn};
 use crate::{
     cluster::{Cluster, overview::Overview},
     controller::{Report, ScopeReport},
+    state::Released,
 };
 
 pub struct RemainingHolds {
-    overview: Overview,
+    pub overview: Overview,
     is_acknowledged: bool,
 }
 
 impl RemainingHolds {
     /// Waits briefly for a report that `shows` the change.
-    pub async fn await_report(cluster: &Cluster, shows: impl Fn(&Report) -> bool) -> anyhow::Result<Self> {
-        let is_acknowledged = |overview: &Overview| overview.live_report().is_some_and(&shows);
+    pub async fn await_report(cluster: &Cluster, shows: impl Fn(&Report, &Overview) -> bool) -> anyhow::Result<Self> {
+        let is_acknowledged =
+            |overview: &Overview| overview.live_report().is_some_and(|report| shows(report, overview));
         let settled = |overview: &Overview| overview.leader().is_none() || is_acknowledged(overview);
         let overview = Overview::read_until(cluster, Duration::from_secs(10), settled).await;
         let overview = overview.context("the change is made, but its effect cannot be read")?;
@@ -49,12 +51,16 @@ impl RemainingHolds {
                     let (taints, drains) = (count(report.taint.depth, "node"), report.evict.depth);
                     page.line(format!("Nothing is held. {taints} due for a taint, {drains} for a drain."));
                 } else {
-                    page.line(warn("These still hold:"));
+                    let releases = self.overview.releases();
+                    let frees_nodes = releases.iter().any(|release| matches!(release.target, Released::Nodes { .. }));
+                    let except = if frees_nodes { ", though no brake holds a released node" } else { "" };
+                    page.line(warn(format!("These still hold{except}:")));
                 }
                 describe::holds(page, report);
                 describe::brakes(page, report, held.iter().copied(), self.overview.now);
-                report.evict.holds.iter().for_each(|hold| advice.on(hold.reason));
-                held.iter().filter(|held| held.failing > 0).for_each(|held| advice.release(&held.scope));
+                report.outage.iter().for_each(|outage| advice.mend(outage));
+                report.taint.holds.iter().chain(&report.evict.holds).for_each(|hold| advice.on(hold.reason));
+                report.outage.iter().for_each(|outage| advice.release_outage(outage, &self.overview.releases()));
             }
             (None, Some(leader)) => {
                 page.line(warn(format!("The report of leader {leader} does not show it yet.")));

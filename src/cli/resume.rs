@@ -3,38 +3,59 @@
 use anyhow::ensure;
 use serde_json::json;
 
-use super::{Globals, Outcome, Output, Page, good, remaining_holds::RemainingHolds};
+use super::{Globals, Outcome, Output, Page, good, pause::parse_id, remaining_holds::RemainingHolds, warn};
 use crate::{
     cluster::{
         overview::{Overview, with_store},
         state::StateError,
     },
     controller::Report,
-    model::Hold,
+    model::{Action, Hold, Name},
+    state::Pause,
 };
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// End the pause of this name [default: the unnamed ones]
+    #[arg(long, value_name = "NAME", value_parser = parse_id)]
+    id: Option<Name>,
+    /// End every pause, whoever made it
+    #[arg(long, conflicts_with = "id")]
+    all: bool,
     #[command(flatten)]
     output: Output,
 }
 
 pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
-    let is_resumed = |report: &Report| report.evict.holds.iter().all(|hold| hold.reason != Hold::Paused.into());
-    let (before, after) = globals.on_cluster(async |cluster| {
+    let ends = |pause: &Pause| args.all || pause.id == args.id;
+    let (ended, after) = globals.on_cluster(async |cluster| {
         let before = Overview::read(cluster).await?;
         ensure!(before.state.is_some(), StateError::Absent);
-        with_store(cluster, async |store| store.resume().await).await?;
-        Ok((before, RemainingHolds::await_report(cluster, is_resumed).await?))
+        let ended = with_store(cluster, async |store| store.resume(ends, before.now).await).await?;
+        Ok((ended, RemainingHolds::await_report(cluster, shows_pauses).await?))
     })?;
-    args.output.print(&json!({"wasPaused": before.paused(), "after": after.summary()}), |_| {
+    let left = after.overview.pauses();
+    let result = json!({"wasPaused": Pause::note_of(&ended), "ended": ended, "pauses": left, "after": after.summary()});
+    args.output.print(&result, |_| {
         let mut page = Page::default();
-        match before.paused() {
-            Some(note) => page.line(good("Resumed.")).line(format!("The pause was: {note}")),
-            None => page.line("It was not paused."),
+        match (&ended[..], &left[..], &args.id) {
+            ([], [], _) => page.line("It was not paused."),
+            ([], _, Some(id)) => page.line(warn(format!("No pause is named {id}, so nothing has changed."))),
+            ([], _, None) => page.line(warn("There is no unnamed pause, so nothing has changed.")),
+            (_, [], _) => page.line(good("Resumed.")),
+            _ => page.line(warn("Still paused, as another pause is in force.")),
         };
+        page.lines(ended.iter().map(|pause| format!("The pause was: {pause}")));
+        page.lines(left.iter().map(|pause| format!("Still in force: {pause}")));
         after.append_to(&mut page, globals);
         page
     })?;
     Ok(Outcome::Fine)
+}
+
+/// Whether the leader holds exactly the actions that are still paused.
+fn shows_pauses(report: &Report, overview: &Overview) -> bool {
+    let is_paused = |action| overview.pauses().iter().any(|pause| pause.holds(action));
+    let is_held = |action| report.queue(action).holds.iter().any(|hold| hold.is(Hold::Paused));
+    Action::ALL.into_iter().all(|action| is_held(action) == is_paused(action))
 }

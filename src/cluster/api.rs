@@ -19,6 +19,7 @@ pub type Decoder<T> = fn(&[u8]) -> anyhow::Result<T>;
 
 pub const JSON: &str = "application/json";
 pub const MERGE_PATCH: &str = "application/merge-patch+json";
+pub const JSON_PATCH: &str = "application/json-patch+json";
 pub const PROTOBUF_MAGIC: &[u8] = b"k8s\0";
 
 /// The buffer limit for one object. etcd stores 1.5 MiB by default, and the JSON form is larger.

@@ -29,7 +29,7 @@ pub async fn swap_status(client: &Client, write: &WriteBudget) -> Result<(), Fai
         {"op": "replace", "path": "/metadata/resourceVersion", "value": write.version},
         {"op": "add", "path": "/status", "value": write.status},
     ]);
-    match api::patch(client, &url, "application/json-patch+json", &patch, UNAVAILABLE_BUDGETS.decode).await? {
+    match api::patch(client, &url, api::JSON_PATCH, &patch, UNAVAILABLE_BUDGETS.decode).await? {
         Object::UnavailableBudget(stored) if stored.status == write.status => Ok(()),
         _ => Err(Failure::status_not_stored()),
     }

@@ -15,7 +15,12 @@ use super::{
     retry::retry,
     state::{State, StateError},
 };
-use crate::{config::Config, controller::Report, model::Time, state::Release};
+use crate::{
+    config::Config,
+    controller::Report,
+    model::Time,
+    state::{Controls, Pause, Release},
+};
 
 /// A leader reports at least every 20 s, so this is two missed in a row.
 const REPORT_LIFETIME: Duration = Duration::from_secs(45);
@@ -101,17 +106,21 @@ impl Overview {
         lease::holder(self.lease.as_ref()?)
     }
 
-    pub fn paused(&self) -> Option<&str> {
-        self.state.as_ref()?.stored.controls.paused.as_deref()
+    fn controls(&self) -> Option<&Controls> {
+        Some(&self.state.as_ref()?.stored.controls)
+    }
+
+    pub fn pauses(&self) -> Vec<Pause> {
+        self.controls().map(|controls| controls.pauses_at(self.now)).unwrap_or_default()
     }
 
     pub fn is_pause_acknowledged(&self) -> bool {
-        self.paused().is_some()
-            && self.report().and_then(|report| report.pause_acknowledged.as_deref()) == self.paused()
+        let annotation = self.controls().and_then(|controls| controls.paused.as_ref());
+        annotation.is_some() && self.report().and_then(|report| report.pause_acknowledged.as_ref()) == annotation
     }
 
-    pub fn releases(&self) -> impl Iterator<Item = &Release> {
-        self.state.iter().flat_map(|state| &state.stored.controls.releases).filter(|release| release.until > self.now)
+    pub fn releases(&self) -> Vec<Release> {
+        self.controls().map(|controls| controls.releases_at(self.now)).unwrap_or_default()
     }
 
     /// The configuration in force, or last in force.
@@ -167,7 +176,7 @@ fn renewed(lease: &LeaseSpec) -> Time {
 
 /// Returns the local time, clamped to the API server's `Date` header. Otherwise a laptop that is a minute fast would
 /// see no leader, and write releases that last too long.
-async fn cluster_time(client: &Client) -> Result<Time> {
+pub(super) async fn cluster_time(client: &Client) -> Result<Time> {
     let response = api::call(client.send(Request::get("/version").body(Vec::new().into())?)).await?;
     let ours = Time::from(Timestamp::now());
     let date = response.headers().get(DATE).and_then(|date| DateTimeParser::new().parse_timestamp(date).ok());

@@ -7,7 +7,8 @@ use std::{
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
-use kube::Client;
+use k8s_openapi::api::core::v1::Node;
+use kube::{Api, Client, api::ListParams};
 use serde_json::Value;
 
 use super::{
@@ -16,7 +17,7 @@ use super::{
 };
 use crate::{
     config::Config,
-    model::{Object, Owner},
+    model::{Object, Owner, Selector},
 };
 
 const CONCURRENT_LISTS: usize = 8;
@@ -94,4 +95,10 @@ async fn read(client: &Client, sources: Vec<Source<Object>>) -> Result<Vec<Objec
     });
     // Unordered, so that a finished list makes room while the pods still stream.
     lists.buffer_unordered(CONCURRENT_LISTS).try_concat().await
+}
+
+pub async fn count_nodes(client: &Client, selector: &Selector) -> Result<usize> {
+    let (nodes, params) =
+        (Api::<Node>::all(client.clone()), ListParams::default().labels(&selector.to_string()).match_any());
+    Ok(api::call(nodes.list_metadata(&params)).await.context("cannot list the nodes")?.items.len())
 }

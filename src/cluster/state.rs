@@ -1,7 +1,8 @@
 //! ConfigMap `fleetwarden-state`: the controller's ledger and report, and the operators' controls.
 //!
-//! Every write is a merge patch of the writer's own keys, so nobody's change is lost.
+//! Every write changes only the writer's own keys, so nobody's change is lost.
 
+mod controls;
 mod format;
 #[cfg(test)]
 mod tests;
@@ -13,25 +14,20 @@ use kube::{
 };
 use serde_json::{Value, json};
 
+use self::controls::{MAX_NARROW_PAUSES, MAX_RELEASES};
 pub use self::format::{KeptConfig, State};
 use super::{
     Failure,
     api::{call, within},
-    retry::retry,
 };
 use crate::{
     controller::{SaveState, Saved},
-    model::{Reason, RequestError, Time, WriteError},
+    model::{Reason, RequestError, WriteError},
     pass::REPLY_DEADLINE,
-    state::Release,
+    state::Pause,
 };
 
 pub const NAME: &str = "fleetwarden-state";
-
-/// The most releases in force at once.
-pub const MAX_RELEASES: usize = 32;
-/// The longest reason for a pause or a release, and the longest name of a released scope.
-pub const MAX_TEXT_BYTES: usize = 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StateError {
@@ -47,7 +43,9 @@ pub enum StateError {
     Format(String),
     #[error("{MAX_RELEASES} releases are in force already")]
     TooManyReleases,
-    #[error("the text is longer than {MAX_TEXT_BYTES} bytes")]
+    #[error("{MAX_NARROW_PAUSES} named, timed or per-action pauses are in force already; a plain pause always works")]
+    TooManyPauses,
+    #[error("the text is longer than {} bytes", Pause::MAX_REASON_BYTES)]
     TextTooLong,
 }
 
@@ -62,7 +60,7 @@ impl StateError {
 
     /// Whether another writer changed, created or deleted the ConfigMap since it was read.
     fn is_conflict(&self) -> bool {
-        let Self::Api(Failure::Refused { status, .. }) = self else { return false };
+        let Self::Api(Failure::Refused { status, .. }) = self else { return matches!(self, Self::Contended) };
         // A missing namespace is a 404 too, but a retry cannot fix that.
         let of_config_map = status.details.as_ref().is_none_or(|details| details.kind != "namespaces");
         status.code == 409 || (status.code == 404 && of_config_map)
@@ -85,8 +83,9 @@ impl StateStore {
         Ok(call(self.api.get_opt(NAME)).await?.as_ref().map(State::parse))
     }
 
+    /// Whether there is a pause of the kind that `cleanup` leaves.
     pub async fn is_paused(&self) -> Result<bool, StateError> {
-        Ok(self.read().await?.is_some_and(|state| state.stored.controls.paused.is_some()))
+        Ok(self.read().await?.is_some_and(|state| state.stored.controls.all_pauses().iter().any(Pause::is_plain)))
     }
 
     /// Performs the core's save, re-read included, within [`REPLY_DEADLINE`].
@@ -104,38 +103,6 @@ impl StateStore {
         };
         let saved = within(REPLY_DEADLINE, async { Ok(attempt.await) }).await.map_err(StateError::Api).flatten();
         saved.unwrap_or_else(|error| Saved::Failed(error.reason().because(error)))
-    }
-
-    /// Sets the pause annotation, and creates the ConfigMap if it is missing. This works with any format version.
-    pub async fn pause(&self, note: &str) -> Result<(), StateError> {
-        if note.len() > MAX_TEXT_BYTES {
-            return Err(StateError::TextTooLong);
-        }
-        retry_on_conflict(async || match self.patch(format::pause_patch(Some(note)), None).await {
-            Err(error) if error.is_conflict() => self.create(format::only_paused(note)).await,
-            written => written,
-        })
-        .await
-    }
-
-    /// Removes the pause annotation. A ConfigMap that does not exist is not paused.
-    pub async fn resume(&self) -> Result<(), StateError> {
-        match self.patch(format::pause_patch(None), None).await {
-            Err(error) if error.is_conflict() => Ok(()),
-            written => written.map(drop),
-        }
-    }
-
-    /// Adds a release, replacing any of the same scope, and drops expired ones. Passing an expired release therefore
-    /// just ends the earlier one.
-    pub async fn release(&self, release: &Release, now: Time) -> Result<(), StateError> {
-        retry_on_conflict(async || {
-            let state = self.read().await?.ok_or(StateError::Absent)?;
-            state.stored.ledger.map_err(StateError::Format)?;
-            let releases = with_release(state.stored.controls.releases, release, now)?;
-            self.patch(format::releases_patch(&releases), Some(state.stored.version)).await
-        })
-        .await
     }
 
     async fn patch(&self, mut patch: Value, if_version: Option<u64>) -> Result<u64, StateError> {
@@ -157,21 +124,4 @@ fn stored_version(sent: &Value, stored: &ConfigMap) -> Result<u64, StateError> {
         Some(key) => Err(StateError::NotStored(key)),
         None => Ok(format::resource_version(&stored.metadata)),
     }
-}
-
-async fn retry_on_conflict(write: impl AsyncFnMut() -> Result<u64, StateError>) -> Result<(), StateError> {
-    match retry(StateError::is_conflict, write).await {
-        Err(error) if error.is_conflict() => Err(StateError::Contended),
-        written => written.map(drop),
-    }
-}
-
-fn with_release(mut releases: Vec<Release>, new: &Release, now: Time) -> Result<Vec<Release>, StateError> {
-    if new.reason.len().max(new.scope.name.len()) > MAX_TEXT_BYTES {
-        return Err(StateError::TextTooLong);
-    }
-    releases.retain(|release| release.scope != new.scope);
-    releases.push(new.clone());
-    releases.retain(|release| release.until > now);
-    if releases.len() > MAX_RELEASES { Err(StateError::TooManyReleases) } else { Ok(releases) }
 }

@@ -3,11 +3,8 @@
 use serde::de::Error;
 use strum::VariantNames;
 
-use super::{Agent, ConfigError, Field, Handler, MAX_AGENTS, Parsed, TaintRule, values::parsed};
-use crate::model::{
-    Name, TaintEffect, TaintTarget,
-    selector::{SyntaxError, check_value},
-};
+use super::{Agent, ConfigError, Field, Handler, MAX_AGENTS, Parsed, TaintRule, values::name};
+use crate::model::{TaintEffect, TaintTarget};
 
 pub fn agents(field: Field) -> Parsed<Vec<Agent>> {
     let mut agents: Vec<Agent> = Vec::new();
@@ -30,7 +27,7 @@ pub fn agents(field: Field) -> Parsed<Vec<Agent>> {
 
 fn agent(map: &Field) -> Parsed<Agent> {
     let rest = map.struct_between(&["name"], Handler::VARIANTS)?;
-    let mut agent = Agent { name: map.required("name", agent_name)?, handler: handler(map)?, ..rest };
+    let mut agent = Agent { name: map.required("name", name)?, handler: handler(map)?, ..rest };
     if let Some(taint) = &mut agent.taint {
         if taint.key.is_empty() {
             taint.key = format!("fleetwarden.io/{}", agent.name).into();
@@ -42,14 +39,6 @@ fn agent(map: &Field) -> Parsed<Agent> {
         return Err(error.suggest("give the agent a taint with effect: NoSchedule"));
     }
     Ok(agent)
-}
-
-/// The name ends the default taint key, so it follows the rules for a key.
-fn agent_name(field: Field) -> Parsed<Name> {
-    parsed(field, "a name", |text| match text {
-        "" => Err(SyntaxError::new(text, "is empty")),
-        name => check_value(name).map(|()| name.into()),
-    })
 }
 
 /// The handler's key stands among the agent's own. serde's `flatten` would lose the lines under that key.

@@ -6,7 +6,7 @@ use humantime::format_duration;
 use serde::{Deserialize, Serializer};
 use serde_json::{Value, json};
 
-use super::{Agent, Config, Handler};
+use super::{Agent, Config, Handler, deserializer::INLINE};
 use crate::model::ObjectName;
 
 /// Values by key path, each as a user would write it.
@@ -40,8 +40,11 @@ impl Config {
         all
     }
 
+    /// The list of the pools' names is a setting, because their order decides which nodes each one gets.
     fn settings(&self) -> Settings {
-        flatten("", &json!(self))
+        let names: Vec<_> = self.pools.iter().map(|pool| &pool.name).collect();
+        let pools = self.pools.iter().flat_map(|pool| flatten(&format!("pools.{}", pool.name), &json!(pool)));
+        flatten("", &json!(self)).into_iter().chain(flatten("pools", &json!(names))).chain(pools).collect()
     }
 }
 
@@ -50,7 +53,8 @@ fn flatten(path: &str, value: &Value) -> Settings {
     match value {
         Value::Object(section) if as_text(value).is_none() => {
             let dot = if path.is_empty() { "" } else { "." };
-            section.iter().flat_map(|(key, value)| flatten(&format!("{path}{dot}{key}"), value)).collect()
+            let path_of = |key: &str| if key == INLINE { path.to_owned() } else { format!("{path}{dot}{key}") };
+            section.iter().flat_map(|(key, value)| flatten(&path_of(key), value)).collect()
         }
         _ => [(path.to_owned(), as_text(value).unwrap_or_default())].into(),
     }
@@ -75,7 +79,7 @@ fn as_text(value: &Value) -> Option<String> {
     }
 }
 
-/// A key that only one side has is skipped: its rule was switched on or off, and that change is listed.
+/// A key that only one side has is skipped: its rule or pool was added or removed, and that change is listed.
 fn differences(old: &Settings, new: &Settings) -> Vec<String> {
     let difference = |(key, value)| {
         let was = old.get(key).filter(|was| *was != value)?;

@@ -16,6 +16,10 @@ use super::{
 };
 use crate::model::selector::SyntaxError;
 
+/// The name of a struct's last field, if that field's own keys stand in the same mapping. serde's `flatten` would lose
+/// their lines.
+pub const INLINE: &str = "...";
+
 impl<'a> Field<'a> {
     /// Reads a struct from a mapping that also has keys which the caller reads. A hint lists those keys
     /// `before` and `after` the struct's own.
@@ -32,8 +36,13 @@ impl<'a> Field<'a> {
 impl<'de> Deserializer<'de> for Field<'de> {
     type Error = ConfigError;
 
-    /// Every scalar arrives as the text that was typed, so a number needs a reader from [`super::values`].
+    /// For a value that may be a list or a scalar.
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Parsed<V::Value> {
+        if self.is_list() { self.deserialize_seq(visitor) } else { self.deserialize_str(visitor) }
+    }
+
+    /// Every scalar arrives as the text that was typed, so a number needs a reader from [`super::values`].
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Parsed<V::Value> {
         let shape = (&visitor as &dyn Expected).to_string();
         visitor.visit_borrowed_str(self.scalar(&shape)?)
     }
@@ -71,23 +80,32 @@ impl<'de> Deserializer<'de> for Field<'de> {
         visitor.visit_map(Entries::new(self.entries()?))
     }
 
-    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, keys: &'static [&str], visitor: V) -> Parsed<V::Value> {
-        match self.role {
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        keys: &'static [&'static str],
+        visitor: V,
+    ) -> Parsed<V::Value> {
+        let mut entries = Vec::new();
+        match (self.role, keys) {
             // An optional section is a switch. A bare `evict:` could mean on or off, and a wrong guess would evict.
-            Role::Optional if self.is_null() || self.text().is_some() => {
+            (Role::Optional, _) if self.is_null() || self.text().is_some() => {
                 let hint = "write {} to switch it on with the defaults, or remove the key to switch it off";
                 return Err(self.error("has no keys under it").suggest(hint));
             }
             // A top-level section switches nothing on, so with its keys commented out it can only mean the defaults.
-            Role::Plain if self.is_null() && self.is_top_level() => {}
-            Role::Shared { before, after } => self.allow_keys(&[before, keys, after].concat())?,
-            Role::Plain | Role::Optional => self.allow_keys(keys)?,
+            (Role::Plain, _) if self.is_null() && self.is_top_level() => {}
+            // The inline struct is read first, and checks for unknown keys on behalf of both.
+            (_, [before @ .., INLINE]) => entries.push((INLINE, self.with_role(Role::Shared { before, after: &[] }))),
+            (Role::Shared { before, after }, _) => self.allow_keys(&[before, keys, after].concat())?,
+            (Role::Plain | Role::Optional, _) => self.allow_keys(keys)?,
         }
-        visitor.visit_map(Entries::new(keys.iter().filter_map(|key| Some((*key, self.get(key)?))).collect()))
+        entries.extend(keys.iter().filter_map(|key| Some((*key, self.get(key)?))));
+        visitor.visit_map(Entries::new(entries))
     }
 
     forward_to_deserialize_any! {
-        i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str bytes byte_buf unit unit_struct tuple tuple_struct
+        i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char bytes byte_buf unit unit_struct tuple tuple_struct
         identifier ignored_any
     }
 }

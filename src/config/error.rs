@@ -32,18 +32,22 @@ impl ConfigError {
 
     /// Suggests the name that `typed` was meant to be, or else lists them all.
     pub fn suggest_among(self, typed: &str, names: &[&str]) -> Self {
-        let plain = |name: &str| -> String {
-            let letters = name.chars().filter(|c| c.is_alphanumeric());
-            letters.take(80).collect::<String>().to_lowercase()
-        };
-        let typed = plain(typed);
-        let likeness = |name| strsim::jaro_winkler(&typed, &plain(name));
-        let nearest = names.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-        match nearest.filter(|name| likeness(name) > 0.82) {
+        match nearest(typed, names.iter().copied()) {
             Some(name) => self.suggest(format!("did you mean {name}?")),
             None => self.suggest(format!("expected one of {}", names.join(", "))),
         }
     }
+}
+
+/// The name that `typed` was probably meant to be.
+pub(super) fn nearest<'n>(typed: &str, names: impl Iterator<Item = &'n str>) -> Option<&'n str> {
+    let plain = |name: &str| -> String {
+        let letters = name.chars().filter(|c| c.is_alphanumeric());
+        letters.take(80).collect::<String>().to_lowercase()
+    };
+    let typed = plain(typed);
+    let likeness = |name: &str| strsim::jaro_winkler(&typed, &plain(name));
+    names.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|name| likeness(name) > 0.82)
 }
 
 impl fmt::Display for ConfigError {

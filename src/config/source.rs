@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use super::{Config, ConfigError, Documents, Field, Parsed, agent::agents, values::one_of};
+use super::{Config, ConfigError, Documents, Field, Parsed, agent::agents, pool::pools, values::one_of};
 
 pub const CONFIG_MAP_KEY: &str = "config.yaml";
 pub const MAX_BYTES: usize = 1 << 20;
@@ -54,8 +54,8 @@ fn only_document(roots: &[Field]) -> Parsed<Config> {
         [root] => {
             // A file for another version would have unknown keys, so the version is checked first.
             root.optional("apiVersion", |field| one_of(field, &[API_VERSION]))?;
-            let rest = root.struct_between(&["apiVersion"], &["agents"])?;
-            Ok(Config { agents: root.required("agents", agents)?, ..rest })
+            let rest = root.struct_between(&["apiVersion"], &["pools", "agents"])?;
+            Ok(Config { pools: root.or("pools", pools, Vec::new())?, agents: root.required("agents", agents)?, ..rest })
         }
         [_, second, ..] => Err(second.error("a second YAML document begins here").suggest("remove the --- before it")),
     }

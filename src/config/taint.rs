@@ -1,7 +1,7 @@
 //! The taints that a configuration describes, and which of a node's taints are among them.
 
 use super::{Agent, Config, TaintRule};
-use crate::model::Taint;
+use crate::model::{Action, Mode, Name, Taint};
 
 impl TaintRule {
     /// The taint that we write, without its `timeAdded`.
@@ -27,6 +27,12 @@ impl Agent {
 }
 
 impl Config {
+    /// Whether our taint with this key is really written on a node of this pool.
+    pub fn taint_mode(&self, key: &str, pool: Option<&Name>) -> Mode {
+        let agent = self.agents.iter().find(|agent| agent.taint.as_ref().is_some_and(|rule| &*rule.key == key));
+        self.mode(Action::Taint, pool, agent)
+    }
+
     /// [`Taint::is_ours`], and also a configured key that a node registered with.
     pub fn owns_taint(&self, taint: &Taint) -> bool {
         let mut rules = self.agents.iter().filter_map(|agent| agent.taint.as_ref());

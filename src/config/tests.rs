@@ -17,8 +17,15 @@ staleAfter: 90s
 cooldown: 1h30m
 nodeSelector: pool=a
 failureDomains: [rack, row]
-taint: {nodesPerSecond: 100, burst: 2, disruptionThreshold: 12.5%, maxNodes: 3}
-evict: {nodesPerSecond: 0, burst: 4, disruptionThreshold: 0.5, maxNodesPerHour: unlimited}
+taint: {nodesPerSecond: 100, burst: 2, disruptionThreshold: 12.5%, maxNodes: 3, dryRun: true}
+evict: {nodesPerSecond: 0, burst: 4, disruptionThreshold: 0.5, maxNodesPerHour: unlimited, windows: [{days: Mon}],
+        dryRun: true}
+pools:
+  - name: gpu
+    nodeSelector: pool=gpu
+    dryRun: true
+    taint: {nodesPerSecond: 1, burst: 2, disruptionThreshold: 3%, maxNodes: 4, dryRun: true}
+    evict: {nodesPerSecond: 5, burst: 6, disruptionThreshold: 7%, maxNodesPerHour: 8, windows: [{days: Mon}], dryRun: true}
 arbiter:
   maxMigrating: 5
   maxMigratingPerNode: 6
@@ -35,8 +42,16 @@ agents:
     nodeSelector: '!virtual'
     startupGrace: 12s
     recoverAfter: 13s
-    taint: {after: 14s, key: example.com/cni, target: CustomNodeResource, qosLevel: shared_cores}
+    dryRun: true
+    taint: {after: 14s, key: example.com/cni, target: CustomNodeResource, qosLevel: shared_cores,
+            nodesPerSecond: 1, burst: 2, disruptionThreshold: 3%, maxNodes: 4, dryRun: true}
     evict:
+      nodesPerSecond: 5
+      burst: 6
+      disruptionThreshold: 7%
+      maxNodesPerHour: 8
+      windows: [{days: Mon}]
+      dryRun: true
       after: 15s
       method: delete
       gracePeriod: 16s
@@ -73,7 +88,31 @@ fn every_key_reaches_its_own_field() {
         include_local_storage: true,
         include_bare_pods: true,
     };
+    let windows = parse("agents: []\nevict: {windows: [{days: Mon}]}").evict.windows;
+    let taint_limits = TaintLimits {
+        nodes_per_second: Some(1.0),
+        burst: Some(2),
+        disruption_threshold: Some(Share::percent(3)),
+        max_nodes: Some(Limit::Count(4)),
+        dry_run: true,
+    };
+    let evict_limits = EvictLimits {
+        nodes_per_second: Some(5.0),
+        burst: Some(6),
+        disruption_threshold: Some(Share::percent(7)),
+        max_nodes_per_hour: Some(Limit::Count(8)),
+        windows: windows.clone(),
+        dry_run: true,
+    };
+    let pool = Pool {
+        name: "gpu".into(),
+        node_selector: selector("pool=gpu"),
+        dry_run: true,
+        taint: taint_limits.clone(),
+        evict: evict_limits.clone(),
+    };
     let agent = Agent {
+        dry_run: true,
         name: "cni".into(),
         handler: Handler::Pods { namespace: "net".into(), selector: selector("app=cni") },
         repaired_by: vec![ObjectName::new("net", "installer")],
@@ -86,8 +125,15 @@ fn every_key_reaches_its_own_field() {
             effect: TaintEffect::NoSchedule,
             target: TaintTarget::CustomNodeResource,
             qos_level: Some(QosLevel::SharedCores),
+            limits: taint_limits,
         }),
-        evict: Some(EvictRule { after: seconds(15), method: Method::Delete, grace_period: Some(seconds(16)), pods }),
+        evict: Some(EvictRule {
+            after: seconds(15),
+            method: Method::Delete,
+            grace_period: Some(seconds(16)),
+            pods,
+            limits: evict_limits,
+        }),
     };
     let expected = Config {
         dry_run: true,
@@ -101,12 +147,15 @@ fn every_key_reaches_its_own_field() {
             burst: 2,
             disruption_threshold: "0.125".parse().unwrap(),
             max_nodes: Limit::Count(3),
+            dry_run: true,
         },
         evict: EvictQueue {
             nodes_per_second: 0.0,
             burst: 4,
             disruption_threshold: Share::percent(50),
             max_nodes_per_hour: Limit::Unlimited,
+            windows,
+            dry_run: true,
         },
         arbiter: Arbiter {
             max_migrating: Limit::Count(5),
@@ -118,6 +167,7 @@ fn every_key_reaches_its_own_field() {
             stuck_after: seconds(11),
             node_fit: true,
         },
+        pools: vec![pool],
         agents: vec![agent],
     };
     assert_eq!(parse(NO_DEFAULTS), expected);
@@ -190,6 +240,10 @@ fn respelling_a_value_is_no_change() {
 fn a_change_to_any_key_is_reported() {
     let (old, new) = (with_rules(), parse(NO_DEFAULTS));
     let changes = new.changes_from(&old);
-    // 22 keys above the agents, and of an agent's all but its name and effect.
-    assert_eq!(changes.len(), 22 + 20, "{changes:#?}");
+    // 26 keys above the agents, and of an agent's all but its name and effect.
+    assert_eq!(changes.len(), 26 + 32, "{changes:#?}");
+    let bare_pool = Config { pools: parse("agents: []\npools: [{name: gpu}]").pools, ..new.clone() };
+    let changes = new.changes_from(&bare_pool);
+    assert_eq!(changes.len(), 13, "{changes:#?}");
+    assert!(changes.contains(&"pools.gpu.evict.windows: [] -> [Mon 00:00-24:00 UTC]".into()), "{changes:#?}");
 }

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::model::{
     Name, ObjectName, Selector, Status, TaintEffect,
-    selector::{SyntaxError, check_key, check_subdomain},
+    selector::{SyntaxError, check_key, check_subdomain, check_value},
 };
 
 const MAX_DURATION: Duration = Duration::from_hours(30 * 24);
@@ -136,17 +136,19 @@ pub fn parse_duration(text: &str) -> Result<Duration, SyntaxError> {
     Err(SyntaxError::new(text, rule))
 }
 
-pub fn rate<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
+/// `T` is an `f64` or an `Option` of one.
+pub fn rate<'de, D: Deserializer<'de>, T: From<f64>>(input: D) -> Result<T, D::Error> {
     parsed(input, "a number", |text| match text.parse::<f64>() {
-        Ok(0.0) => Ok(0.0),
-        Ok(rate) if (0.000_001..=100.0).contains(&rate) => Ok(rate),
+        Ok(0.0) => Ok(T::from(0.0)),
+        Ok(rate) if (0.000_001..=100.0).contains(&rate) => Ok(rate.into()),
         _ => Err(SyntaxError::new(text, "is not 0 or a number from 0.000001 to 100")),
     })
 }
 
-pub fn burst<'de, D: Deserializer<'de>>(input: D) -> Result<u32, D::Error> {
+/// `T` is a `u32` or an `Option` of one.
+pub fn burst<'de, D: Deserializer<'de>, T: From<u32>>(input: D) -> Result<T, D::Error> {
     parsed(input, "a number", |text| match text.parse::<f64>() {
-        Ok(burst @ 1.0..=10_000.0) if burst.fract() == 0.0 => Ok(burst as u32),
+        Ok(burst @ 1.0..=10_000.0) if burst.fract() == 0.0 => Ok(T::from(burst as u32)),
         _ => Err(SyntaxError::new(text, "is not a whole number from 1 to 10000")),
     })
 }
@@ -190,6 +192,14 @@ pub fn agent_selector<'de, D: Deserializer<'de>>(input: D) -> Result<Selector, D
 /// The key of a label or a taint, or the name of a resource or a condition. `T` is a [`Name`] or an `Option` of one.
 pub fn key<'de, D: Deserializer<'de>, T: From<Name>>(input: D) -> Result<T, D::Error> {
     parsed(input, "a name", |text| check_key(text).map(|()| Name::from(text).into()))
+}
+
+/// The name of an agent or a pool. An agent's name ends its default taint key, so it follows the rules for a key.
+pub fn name<'de, D: Deserializer<'de>>(input: D) -> Result<Name, D::Error> {
+    parsed(input, "a name", |text| match text {
+        "" => Err(SyntaxError::new(text, "is empty")),
+        name => check_value(name).map(|()| name.into()),
+    })
 }
 
 pub fn failure_domains<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Name>, D::Error> {

@@ -177,6 +177,10 @@ impl<'a> Field<'a> {
         matches!(self.node.value, Value::Null)
     }
 
+    pub(super) fn is_list(&self) -> bool {
+        matches!(self.node.value, Value::List(_))
+    }
+
     /// Any scalar as it was typed; `shape` names what was wanted.
     pub fn scalar(&self, shape: &str) -> Parsed<&'a str> {
         // The parser drops a lone `!`, which would turn the selector `! gpu` into its opposite.

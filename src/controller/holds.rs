@@ -114,7 +114,6 @@ impl HoldTracker {
         self.calm_since = holds.is_empty().then(|| self.calm_since.unwrap_or(now));
         let unwritable = store.unwritable();
         holds.extend(unwritable.cloned());
-        holds.extend(store.controls().paused.as_ref().map(|why| Hold::Paused.because(why)));
         let cooling = self.calm_since.map(|since| since + config.cooldown).filter(|until| now < *until);
         if let Some(until) = cooling {
             holds.push(Hold::Cooldown.because(format_args!("until {}", until.whole_seconds())));
@@ -122,6 +121,7 @@ impl HoldTracker {
             holds.push(Hold::Cooldown.because("until the state ConfigMap is written"));
         }
         let was_stale = std::mem::take(&mut self.was_stale) || !stale.is_empty();
-        Holds { all: holds, throttled: now < self.throttled_until, was_stale }
+        let (pauses, releases) = (store.controls().pauses_at(now), store.controls().releases_at(now));
+        Holds { all: holds, pauses, releases, throttled: now < self.throttled_until, was_stale }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{AgentOnNode, Controller, NextStep, NodeReport, PodReport, Report, Step};
 use crate::{
-    model::{Action, Name, NodeWait, ObjectName, Refusal, Time},
+    model::{Action, Name, Node, NodeWait, ObjectName, Refusal, Time},
     node::{AgentState, Health, NodeState, Phase, Presence, Summary},
 };
 
@@ -56,6 +56,12 @@ impl Controller {
         NodeReport {
             name: node.name.clone(),
             uid: node.uid.clone(),
+            zone: node
+                .labels
+                .get(Node::ZONE_LABEL)
+                .map(Name::from)
+                .or_else(|| Some(node.domains.first()?.name.clone())),
+            pool: node.pool.clone(),
             agents: node.agents.iter().filter_map(on_node).collect(),
             orphans: node.orphans.iter().map(|orphan| orphan.taint.to_string()).collect(),
             orphans_blocked: node
@@ -90,6 +96,7 @@ impl Controller {
                 true => Some(NodeWait::RealTaint.into()),
                 false => self.pipeline.tainter.writer.failed_removal(&node.name, now),
             },
+            dry_run: agent.mode(Action::Taint).is_dry_run(),
         })
     }
 
@@ -106,7 +113,12 @@ impl Controller {
                     (true, true) => Step::Drained,
                     (true, false) => Step::PodsLeft,
                 };
-                return Some(NextStep { step, at: since, blocked: None });
+                return Some(NextStep {
+                    step,
+                    at: since,
+                    blocked: None,
+                    dry_run: agent.mode(Action::Evict).is_dry_run(),
+                });
             }
         };
         // Only the queue knows who waits for a token. For all else the verdict has newer figures than a skipped node.
@@ -116,6 +128,7 @@ impl Controller {
             step,
             at,
             blocked: self.pipeline.policy.verdict(action, node, agent, now).err().or_else(in_queue),
+            dry_run: agent.mode(action).is_dry_run(),
         })
     }
 }

@@ -11,13 +11,13 @@ use crate::{
     action::{Drainer, Tainter},
     budget::{Budgets, scale::Scales},
     config::Config,
-    eviction::{Arbiter, Candidate, Context, Evictor, Jobs, PodStatuses},
-    model::{Action, Time},
+    eviction::{Arbiter, Candidate, Evictor, Jobs, PodStatuses},
+    model::{Action, Node, Time},
     node,
-    node::{NodeFit, NodeIndex},
+    node::NodeIndex,
     pass::{Outbox, Pass, Reply},
-    policy::{Brake, Holds, Policy, Queue, Restrictions},
-    state::Release,
+    policy::{Brake, BrakesOn, Caps, Holds, Policy, Queue, Restrictions},
+    state::PoolRenames,
 };
 
 #[derive(SmartDefault)]
@@ -30,11 +30,11 @@ pub struct Pipeline {
     drainer: Drainer,
     jobs: Jobs,
     arbiter: Arbiter,
+    /// A dry run has an arbiter of its own, so that it delays no real eviction.
+    dry_run_arbiter: Arbiter,
     pub evictor: Evictor,
     pub budgets: Budgets,
     pub scales: Scales,
-    /// Set by [`Self::select_mode`].
-    dry_run: bool,
     // What the last pass found, for the report.
     pub policy: Policy,
     pub pod_statuses: PodStatuses,
@@ -43,10 +43,10 @@ pub struct Pipeline {
 impl Pipeline {
     /// One pass. Each stage returns a value for the next, and changes only itself and the nodes' states. The reply to a
     /// request comes back through [`Self::answer`], for a later pass.
-    pub fn run(&mut self, holds: &Holds, releases: &[Release], pass: Pass<'_>, outbox: &mut Outbox) {
+    pub fn run(&mut self, holds: &Holds, pass: Pass<'_>, outbox: &mut Outbox) {
         // Health. The handlers ran as each change arrived, so here only time passes.
         let counts = self.nodes.begin_pass(holds.was_stale, pass, outbox);
-        self.brakes.iter_mut().for_each(|brake| brake.update(counts, releases, pass, outbox));
+        self.brakes.iter_mut().for_each(|brake| brake.update(counts, &holds.releases, pass, outbox));
 
         // Undo our taints where they are no longer needed. No brake or cap holds this.
         self.tainter.writer.settle(pass, outbox);
@@ -62,21 +62,13 @@ impl Pipeline {
 
         // The pods that drains and PodMigrationJobs want moved.
         let (for_drains, terminating) = Drainer::demands(&self.nodes, pass);
-        let for_jobs = self.jobs.demands(policy.evict.holds.first(), holds.is_in_charge(), &self.evictor, pass);
+        let hold_on = |node: Option<&Node>| policy.evict.hold_on(node.map(|node| &node.labels)).cloned();
+        let for_jobs = self.jobs.demands(&hold_on, holds.is_in_charge(), &self.evictor, pass);
         let candidates = Candidate::group(for_drains.into_iter().chain(for_jobs));
         let screened = self.evictor.screen(candidates, holds.may_send(), pass);
 
         // The arbiter admits pods within its limits. Each is then saved in the ledger, rechecked live, and removed.
-        self.scales.expire(pass.now);
-        let mut fit = NodeFit::new(&self.nodes, pass);
-        let context = Context {
-            in_flight: &screened.in_flight,
-            budgets: &self.budgets,
-            scales: &mut self.scales,
-            fits_elsewhere: &mut |pod| fit.fits_elsewhere(pod),
-            may_ask_server: !self.dry_run,
-        };
-        let (admitted, waiting) = self.arbiter.admit(screened.candidates, context, pass, outbox);
+        let (admitted, waiting) = self.admit(screened.candidates, screened.in_flight, pass, outbox);
         let (removals, progress) = self.evictor.confirm(&admitted, holds.may_send(), pass);
         let simulated = self.remove_pods(&admitted, screened.escalations, removals, pass, outbox);
         if holds.may_send() {
@@ -92,14 +84,21 @@ impl Pipeline {
 
     /// Gathers what can stand in the way of each action in this pass.
     fn next_policy(&mut self, holds: &Holds, pass: Pass<'_>) -> Policy {
-        let [taint_brake, evict_brake] = &self.brakes;
-        let taint = self.tainter.restrictions(holds, taint_brake, &self.nodes, pass);
-        let evict = self.drainer.restrictions(holds, evict_brake, pass.config, pass.now);
-        let evict = Restrictions { failing_writes: self.tainter.writer.unreliable_taints(pass.now), ..evict };
-        let (policy, earlier) = (Policy { taint, evict }, mem::take(&mut self.policy));
+        let ([taint_brake, evict_brake], Pass { config, now, .. }) = (&self.brakes, pass);
+        let brakes_on = |action, brake: &Brake| BrakesOn::new(action, brake.braked_scopes(), &holds.releases);
+        let [taint, mut evict] = [taint_brake, evict_brake].map(|brake @ &Brake { action, .. }| {
+            let total = |mode, level: &_| self.nodes.counts().map_or(0, |counts| counts.total(action, mode, level));
+            Restrictions::new(action, holds, brakes_on(action, brake), Caps::new(action, config, total), config, now)
+        });
+        let taint = self.tainter.restrict(taint, holds, &self.nodes, now);
+        self.drainer.spent.count_towards(&mut evict.caps, pass);
+        evict.failing_writes = self.tainter.writer.unreliable_taints(now);
+        let policy = Policy { taint, evict, taint_brakes_on_drains: brakes_on(Action::Evict, taint_brake) };
 
-        let (queues, nodes) = self.queues();
-        queues.into_iter().for_each(|queue| queue.forget_healed(nodes, &policy, &earlier));
+        let earlier = mem::take(&mut self.policy);
+        for queue in [&mut self.tainter.queue, &mut self.drainer.queue] {
+            queue.forget_healed(&self.nodes, &policy, &earlier);
+        }
         if policy.differs_from(&earlier) {
             self.nodes.activate_blocked();
         }
@@ -129,25 +128,22 @@ impl Pipeline {
         }
     }
 
-    pub fn reconfigure(&mut self, old: &Config, new: &Config, now: Time) {
-        self.nodes.configure(old, new);
-        self.select_mode(new, now);
+    pub fn reconfigure(&mut self, old: &Config, new: &Config) {
+        let pools = PoolRenames::between(old, new);
+        self.nodes.configure(old, new, &pools);
         self.evictor.withdraw_unsent();
+        self.brakes.iter_mut().for_each(|brake| brake.rename_pools(&pools));
+        self.drainer.spent.rename_pools(&pools);
         for agent in &new.agents {
             if let Some(earlier) = node::predecessor(agent, old).filter(|earlier| earlier.name != agent.name) {
-                self.brakes.iter_mut().for_each(|brake| brake.rename(&earlier.name, &agent.name));
-                self.drainer.rename(&earlier.name, &agent.name);
+                self.brakes.iter_mut().for_each(|brake| brake.rename_agent(&earlier.name, &agent.name));
+                self.drainer.spent.rename_agent(&earlier.name, &agent.name);
             }
         }
     }
 
     /// When the next token arrives for a node that waits for one.
-    pub fn next_token(&mut self) -> Option<Time> {
-        self.queues().0.into_iter().filter_map(|queue| queue.bucket.next_token()).min()
-    }
-
-    /// Each action's queue, together with the nodes so that a caller can borrow both.
-    fn queues(&mut self) -> ([&mut Queue; Action::ALL.len()], &NodeIndex) {
-        ([&mut self.tainter.queue, &mut self.drainer.queue], &self.nodes)
+    pub fn next_token(&self) -> Option<Time> {
+        [&self.tainter.queue, &self.drainer.queue].into_iter().filter_map(Queue::next_token).min()
     }
 }

@@ -1,4 +1,4 @@
-//! Publishes changes in the holds and in the waiting pods, and limits the rate of notices about single objects.
+//! Publishes changes in the holds, in the operators' controls and in the waiting pods, and limits the rate of notices about single objects.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,8 +9,10 @@ use crate::{
     config::Agent,
     eviction::PodStatuses,
     health::missing_daemon_set,
-    model::{Hold, JobReason, Name, NodeWait, Reason, Refusal, Time, Uid},
+    model::{Hold, JobReason, Name, NodeWait, Reason, Refusal, Time, Uid, inert},
     pass::{Notice, Outbox, Pass, Subject},
+    policy::Holds,
+    state::{Pause, Release},
 };
 
 /// [`Outbox::notify_limited`] accepts this many notices at once, and then one a second.
@@ -20,6 +22,8 @@ const SUMMARY_PERIOD: Duration = Duration::from_mins(1);
 #[derive(Default)]
 pub struct EventRecorder {
     holds: Vec<Reason>,
+    pauses: Vec<Pause>,
+    releases: Vec<Release>,
     missing_daemon_sets: BTreeSet<Name>,
     /// What each waiting pod was last said to wait for.
     pods: BTreeMap<Uid, Reason>,
@@ -46,8 +50,9 @@ impl EventRecorder {
         }
     }
 
-    pub fn announce(&mut self, holds: &[Refusal], pods: &PodStatuses, pass: Pass<'_>, outbox: &mut Outbox) {
-        self.announce_holds(holds, outbox);
+    pub fn announce(&mut self, holds: &Holds, pods: &PodStatuses, pass: Pass<'_>, outbox: &mut Outbox) {
+        self.announce_holds(&holds.all, outbox);
+        self.announce_controls(holds, outbox);
         self.announce_missing_daemon_sets(pass, outbox);
         self.announce_pods(pods, outbox);
     }
@@ -63,6 +68,28 @@ impl EventRecorder {
             outbox.notices.push(about_controller(false, "HoldEnded", format!("the hold for {ended} has ended")));
         }
         self.holds = reasons;
+    }
+
+    /// Each pause and release is published with its reason and its author.
+    fn announce_controls(&mut self, Holds { pauses, releases, .. }: &Holds, outbox: &mut Outbox) {
+        let mut notify = |warning, reason, message: String| {
+            outbox.notices.push(about_controller(warning, reason, inert(message)));
+        };
+        for pause in pauses.iter().filter(|pause| !self.pauses.contains(pause)) {
+            let held = pause.action.map_or("everything".into(), |action| format!("the {action} queue"));
+            notify(true, Hold::Paused.into(), format!("{held} is held: the controller is paused ({pause})"));
+        }
+        for pause in self.pauses.iter().filter(|pause| !pauses.contains(pause)) {
+            notify(false, "HoldEnded", format!("the hold for Paused has ended ({pause})"));
+        }
+        for release in releases.iter().filter(|release| !self.releases.contains(release)) {
+            notify(true, "Released", format!("a release overrides the brake ({release})"));
+        }
+        for release in self.releases.iter().filter(|release| !releases.contains(release)) {
+            notify(false, "ReleaseEnded", format!("a release has ended ({release})"));
+        }
+        self.pauses.clone_from(pauses);
+        self.releases.clone_from(releases);
     }
 
     fn announce_missing_daemon_sets(&mut self, pass: Pass<'_>, outbox: &mut Outbox) {

@@ -5,9 +5,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Action, Fingerprints, Kind, Name, ObjectName, Reason, Refusal, Time, Uid},
+    model::{Action, Fingerprints, Kind, Name, ObjectName, Reason, Refusal, Scope, Selector, Time, Uid},
     node::Summary,
-    state::Scope,
 };
 pub use crate::{node::AgentStatus, policy::brake::Disruption};
 
@@ -16,6 +15,7 @@ pub use crate::{node::AgentStatus, policy::brake::Disruption};
 pub struct Report {
     pub at: Time,
     pub leader: Name,
+    /// Every action is a dry run, everywhere. `levels` has the narrower ones.
     pub dry_run: bool,
     /// Why the latest configuration was refused; the last good one is in force.
     pub config_error: Option<String>,
@@ -24,6 +24,9 @@ pub struct Report {
     pub webhook_error: Option<Name>,
     /// The pause annotation's value, once no taint or eviction is left in flight.
     pub pause_acknowledged: Option<String>,
+    /// The end of each release that the leader knows, by which `release` recognises its own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub releases_acknowledged: Vec<Time>,
     pub stale: Vec<Kind>,
     /// Nodes in scope.
     pub nodes: usize,
@@ -35,9 +38,17 @@ pub struct Report {
     pub really_tainted_nodes: usize,
     pub taint: QueueReport,
     pub evict: QueueReport,
-    /// Held scopes first, then the fleet and agents, then by failing share; at most [`Report::MAX_SCOPES`].
+    /// Held scopes first, then the fleet, agents and pools, then by failing share; at most [`Report::MAX_SCOPES`].
     pub scopes: Vec<ScopeReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outage: Option<Outage>,
     pub agents: Vec<AgentReport>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pools: Vec<PoolReport>,
+    /// For each action, the pools and agents that have limits of their own, and the fleet if it has windows or is
+    /// in dry run.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub levels: Vec<LevelReport>,
     /// Nodes that are due and not acted on.
     pub blocked: Vec<BlockedNodes>,
     /// Nodes that keep a taint which we have tried to remove.
@@ -86,6 +97,7 @@ pub struct QueueReport {
     /// Nodes that are due.
     pub depth: usize,
     /// When the node that has waited longest fell due. A drain waits until no pod that may move is left.
+    /// Time outside the maintenance windows does not count.
     pub oldest_due: Option<Time>,
     pub cap_used: usize,
     /// `None` is unlimited.
@@ -105,6 +117,60 @@ pub struct ScopeReport {
     pub held: bool,
     pub cooling_until: Option<Time>,
     pub released_until: Option<Time>,
+    /// Present if it differs from the queue's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub threshold: Option<f64>,
+}
+
+/// The narrowest scope that explains why the brakes are on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outage {
+    #[serde(flatten)]
+    pub scope: Scope,
+    pub failing: usize,
+    pub total: usize,
+    /// Selects a domain's nodes, or else a few of the failing ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_selector: Option<Selector>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<RevisionReport>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RevisionReport {
+    pub daemon_set: ObjectName,
+    pub images: Option<Name>,
+    /// The DaemonSet's template has moved on, as after a rollback.
+    pub replaced: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PoolReport {
+    pub name: Name,
+    pub nodes: usize,
+    pub failing: usize,
+    pub tainted: usize,
+    pub draining: usize,
+}
+
+/// The limits of one action at one level.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LevelReport {
+    pub action: Action,
+    #[serde(flatten)]
+    pub scope: Scope,
+    /// This level's own keys say so.
+    pub dry_run: bool,
+    pub nodes_per_second: Option<f64>,
+    pub cap_used: usize,
+    pub cap_limit: Option<usize>,
+    pub has_windows: bool,
+    /// When the next window opens. It is `None` while one is open.
+    pub next_window: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -165,6 +231,11 @@ pub struct BlockedPods {
 pub struct NodeReport {
     pub name: Name,
     pub uid: Uid,
+    /// Without the usual zone label, it is the node's first failure domain.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<Name>,
     /// The agents that are expected on the node.
     pub agents: Vec<AgentOnNode>,
     /// Our taints that belong to no agent, as `key=value:effect`.
@@ -215,6 +286,9 @@ pub struct NextStep {
     /// What is in the way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub blocked: Option<Refusal>,
+    /// The step is only reported.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]

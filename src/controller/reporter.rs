@@ -3,15 +3,14 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{
-    AgentReport, BlockedNodes, BlockedPods, BlockedUntaints, ClaimedNodes, Controller, Outline, QueueReport, Report,
-    ScopeReport,
+    AgentReport, BlockedNodes, BlockedPods, BlockedUntaints, ClaimedNodes, Controller, LevelReport, Outline,
+    PoolReport, QueueReport, Report, ScopeReport,
 };
 use crate::{
-    config::Agent,
+    config::{Agent, Pool, Share},
     health::missing_daemon_set,
-    model::{Action, Pod, Reason, Time},
-    node::{AgentCount, AgentId, Summary},
-    state::ScopeKind,
+    model::{Action, Mode, Pod, Reason, Scope, ScopeKind, Time},
+    node::{AgentCount, AgentId, PoolCount, Summary},
 };
 
 impl Controller {
@@ -23,13 +22,15 @@ impl Controller {
     pub(super) fn report_of(&self, summary: &Summary, now: Time) -> Report {
         let (details, omitted_nodes) = self.details(summary, now);
         let claimed = |(&system, &nodes): (&&str, _)| ClaimedNodes { system: system.into(), nodes };
+        let scopes = self.scopes();
         Report {
             at: now,
             leader: self.identity.clone(),
-            dry_run: self.config.dry_run,
+            dry_run: self.config.limits(Action::Taint).dry_run,
             config_error: self.config_error.clone(),
             webhook_error: self.pipeline.budgets.webhook_error().cloned(),
             pause_acknowledged: self.pause_acknowledged().cloned(),
+            releases_acknowledged: self.store.controls().releases_at(now).iter().map(|it| it.until).collect(),
             stale: self.tracker.stale(&self.config, now),
             nodes: summary.in_scope,
             claimed: summary.claimed.iter().map(claimed).collect(),
@@ -37,8 +38,11 @@ impl Controller {
             really_tainted_nodes: summary.really_tainted,
             taint: self.queue_report(Action::Taint, summary, now),
             evict: self.queue_report(Action::Evict, summary, now),
-            scopes: self.scopes(),
+            outage: self.outage(&scopes, summary),
+            scopes,
             agents: self.agent_reports(summary),
+            pools: self.pool_reports(summary),
+            levels: Action::ALL.into_iter().flat_map(|action| self.level_reports(action, now)).collect(),
             blocked: self.blocked_nodes(summary),
             blocked_untaints: self.blocked_untaints(),
             draining_nodes: summary.draining,
@@ -54,35 +58,67 @@ impl Controller {
 
     fn queue_report(&self, action: Action, summary: &Summary, now: Time) -> QueueReport {
         let (restrictions, limits) = (self.pipeline.policy.of(action), self.config.limits(action));
+        let configured_rate = limits.nodes_per_second.unwrap_or_default();
+        let cap = restrictions.caps.get(Mode::dry_if(limits.dry_run), &Scope::fleet());
         QueueReport {
-            rate: if restrictions.holds.is_empty() { limits.nodes_per_second } else { 0.0 },
+            rate: if restrictions.is_open() { configured_rate } else { 0.0 },
             holds: restrictions.holds.clone(),
-            configured_rate: limits.nodes_per_second,
-            threshold: limits.disruption_threshold.as_f64(),
+            configured_rate,
+            threshold: self.config.threshold(action, &Scope::fleet()).as_f64(),
             depth: summary.due.get(&action).copied().unwrap_or(0),
             oldest_due: summary.earliest_due.get(&action).copied().filter(|due| *due <= now),
-            cap_used: restrictions.cap.fleet.used,
-            cap_limit: restrictions.cap.fleet.limit(),
+            cap_used: cap.map_or(0, |cap| cap.used),
+            cap_limit: cap.and_then(|cap| cap.limit),
         }
+    }
+
+    fn level_reports(&self, action: Action, now: Time) -> impl Iterator<Item = LevelReport> {
+        let (caps, fleet) = (&self.pipeline.policy.of(action).caps, self.config.limits(action));
+        self.config.levels(action).filter_map(move |(scope, limits)| {
+            // The queue's own report has the fleet's rate and cap.
+            let has_numbers = scope.kind != ScopeKind::Fleet && (limits.is_paced() || limits.cap.is_some());
+            let cap = caps.get(Mode::dry_if(fleet.dry_run || limits.dry_run), &scope);
+            (has_numbers || limits.dry_run || limits.windows.is_some()).then(|| LevelReport {
+                action,
+                scope,
+                dry_run: limits.dry_run,
+                nodes_per_second: limits.nodes_per_second,
+                cap_used: cap.map_or(0, |cap| cap.used),
+                cap_limit: cap.and_then(|cap| cap.limit),
+                has_windows: limits.windows.is_some(),
+                next_window: limits.windows.and_then(|windows| windows.closed_until(now)),
+            })
+        })
+    }
+
+    fn pool_reports(&self, summary: &Summary) -> Vec<PoolReport> {
+        let report = |pool: &Pool| {
+            let PoolCount { nodes, failing, tainted, draining } =
+                summary.pools.get(&pool.name).copied().unwrap_or_default();
+            PoolReport { name: pool.name.clone(), nodes, failing, tainted, draining }
+        };
+        self.config.pools.iter().map(report).collect()
     }
 
     fn scopes(&self) -> Vec<ScopeReport> {
         let of_brake = self.pipeline.brakes.iter().flat_map(|brake| {
+            let threshold = |scope: &Scope| self.config.threshold(brake.action, scope);
             brake.scopes().map(move |(scope, entry)| ScopeReport {
                 action: brake.action,
                 scope: scope.clone(),
                 state: entry.state,
                 failing: entry.count.failing,
                 total: entry.count.total,
-                held: entry.hold.is_some(),
+                held: entry.hold().is_some(),
                 cooling_until: entry.cooling_until,
                 released_until: entry.released_until,
+                threshold: Some(threshold(scope)).filter(|own| *own != threshold(&Scope::fleet())).map(Share::as_f64),
             })
         });
         let mut scopes: Vec<_> = of_brake.collect();
-        let is_broad = |report: &ScopeReport| report.scope.kind <= ScopeKind::Agent;
+        let is_broad = |report: &ScopeReport| report.scope.kind.is_configured();
         let per_mille = |report: &ScopeReport| report.failing * 1000 / report.total.max(1);
-        // The fleet and the agents are never cut, however many domains are held.
+        // The fleet, the agents and the pools are never cut, however many domains are held.
         scopes.sort_by_key(|report| {
             (!is_broad(report), !report.held, Reverse(per_mille(report) * usize::from(!is_broad(report))))
         });
@@ -133,8 +169,7 @@ impl Controller {
 
     fn blocked_pods(&self) -> Vec<BlockedPods> {
         let mut counts: BTreeMap<Reason, usize> = BTreeMap::new();
-        let is_being_deleted =
-            |pod: &Pod| pod.node.as_ref().and_then(|node| self.fleet.node(node)).is_some_and(|it| it.deleting);
+        let is_being_deleted = |pod: &Pod| self.fleet.node_of(pod).is_some_and(|node| node.deleting);
         let counted = self.pipeline.pod_statuses.iter().filter(|(pod, _)| !is_being_deleted(pod));
         for reason in counted.map(|(_, state)| state.reason).filter(|reason| !reason.is_progress()) {
             *counts.entry(reason).or_default() += 1;

@@ -6,7 +6,7 @@ use super::Report;
 use crate::{
     model::{Hold, Reason, Refusal, RequestError, Time},
     pass::Backoff,
-    state::{Controls, Ledger, StoredState},
+    state::{Controls, Ledger, Pause, StoredState},
 };
 
 /// A changed report is written no more often than this, and an unchanged one this often.
@@ -25,8 +25,8 @@ pub struct SaveState {
     pub version: Option<u64>,
     /// Written only when creating.
     pub controls: Controls,
-    /// A restore of the cluster has dropped the pause in `controls`, so this write sets it again.
-    pub restores_pause: bool,
+    /// This write also sets the pauses of `controls`, because one has expired or was lost.
+    pub writes_pauses: bool,
     pub ledger: Ledger,
     pub report: Report,
 }
@@ -73,8 +73,8 @@ pub struct Store {
     conflicts: u32,
     /// The watch is listing again after a restore, so the next state counts whatever its version.
     expects_older: bool,
-    /// A restore has dropped the pause from the ConfigMap, so the next write must set it again.
-    pause_lost: bool,
+    /// A restore has dropped these from the ConfigMap, so the next write must set them again.
+    lost_pauses: Vec<Pause>,
     restores: u64,
 }
 
@@ -110,14 +110,15 @@ impl Store {
     fn adopt(&mut self, state: Option<StoredState>) {
         if is_older(state.as_ref(), self.version) {
             // Like a deletion, a restore from a backup must not end a pause.
-            (self.pause_lost, self.stored) = (self.controls.paused.is_some(), None);
+            (self.lost_pauses, self.stored) = (self.controls.all_pauses(), None);
         }
         self.version = state.as_ref().map(|state| state.version);
         match state {
             Some(mut state) => {
-                self.pause_lost &= state.controls.paused.is_none();
-                if self.pause_lost {
-                    state.controls.paused = self.controls.paused.take();
+                let present = state.controls.all_pauses();
+                self.lost_pauses.retain(|pause| !present.contains(pause));
+                if !self.lost_pauses.is_empty() {
+                    state.controls.set_pauses([present, self.lost_pauses.clone()].concat());
                 }
                 (self.controls, self.read_error) = (state.controls, state.ledger.as_ref().err().cloned());
                 self.ledger = state.ledger.unwrap_or_default();
@@ -181,6 +182,9 @@ impl Store {
     pub fn offer(&mut self, ledger: Ledger, report: Report, admissions: u64, urgent: bool) -> Option<SaveState> {
         let now = report.at;
         self.compared_at = now;
+        let mut controls = self.controls.clone();
+        let writes_pauses = controls.tidy(now) || !self.lost_pauses.is_empty();
+        let urgent = urgent || writes_pauses;
         if let Some(stored) = self.stored.as_mut().filter(|stored| !urgent && now < stored.report.at + HEARTBEAT) {
             let written_at = std::mem::replace(&mut stored.report.at, now);
             let unchanged = stored.ledger == ledger && stored.report == report;
@@ -189,8 +193,7 @@ impl Store {
                 return None;
             }
         }
-        let (version, controls, restores_pause) = (self.version, self.controls.clone(), self.pause_lost);
-        let save = SaveState { version, controls, restores_pause, ledger, report };
+        let save = SaveState { version: self.version, controls, writes_pauses, ledger, report };
         self.unanswered = Some((save.clone(), admissions));
         Some(save)
     }
@@ -203,9 +206,9 @@ impl Store {
             Saved::Done { version } => {
                 // The watch may already have shown a later edit, or a deletion.
                 if self.version == save.version {
-                    self.version = Some(version);
+                    (self.version, self.controls) = (Some(version), save.controls.clone());
                 }
-                self.pause_lost &= !save.restores_pause;
+                self.lost_pauses.retain(|_| !save.writes_pauses);
                 self.stored = self.version.map(|_| save);
                 (self.owned, self.failure, self.conflicts) = (true, None, 0);
                 return Some(admissions);

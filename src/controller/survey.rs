@@ -4,13 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use strum::IntoEnumIterator;
 
-use super::{Controller, Report, ScopeReport};
+use super::{Controller, Disruption, Report, ScopeReport};
 use crate::{
     config::Config,
-    model::{Action, Kind, Name, Object, Time},
+    model::{Action, Kind, Mode, Name, Object, Scope, Time},
     node::{NodeFit, NodeState},
     pass::Pass,
-    policy::{Cap, Policy, Restrictions, Usage, brake},
+    policy::{BrakesOn, Cap, Caps, Policy, Restrictions, brake},
+    state::Release,
 };
 
 impl Controller {
@@ -28,9 +29,9 @@ impl Controller {
 
     /// Makes later verdicts rest on the leader's holds, brakes and caps, or on none if there is no leader. A survey of
     /// one node has a fleet of one, so its own brakes and caps are meaningless.
-    pub fn adopt_policy(&mut self, leader: Option<&Report>, now: Time) {
-        let restrictions = |action| leader.map(|report| restrictions(action, report, &self.config)).unwrap_or_default();
-        self.pipeline.policy = Policy { taint: restrictions(Action::Taint), evict: restrictions(Action::Evict) };
+    pub fn adopt_policy(&mut self, leader: Option<&Report>, releases: &[Release], now: Time) {
+        let policy = |report| policy(report, releases, &self.config, now);
+        self.pipeline.policy = leader.map(policy).unwrap_or_default();
         let pass = Pass { config: &self.config, fleet: &self.fleet, now };
         self.pipeline.nodes.activate_all(pass).for_each(NodeState::clear_blocked);
     }
@@ -50,17 +51,34 @@ impl Controller {
     }
 }
 
-fn restrictions(action: Action, report: &Report, config: &Config) -> Restrictions {
-    let (queue, threshold) = (report.queue(action), config.limits(action).disruption_threshold);
-    let hold = |it: &ScopeReport| {
-        (it.scope.clone(), brake::refusal(&it.scope, it.state, (it.failing, it.total), it.cooling_until, threshold))
+fn policy(report: &Report, releases: &[Release], config: &Config, now: Time) -> Policy {
+    let braked = |action| {
+        let is_braked = |it: &&ScopeReport| it.state != Disruption::Normal || it.cooling_until.is_some();
+        report.scopes.iter().filter(move |it| it.action == action).filter(is_braked).map(move |it| {
+            let threshold = config.threshold(action, &it.scope);
+            (it.scope.clone(), brake::refusal(&it.scope, it.state, (it.failing, it.total), it.cooling_until, threshold))
+        })
     };
-    Restrictions {
-        holds: queue.holds.clone(),
-        brakes: report.scopes.iter().filter(|it| it.action == action && it.held).map(hold).collect(),
-        cap: Cap { fleet: Usage::new(action, queue.cap_used, queue.cap_limit), ..Cap::default() },
+    let [taint, evict] = Action::ALL.map(|action| Restrictions {
+        holds: report.queue(action).holds.clone(),
+        brakes: BrakesOn::new(action, braked(action), releases),
+        closed: Restrictions::closed_levels(action, config, now),
+        caps: caps(action, report),
         // The report has these for single nodes only.
         failing_writes: Default::default(),
         throttled: false,
-    }
+    });
+    Policy { taint, evict, taint_brakes_on_drains: BrakesOn::new(Action::Evict, braked(Action::Taint), releases) }
+}
+
+/// The report has each level's cap in one mode only, which stands in for both.
+fn caps(action: Action, report: &Report) -> Caps {
+    let queue = report.queue(action);
+    let levels = report.levels.iter().filter(|level| level.action == action);
+    let all = levels.map(|it| (it.scope.clone(), it.cap_used, it.cap_limit));
+    let all = all.chain([(Scope::fleet(), queue.cap_used, queue.cap_limit)]);
+    let in_both_modes = |(scope, used, limit): (Scope, _, _)| {
+        Mode::ALL.map(|mode| ((mode, scope.clone()), Cap::new(action, used, limit)))
+    };
+    Caps(all.flat_map(in_both_modes).collect())
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use crate::{
     config::Agent,
-    model::{JobRequest, Method, ObjectName, Pod, PodProgress, Refusal, Time, Uid},
+    model::{JobRequest, Method, Mode, ObjectName, Pod, PodProgress, Refusal, Time, Uid},
 };
 
 /// One drain's or one PodMigrationJob's wish to move a pod.
@@ -12,6 +12,7 @@ use crate::{
 pub struct Demand {
     pub pod: Arc<Pod>,
     pub source: Source,
+    pub mode: Mode,
     pub method: Method,
     pub grace_seconds: Option<u32>,
 }
@@ -31,10 +32,11 @@ pub enum Source {
     },
 }
 
-/// One pod, with every demand to move it.
+/// One pod, with every demand to move it. A dry run's demands count only if there is no live one.
 #[derive(Clone, Debug)]
 pub struct Candidate {
     pub pod: Arc<Pod>,
+    pub mode: Mode,
     pub demands: Vec<Demand>,
 }
 
@@ -42,8 +44,11 @@ impl Candidate {
     pub fn group(demands: impl IntoIterator<Item = Demand>) -> BTreeMap<Uid, Self> {
         let mut by_pod = BTreeMap::new();
         for demand in demands {
-            let new = || Self { pod: demand.pod.clone(), demands: Vec::new() };
-            by_pod.entry(demand.pod.uid.clone()).or_insert_with(new).demands.push(demand);
+            let new = || Self { pod: demand.pod.clone(), mode: demand.mode, demands: Vec::new() };
+            let candidate = by_pod.entry(demand.pod.uid.clone()).or_insert_with(new);
+            candidate.mode = candidate.mode.min(demand.mode);
+            candidate.demands.push(demand);
+            candidate.demands.retain(|demand| demand.mode == candidate.mode);
         }
         by_pod
     }
@@ -79,6 +84,8 @@ pub struct InFlight {
     pub unanswered: Vec<Arc<Pod>>,
     /// Their removal is not sent yet. They go first, but must pass the arbiter again.
     pub unsent: Vec<Uid>,
+    /// A dry run has just pretended to remove these. Only its own limits count them.
+    pub simulated: Vec<Arc<Pod>>,
 }
 
 /// For each pod that is wanted moved, why it waits or how far it has got.

@@ -14,7 +14,7 @@ use self::{
 };
 use super::candidate::{Candidate, InFlight, PodStatuses, leaving};
 use crate::{
-    model::{Fleet, Method, Name, Object, Pod, PodProgress, Refusal, RequestError, Time, Uid},
+    model::{Fleet, Method, Mode, Name, Object, Pod, PodProgress, Refusal, RequestError, Time, Uid},
     pass::{Backoff, Outbox, Outcome, Pass, Recheck, RemovePod, Request},
     state::{Ledger, SavedEviction},
 };
@@ -40,6 +40,7 @@ struct PodEviction {
     /// As the watch last showed it.
     pod: Arc<Pod>,
     stage: Stage,
+    mode: Mode,
     /// The grace period of the request that the server accepted.
     grace_seconds: Option<u32>,
     /// The pod was admitted for a delete, so no eviction can have been sent for it.
@@ -49,6 +50,10 @@ struct PodEviction {
 impl PodEviction {
     fn is_sent(&self) -> bool {
         matches!(self.stage, Stage::Sent(_) | Stage::Terminating(_))
+    }
+
+    fn is_really_sent(&self) -> bool {
+        self.is_sent() && self.mode == Mode::Live
     }
 }
 
@@ -85,6 +90,9 @@ impl Evictor {
     /// Ends the evictions that are over, and sets aside the candidates that are already leaving or must back off.
     pub fn screen(&mut self, candidates: BTreeMap<Uid, Candidate>, may_send: bool, pass: Pass<'_>) -> Screened {
         self.forget_finished(may_send, pass);
+        // What was begun in one mode is not carried on in the other.
+        self.evictions
+            .retain(|uid, it| it.is_really_sent() || candidates.get(uid).is_none_or(|new| new.mode == it.mode));
         let mut screened = Screened { candidates, ..Screened::default() };
         let Screened { candidates, in_flight, escalations, statuses } = &mut screened;
         let backoff = |pod: &Uid| self.failures.get(pod).and_then(|(_, backoff)| backoff.check(pass.now).err());
@@ -94,9 +102,9 @@ impl Evictor {
                 in_flight.unsent.push(uid.clone());
                 continue;
             }
-            in_flight.sent.push(pod.clone());
+            if eviction.mode.is_dry_run() { &mut in_flight.simulated } else { &mut in_flight.sent }.push(pod.clone());
             statuses.set(pod, if pod.deletion.is_some() { PodProgress::Terminating } else { PodProgress::InFlight });
-            let candidate = candidates.remove(uid);
+            let candidate = candidates.remove(uid).filter(|candidate| candidate.mode == Mode::Live);
             if matches!(stage, Stage::Sent(_)) {
                 in_flight.unanswered.push(pod.clone());
             } else if may_send && backoff(uid).is_none() {
@@ -142,8 +150,11 @@ impl Evictor {
                 self.evictions.remove(&pod.uid);
             }
             let eviction = self.evictions.entry(pod.uid.clone()).or_insert_with(|| {
-                self.admissions += 1;
-                PodEviction { pod: pod.clone(), stage: Stage::Admitted(self.admissions), grace_seconds: None, deletes }
+                // The next leader need not know of a dry run, so that does not wait for the ledger.
+                let (mode, is_live) = (candidate.mode, candidate.mode == Mode::Live);
+                self.admissions += u64::from(is_live);
+                let stage = Stage::Admitted(if is_live { self.admissions } else { 0 });
+                PodEviction { pod: pod.clone(), stage, mode, grace_seconds: None, deletes }
             });
             match &eviction.stage {
                 Stage::Checked(evidence) if !evidence.is_fresh(pass.now) => eviction.stage = Stage::Admitted(0),
@@ -224,7 +235,7 @@ impl Evictor {
         pass: Pass<'_>,
         outbox: &mut Outbox,
     ) -> Option<Answered> {
-        let PodEviction { pod, stage: Stage::Sent(removal), grace_seconds, deletes } =
+        let PodEviction { pod, stage: Stage::Sent(removal), mode, grace_seconds, deletes } =
             self.evictions.remove(&request.uid)?
         else {
             return None;
@@ -247,7 +258,8 @@ impl Evictor {
             }
         };
         if let Some((until, grace_seconds)) = leaving {
-            let eviction = PodEviction { pod: pod.clone(), stage: Stage::Terminating(until), grace_seconds, deletes };
+            let stage = Stage::Terminating(until);
+            let eviction = PodEviction { pod: pod.clone(), stage, mode, grace_seconds, deletes };
             self.evictions.insert(request.uid.clone(), eviction);
         }
         Some(Answered { pod, may_be_removed: leaving.is_some() })
@@ -264,7 +276,7 @@ impl Evictor {
 
     /// Whether the pod's removal was sent, or may have been.
     pub fn is_sent(&self, pod: &Uid) -> bool {
-        self.evictions.get(pod).is_some_and(PodEviction::is_sent)
+        self.evictions.get(pod).is_some_and(PodEviction::is_really_sent)
     }
 
     /// A recheck and an admission are valid only for the configuration and the leadership that they were made under.
@@ -292,7 +304,7 @@ impl Evictor {
             workload: fleet.workload_of(pod).map(|workload| workload.uid.clone()),
             deletes: *deletes,
         };
-        ledger.in_flight = self.evictions.values().map(saved).collect();
+        ledger.in_flight = self.evictions.values().filter(|it| it.mode == Mode::Live).map(saved).collect();
         self.refused.save(ledger);
     }
 
@@ -302,8 +314,10 @@ impl Evictor {
         for saved in &ledger.in_flight {
             let Some(pod) = pass.fleet.pod_with_uid(&saved.pod, &saved.uid).cloned() else { continue };
             let stage = Stage::Terminating(pass.now + UNCERTAIN_FOR);
-            let eviction = PodEviction { pod, stage, grace_seconds: None, deletes: saved.deletes };
-            self.evictions.entry(saved.uid.clone()).or_insert(eviction);
+            let eviction = PodEviction { pod, stage, mode: Mode::Live, grace_seconds: None, deletes: saved.deletes };
+            if self.evictions.get(&saved.uid).is_none_or(|known| known.mode.is_dry_run()) {
+                self.evictions.insert(saved.uid.clone(), eviction);
+            }
         }
     }
 }

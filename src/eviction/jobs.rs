@@ -11,7 +11,7 @@ use super::{
     evictor::Evictor,
 };
 use crate::{
-    model::{JobPhase, JobReason, JobStatus, Method, Pod, Reason, Refusal, Time, Uid, WriteError},
+    model::{Action, JobPhase, JobReason, JobStatus, Method, Node, Pod, Reason, Refusal, Time, Uid, WriteError},
     pass::{Backoff, Notice, Outbox, Outcome, Pass, ReadJobPod, Request, Subject, WriteJob},
 };
 
@@ -34,10 +34,10 @@ impl Jobs {
     /// How long a reply may wait for the next pass. Many jobs must not keep passes running back to back.
     pub const PASS_AFTER_REPLY: Duration = Duration::from_millis(500);
 
-    /// `hold` is the first hold on the evict queue. Only a replica that is `in_charge` may end a job.
+    /// `hold_on` gives the evict queue's first hold on a node, or on any. Only a replica that is `in_charge` may end a job.
     pub fn demands(
         &mut self,
-        hold: Option<&Refusal>,
+        hold_on: &dyn Fn(Option<&Node>) -> Option<Refusal>,
         in_charge: bool,
         evictor: &Evictor,
         pass: Pass<'_>,
@@ -51,16 +51,19 @@ impl Jobs {
             if job.status.phase.is_finished() || state.ending.is_some() {
                 continue;
             }
-            let decision = match hold {
-                Some(hold) if !in_charge => Decision::Wait(hold.clone()),
-                _ => state.decide(job, hold, evictor, pass),
+            let decision = match hold_on(None) {
+                Some(hold) if !in_charge => Decision::Wait(hold),
+                _ => state.decide(job, hold_on, evictor, pass),
             };
             match decision {
                 Decision::Demand => {
                     let (Some(pod), Ok(request)) = (state.pod.clone(), &job.request) else { continue };
                     let (name, uid) = (job.name.clone(), job.uid.clone());
                     let source = Source::Job { name, uid, created: job.created, request: request.clone() };
-                    demands.push(Demand { pod, source, method: Method::Evict, grace_seconds: request.grace_seconds });
+                    let pool = pass.fleet.node_of(&pod).and_then(|node| pass.config.pool_of(node));
+                    let mode = pass.config.mode(Action::Evict, pool.map(|pool| &pool.name), None);
+                    let grace_seconds = request.grace_seconds;
+                    demands.push(Demand { pod, source, mode, method: Method::Evict, grace_seconds });
                 }
                 Decision::Wait(refusal) => state.waiting = Some(refusal),
                 Decision::End(phase, refusal) => state.ending = Some(state.status(job, phase, &refusal, pass.now)),

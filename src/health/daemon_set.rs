@@ -7,7 +7,7 @@ use super::{
     pods::{VIRTUAL_NODE, add_live_reads, agent_pods, assess_pods},
 };
 use crate::{
-    model::{DaemonSet, Fleet, Node, ObjectName, Pod, Taint, claim::Claim},
+    model::{DaemonSet, Fleet, Name, Node, ObjectName, Pod, Taint, claim::Claim},
     pass::Recheck,
 };
 
@@ -125,10 +125,24 @@ fn next_revision<'f>(set: &DaemonSet, fleet: &'f Fleet) -> Option<Cow<'f, str>> 
 /// Any pod that was made from the DaemonSet's present template.
 fn current_pod<'f>(set: &DaemonSet, fleet: &'f Fleet) -> Option<&'f Pod> {
     let generation = set.template_generation.as_deref()?;
+    pods_of(set, fleet).find(|pod| pod.labels.get("pod-template-generation") == Some(generation))
+}
+
+fn pods_of<'f>(set: &DaemonSet, fleet: &'f Fleet) -> impl Iterator<Item = &'f Pod> {
     // Kubernetes cuts a long name before it adds a pod's suffix.
     let prefix = ObjectName::new(set.name.namespace.clone(), &set.name.name[..set.name.name.floor_char_boundary(50)]);
-    let mut own = fleet.pods_starting_with(prefix).map(AsRef::as_ref).filter(|pod| belongs_to(pod, set));
-    own.find(|pod| pod.labels.get("pod-template-generation") == Some(generation))
+    fleet.pods_starting_with(prefix).map(AsRef::as_ref).filter(|pod| belongs_to(pod, set))
+}
+
+/// Whether a pod of the DaemonSet's present template shows another revision than this one.
+pub fn is_replaced(set: &DaemonSet, revision: &str, fleet: &Fleet) -> bool {
+    current_pod(set, fleet).is_some_and(|pod| pod.labels.get(REVISION) != Some(revision))
+}
+
+/// A revision that has no pod can only be the template's.
+pub fn revision_images(set: &DaemonSet, revision: &str, fleet: &Fleet) -> Option<Name> {
+    let pod = pods_of(set, fleet).find(|pod| pod.labels.get(REVISION) == Some(revision));
+    pod.map_or(&set.image_names, |pod| &pod.spec.image_names).clone()
 }
 
 #[cfg(test)]

@@ -164,6 +164,10 @@ impl Fleet {
         self.nodes.get(name)
     }
 
+    pub fn node_of(&self, pod: &Pod) -> Option<&Node> {
+        self.node(pod.node.as_ref()?)
+    }
+
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
         self.nodes.values()
     }

@@ -50,6 +50,9 @@ pub struct NodeResource {
 }
 
 impl Node {
+    pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+    pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+
     pub const KURED_REBOOT: &str = "weave.works/kured-reboot-in-progress";
     pub const MACHINE_CONFIG_STATE: &str = "machineconfiguration.openshift.io/state";
     pub const MACHINE_CONFIG_CURRENT: &str = "machineconfiguration.openshift.io/currentConfig";

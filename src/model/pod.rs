@@ -46,6 +46,8 @@ pub struct PodSpec {
     pub resources: Vec<Name>,
     /// A hash of the images of its containers and sidecars, which tells that one has changed.
     pub images: u64,
+    /// Only for a DaemonSet's pod: the images of its containers, by which people know a revision.
+    pub image_names: Option<Name>,
     /// A DaemonSet's pod has its affinity left out. It only names the node, and would keep pods from sharing a spec.
     pub placement: Placement,
 }

@@ -87,10 +87,14 @@ reasons! {
     pub enum NodeWait {
         /// this agent is failing on too many nodes
         AgentDisrupted,
+        /// too much of the node's pool is failing
+        PoolDisrupted,
         /// too much of the node's failure domain is failing
         DomainDisrupted,
         /// this revision of the DaemonSet is failing on too many nodes
         RevisionDisrupted,
+        /// no maintenance window is open
+        OutsideWindow,
         /// waiting for its turn in the queue
         RateLimited,
         /// as many nodes are tainted as taint.maxNodes allows
@@ -213,7 +217,7 @@ reasons! {
         Terminating,
         /// it is still terminating long after its grace period
         Stuck,
-        /// the controller is in dry run, and would have evicted it
+        /// a dry run would have evicted it
         DryRun,
     }
 
@@ -235,6 +239,12 @@ reasons! {
 }
 
 impl Reason {
+    pub fn is_brake(self) -> bool {
+        use NodeWait::{AgentDisrupted, DomainDisrupted, PoolDisrupted, RevisionDisrupted};
+        self == Hold::FleetDisrupted.into()
+            || matches!(self, Self::NodeWait(AgentDisrupted | PoolDisrupted | DomainDisrupted | RevisionDisrupted))
+    }
+
     /// Whether a pod only waits for its turn, which is how a drain normally proceeds.
     pub fn is_routine_wait(self) -> bool {
         use PodWait::{MigratingLimit, NamespaceLimit, NodeLimit, WorkloadInterval, WorkloadLimit};

@@ -28,7 +28,18 @@ pub enum Operator {
     LessThan(i64),
 }
 
+impl Requirement {
+    pub fn one_of(key: &str, values: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        Self { key: key.into(), operator: Operator::In(values.into_iter().map(|it| it.as_ref().into()).collect()) }
+    }
+}
+
 impl Selector {
+    /// Matches the objects whose label `key` has one of these values.
+    pub fn one_of(key: &str, values: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        Self { requirements: vec![Requirement::one_of(key, values)] }
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         self.requirements.iter().all(|wanted| wanted.operator.accepts(labels.get(&wanted.key)))
     }

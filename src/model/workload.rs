@@ -71,6 +71,8 @@ pub struct DaemonSet {
     pub deleting: bool,
     pub selector: Selector,
     pub template_labels: Labels,
+    /// The images of the template's containers.
+    pub image_names: Option<Name>,
     /// Counts changes to the template. Its pods carry it in label `pod-template-generation`.
     pub template_generation: Option<Name>,
     pub placement: Placement,

@@ -8,9 +8,8 @@ use super::{
     record::HealthRecord,
 };
 use crate::{
-    config::Agent,
-    model::{Action, Name, NodeWait, Reason, Refusal, Time},
-    state::Scope,
+    config::{Agent, Config},
+    model::{Action, Mode, Name, NodeWait, Reason, Refusal, Scope, Time},
 };
 
 /// An agent's configured name, which is unique. The ledger, the report and the metrics use the same id.
@@ -21,6 +20,10 @@ pub struct AgentState {
     pub config: Arc<Agent>,
     pub record: HealthRecord,
     phase: Phase,
+    /// The first of the agent's actions that is a dry run on this node. Those after it are dry runs too.
+    dry_run_from: Option<Action>,
+    /// The actions in whose shared brakes the agent counts. See [`Config::shares_brakes`].
+    pub(super) shared_brakes: [Option<Action>; Action::ALL.len()],
     /// The scope of the agent's revision. It keeps its last value while the handler cannot tell the revision.
     pub revision: Option<Scope>,
     /// Why the agent's taint cannot be on this node.
@@ -28,6 +31,8 @@ pub struct AgentState {
     pub pods: SelectedPods,
     /// The action that is due, and why the last pass to visit the node did not start it.
     pub blocked: Option<(Action, Refusal)>,
+    /// The last pass at which the action waited for a window. That wait is planned, so it does not count as a long one.
+    pub(super) outside_window_at: Time,
     pub(super) announced: Announced,
 }
 
@@ -62,6 +67,21 @@ impl AgentState {
         self.phase = self.phase.next(trigger, &self.record, &self.config, now);
     }
 
+    pub fn mode(&self, action: Action) -> Mode {
+        Mode::dry_if(self.dry_run_from.is_some_and(|first| first <= action))
+    }
+
+    /// Takes over what the configuration says of this agent in the node's pool.
+    pub(super) fn configure(&mut self, config: &Config, pool: Option<&Name>, now: Time) {
+        let (agent, drained_in) = (&*self.config, self.mode(Action::Evict));
+        self.dry_run_from = Action::ALL.into_iter().find(|action| config.mode(*action, pool, Some(agent)).is_dry_run());
+        self.shared_brakes = Action::ALL.map(|action| config.shares_brakes(action, agent).then_some(action));
+        // A drain that began in one mode needs a new token in the other.
+        if self.mode(Action::Evict) != drained_in {
+            self.step(Trigger::DrainStopped, now);
+        }
+    }
+
     /// Since when the agent has needed a token of this action's queue, if it needs one now.
     pub fn queued_since(&self, action: Action, now: Time) -> Option<Time> {
         match (action, self.phase) {
@@ -73,17 +93,26 @@ impl AgentState {
 
     /// When a pass must next visit this agent, if neither the node nor the holds change.
     pub(super) fn deadline(&self) -> Option<Time> {
-        use NodeWait::{AgentDisrupted, Claimed, DomainDisrupted, NodeDeleting, Unreachable};
+        use NodeWait::{AgentDisrupted, Claimed, DomainDisrupted, NodeDeleting, PoolDisrupted, Unreachable};
         match self.blocked.as_ref().map(|(_, refusal)| refusal.reason) {
             // The taint cap counts our taints in every pass, and any pass with a stale watch restarts a recovery.
             _ if self.record.has_taint || self.record.is_recovering() => Some(Time::ALWAYS),
             // Time alone ends none of these.
             Some(
                 Reason::Hold(_)
-                | Reason::NodeWait(AgentDisrupted | DomainDisrupted | Unreachable | NodeDeleting | Claimed),
+                | Reason::NodeWait(
+                    AgentDisrupted | PoolDisrupted | DomainDisrupted | Unreachable | NodeDeleting | Claimed,
+                ),
             ) => None,
             _ => self.phase.deadline(),
         }
+    }
+
+    pub fn block(&mut self, action: Action, refusal: Refusal, now: Time) {
+        if refusal.is(NodeWait::OutsideWindow) {
+            self.outside_window_at = now;
+        }
+        self.blocked = Some((action, refusal));
     }
 
     pub fn is_moving_pods(&self) -> bool {

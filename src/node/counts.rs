@@ -10,8 +10,7 @@ use super::{
 };
 use crate::{
     config::Config,
-    model::{Action, Time, claim::Maintenance},
-    state::{Scope, ScopeKind},
+    model::{Action, Mode, Scope, ScopeKind, Time, claim::Maintenance},
 };
 
 const SMALLEST_DOMAIN: usize = 3;
@@ -51,7 +50,7 @@ impl Count {
         [healthy, if node.cordoned { healthy } else { nothing }]
     }
 
-    /// Whether a domain with this count has a brake. Maintenance on the domain's healthy nodes must not end a hold.
+    /// Whether a domain or pool with this count has a brake. Maintenance on its healthy nodes must not end a hold.
     fn is_large_enough(&self) -> bool {
         self.total >= SMALLEST_DOMAIN || (self.failing >= 2 && self.total + self.in_maintenance >= SMALLEST_DOMAIN)
     }
@@ -74,7 +73,8 @@ pub struct Contribution {
     in_scope: bool,
     presence: Presence,
     claimed_by: Option<&'static str>,
-    domains: Vec<Scope>,
+    /// Its domains and pools.
+    groups: Vec<Scope>,
     /// Empty for a node that is not `Present`.
     agents: Vec<AgentContribution>,
 }
@@ -82,8 +82,9 @@ pub struct Contribution {
 #[derive(PartialEq)]
 struct AgentContribution {
     id: AgentId,
-    /// The agent's actions. The fleet's and the domains' brakes for an action count only the agents that have it.
     actions: [Option<Action>; Action::ALL.len()],
+    /// The actions whose brakes for the fleet, the domains and the pools count the agent.
+    shared_brakes: [Option<Action>; Action::ALL.len()],
     usual: Count,
     among_cordoned: Count,
     revision: Option<Scope>,
@@ -97,6 +98,7 @@ impl Contribution {
             AgentContribution {
                 id: agent.id().clone(),
                 actions,
+                shared_brakes: agent.shared_brakes,
                 usual,
                 among_cordoned,
                 revision: agent.revision.clone(),
@@ -106,7 +108,7 @@ impl Contribution {
             in_scope: node.in_scope,
             presence: node.presence,
             claimed_by: node.claim.map(|claim| claim.system),
-            domains: node.domains.clone(),
+            groups: node.domains.iter().cloned().chain(node.pools()).collect(),
             agents: node.agents.iter().filter(|_| node.presence == Presence::Present).map(of_agent).collect(),
         }
     }
@@ -166,8 +168,10 @@ impl Sum {
 /// Valid for one configuration only.
 #[derive(Debug, Default, PartialEq)]
 pub struct ScopeCounts {
-    /// The fleet and the domains, over the agents that have the action.
+    /// The fleet, the domains and the pools, over the agents that share the action's brakes.
     nodes: BTreeMap<(Action, Scope), Sum>,
+    /// How many more nodes they would count if no agent were in dry run.
+    dry_run_only: BTreeMap<(Action, Scope), usize>,
     agents: BTreeMap<AgentId, AgentSums>,
 }
 
@@ -203,11 +207,16 @@ impl ScopeCounts {
             });
         }
         for action in Action::ALL {
-            let acting = node.agents.iter().filter(|agent| agent.actions.contains(&Some(action)));
-            let usual = acting.clone().map(|agent| agent.usual).fold(Count::default(), Count::or);
-            let among_cordoned = acting.map(|agent| agent.among_cordoned).fold(Count::default(), Count::or);
-            for scope in node.domains.iter().cloned().chain([Scope::fleet()]) {
-                edit(&mut self.nodes, &(action, scope), |sum| sum.apply(usual, sign));
+            let sharing = node.agents.iter().filter(|agent| agent.shared_brakes.contains(&Some(action)));
+            let usual = sharing.clone().map(|agent| agent.usual).fold(Count::default(), Count::or);
+            let among_cordoned = sharing.map(|agent| agent.among_cordoned).fold(Count::default(), Count::or);
+            let has_action = |agent: &AgentContribution| agent.usual.total > 0 && agent.actions.contains(&Some(action));
+            let is_dry_run_only = usual.total == 0 && node.agents.iter().any(has_action);
+            for key in node.groups.iter().cloned().chain([Scope::fleet()]).map(|scope| (action, scope)) {
+                edit(&mut self.nodes, &key, |sum| sum.apply(usual, sign));
+                if is_dry_run_only {
+                    edit(&mut self.dry_run_only, &key, |count| *count = count.saturating_add_signed(sign));
+                }
             }
             if among_cordoned != Count::default() {
                 edit(&mut self.nodes, &(action, Scope::cordoned(None)), |sum| sum.apply(among_cordoned, sign));
@@ -215,26 +224,52 @@ impl ScopeCounts {
         }
     }
 
-    /// The scopes that the action's brake watches.
-    pub fn for_action(&self, action: Action, config: &Config) -> BTreeMap<Scope, Count> {
+    /// The number of nodes at one level, of which a cap takes its share.
+    pub fn total(&self, action: Action, mode: Mode, level: &Scope) -> usize {
+        if level.kind == ScopeKind::Agent {
+            return self.agents.get(&level.name).map_or(0, |sums| sums.usual.total);
+        }
+        let key = (action, level.clone());
+        let dry_run_only = self.dry_run_only.get(&key).filter(|_| mode.is_dry_run());
+        self.nodes.get(&key).map_or(0, |sum| sum.total) + dry_run_only.unwrap_or(&0)
+    }
+
+    /// The revisions of an agent that runs more than one.
+    pub fn revisions(&self, agent: &AgentId) -> impl Iterator<Item = (Scope, Count)> {
+        let revisions = self.agents.get(agent).map(|sums| &sums.revisions).filter(|all| all.len() > 1);
+        revisions.into_iter().flatten().map(|(scope, sum)| (scope.clone(), sum.count()))
+    }
+
+    /// The scopes that the action's brake watches. `is_braked` tells the scopes whose brake is on.
+    pub fn for_action(
+        &self,
+        action: Action,
+        config: &Config,
+        is_braked: impl Fn(&Scope) -> bool,
+    ) -> BTreeMap<Scope, Count> {
         let mut counts = BTreeMap::from([(Scope::fleet(), Count::default())]);
         for ((_, scope), sum) in self.nodes.iter().filter(|((of, _), _)| *of == action) {
-            if scope.kind == ScopeKind::Fleet || sum.count().is_large_enough() {
+            // Moving a pool's healthy nodes elsewhere must not end its hold.
+            let has_shrunk = || scope.kind == ScopeKind::Pool && sum.failing >= 2 && is_braked(scope);
+            if scope.kind == ScopeKind::Fleet || sum.count().is_large_enough() || has_shrunk() {
                 counts.insert(scope.clone(), sum.count());
             }
         }
         let none = AgentSums::default();
         for agent in config.agents_with(action) {
             let sums = self.agents.get(&agent.name).unwrap_or(&none);
-            counts.insert(Scope::new(ScopeKind::Agent, agent.name.clone()), sums.usual.count());
+            counts.insert(Scope::agent(&agent.name), sums.usual.count());
             // An agent that runs on every cordoned node needs no second brake with the same figures.
             let all_cordoned = counts.get(&Scope::cordoned(None)).map(|count| count.total);
             let cordoned = sums.among_cordoned.count();
-            if cordoned.is_large_enough() && Some(cordoned.total) != all_cordoned {
+            if cordoned.is_large_enough()
+                && (Some(cordoned.total) != all_cordoned || !config.shares_brakes(action, agent))
+            {
                 counts.insert(Scope::cordoned(Some(&agent.name)), cordoned);
             }
-            if action == Action::Evict && sums.revisions.len() > 1 {
-                counts.extend(sums.revisions.iter().map(|(scope, sum)| (scope.clone(), sum.count())));
+            // Tainting the nodes of a bad revision is harmless, so it is braked only if the agent asks for that.
+            if action == Action::Evict || agent.limits(action).disruption_threshold.is_some() {
+                counts.extend(self.revisions(&agent.name));
             }
         }
         counts

@@ -1,30 +1,42 @@
-//! What a dry run would have done to a node. The other stages see it as if it had happened.
+//! What dry runs would have done to a node. The agents that are in dry run see it as if it had happened.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use crate::{
-    model::{Taint, TaintTarget, Uid},
-    pass::Pass,
+    model::{Mode, Taint, TaintTarget, Uid},
+    pass::TaintOp,
 };
 
 #[derive(Debug, Default)]
 pub struct DryRunState {
-    /// For each object that the dry run would have written to, the taints of ours that it would have now.
-    pub taints: BTreeMap<TaintTarget, Vec<Taint>>,
+    added: Vec<(TaintTarget, Taint)>,
+    removed: Vec<(TaintTarget, Taint)>,
     pub evicted: BTreeSet<Uid>,
-    /// Our taints that are really on the node. A dry run removes none of them.
+    /// Our taints that are really on the node, and that stay there because their action is a dry run.
     pub real_taints: Vec<Taint>,
 }
 
 impl DryRunState {
-    pub fn observe(&mut self, node: &str, pass: Pass<'_>) {
-        let objects = TaintTarget::ALL.into_iter().filter_map(|target| pass.fleet.taints_of(node, target));
-        self.real_taints = objects.flat_map(|(_, all)| all).filter(|it| pass.config.owns_taint(it)).cloned().collect();
+    /// `real` are our taints on the node's objects. What was simulated for an action that is now live is forgotten.
+    pub(super) fn observe(&mut self, real: &[(TaintTarget, Taint)], mode_of: impl Fn(&Taint) -> Mode) {
+        let is_dry = |(_, taint): &(TaintTarget, Taint)| mode_of(taint).is_dry_run();
+        self.added.retain(is_dry);
+        self.removed.retain(|taint| is_dry(taint) && real.contains(taint));
+        self.real_taints = real.iter().filter(|taint| is_dry(taint)).map(|(_, taint)| taint.clone()).collect();
     }
 
-    /// The object's taints, with ours as the dry run would have left them.
-    pub fn overlay(&self, target: TaintTarget, real: &[Taint], pass: Pass<'_>) -> Vec<Taint> {
-        let Some(simulated) = self.taints.get(&target) else { return real.to_vec() };
-        real.iter().filter(|taint| !pass.config.owns_taint(taint)).chain(simulated).cloned().collect()
+    pub fn simulate(&mut self, op: TaintOp, target: TaintTarget, taint: &Taint) {
+        self.added.retain(|(on, other)| !(*on == target && other.is_same(taint)));
+        // An addition replaces the taint that the node registered with.
+        let real = self.real_taints.iter().filter(|real| real.is_same(taint)).map(|real| (target, real.clone()));
+        self.removed.extend(real.filter(|real| !self.removed.contains(real)).collect::<Vec<_>>());
+        if op == TaintOp::Add {
+            self.added.push((target, taint.clone()));
+        }
+    }
+
+    /// Our taints as the dry runs would have left them.
+    pub(super) fn overlay(&self, real: &[(TaintTarget, Taint)]) -> Vec<(TaintTarget, Taint)> {
+        real.iter().filter(|taint| !self.removed.contains(taint)).chain(&self.added).cloned().collect()
     }
 }

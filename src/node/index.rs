@@ -11,8 +11,6 @@ use std::{
 use super::{
     agent::AgentState,
     counts::{Contribution, ScopeCounts},
-    dry_run::DryRunState,
-    phase::Trigger,
     state::NodeState,
     summary::Summary,
 };
@@ -20,13 +18,12 @@ use crate::{
     config::{Agent, Config},
     model::{Name, Time},
     pass::{Outbox, Pass},
-    state::SavedBoots,
+    state::{PoolRenames, SavedBoots},
 };
 
 #[derive(Default)]
 pub struct NodeIndex {
     agents: Vec<Arc<Agent>>,
-    dry_run: bool,
     /// The nodes that the next pass visits. Every node with a taint of ours is among them.
     active: BTreeMap<Name, NodeState>,
     /// The nodes that passes skip. Nothing is done to them, so a missed activation could only delay an action.
@@ -41,7 +38,7 @@ pub struct NodeIndex {
 
 impl NodeIndex {
     /// An agent's history follows its handler and not its name, so a rename forgets no failure.
-    pub fn configure(&mut self, old: &Config, new: &Config) {
+    pub fn configure(&mut self, old: &Config, new: &Config, pools: &PoolRenames) {
         self.agents = new.agents.iter().cloned().map(Arc::new).collect();
         let origins: Vec<_> = self.agents.iter().map(|agent| (agent, predecessor(agent, old))).collect();
         for node in self.active.values_mut().chain(self.inactive.values_mut()) {
@@ -52,16 +49,7 @@ impl NodeIndex {
                 state
             };
             node.agents = origins.iter().map(carry_over).collect();
-        }
-        self.invalidate();
-    }
-
-    /// A drain that began in one mode needs a new token in the other.
-    pub fn set_dry_run(&mut self, dry_run: bool, now: Time) {
-        self.dry_run = dry_run;
-        for node in self.active.values_mut().chain(self.inactive.values_mut()) {
-            node.dry_run = dry_run.then(DryRunState::default);
-            node.agents.iter_mut().for_each(|agent| agent.step(Trigger::DrainStopped, now));
+            node.failed_in = node.failed_in.as_ref().map(|pool| pools.new_name(pool));
         }
         self.invalidate();
     }
@@ -83,7 +71,7 @@ impl NodeIndex {
             let gone = self.active.remove(name);
             return self.recount(gone.as_ref().map(Contribution::of), None);
         };
-        let new = || NodeState::new(node, &self.agents, self.dry_run, pass.now);
+        let new = || NodeState::new(node, &self.agents, pass.now);
         let state = match self.inactive.get_mut(name) {
             Some(state) => state,
             None => self.active.entry(name.clone()).or_insert_with(new),
@@ -166,7 +154,7 @@ impl NodeIndex {
         self.deadlines.clear();
         self.active.append(&mut self.inactive);
         for node in pass.fleet.nodes() {
-            let new = || NodeState::new(node, &self.agents, self.dry_run, pass.now);
+            let new = || NodeState::new(node, &self.agents, pass.now);
             self.active.entry(node.name.clone()).or_insert_with(new);
         }
         self.active.values_mut()
@@ -180,6 +168,11 @@ impl NodeIndex {
     pub fn get_mut(&mut self, name: &str) -> Option<&mut NodeState> {
         self.activate(name);
         self.active.get_mut(name)
+    }
+
+    /// `None` until the next pass, once every node has to be assessed again.
+    pub fn counts(&self) -> Option<&ScopeCounts> {
+        self.counts.as_ref()
     }
 
     pub fn node_count(&self) -> usize {

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use super::{agent::AgentState, boots, index::NodeIndex};
 use crate::{
     config::Handler,
-    model::claim::Maintenance,
+    model::{Fingerprint, claim::Maintenance},
     pass::Pass,
-    state::{EvictedWorkload, Ledger},
+    state::{EvictedWorkload, Ledger, PoolRenames},
 };
 
 /// Bounds the ledger's list of evicted workloads, as a sum of workloads and of their pods. Losing
@@ -44,7 +44,7 @@ impl NodeIndex {
             ledger.in_maintenance.iter().map(|saved| ((&saved.node, &saved.agent), saved.by)).collect();
         let doubts: BTreeMap<_, _> = ledger.doubts.iter().map(|it| ((&it.node, &it.agent), it.firm_since)).collect();
         // While a brake is on, a guess from timestamps must not put a failure down to maintenance and end the brake.
-        let unlisted = (!ledger.brakes.is_empty()).then_some(Maintenance::None);
+        let unlisted = (!ledger.brakes.is_empty() || !ledger.pool_brakes.is_empty()).then_some(Maintenance::None);
         for node in self.activate_all(pass) {
             node.inherited_reboot = ledger.boots.as_ref().and_then(|saved| boots::restore(saved, node, pass.now));
             for AgentState { config: agent, record, .. } in &mut node.agents {
@@ -59,9 +59,11 @@ impl NodeIndex {
 
     /// Call before the first pass of each leadership.
     pub fn restore(&mut self, ledger: &Ledger, pass: Pass<'_>) {
-        if ledger.relapses.is_empty() && ledger.resources.is_empty() && ledger.evicted_workloads.is_empty() {
+        let Ledger { relapses, resources, evicted_workloads, pools, .. } = ledger;
+        if relapses.is_empty() && resources.is_empty() && evicted_workloads.is_empty() && pools.is_empty() {
             return;
         }
+        let renames = PoolRenames::since(pools, pass.config);
         let relapses: BTreeMap<_, _> =
             ledger.relapses.iter().map(|saved| ((&saved.node, &saved.agent), saved.count)).collect();
         let capacities: BTreeMap<_, _> = ledger
@@ -76,6 +78,10 @@ impl NodeIndex {
                     let saved = capacities.get(&(&node.uid, resource)).copied();
                     record.remembered.capacity = record.remembered.capacity.max(saved.unwrap_or(0));
                 }
+            }
+            let uid = Fingerprint::of(&[&node.uid]);
+            if let Some(pool) = pools.iter().find(|pool| pool.failing.contains(uid)) {
+                node.failed_in = Some(renames.new_name(&pool.name));
             }
             for saved in ledger.evicted_workloads.iter().filter(|saved| saved.node == node.uid) {
                 node.replacements.originals.insert(saved.workload.clone(), saved.pods.clone());

@@ -8,7 +8,7 @@ use super::{
     state::NodeState,
 };
 use crate::{
-    model::{Hold, Ineligible, NodeWait, Refusal},
+    model::{Action, Hold, Ineligible, Mode, NodeWait, Refusal},
     pass::{Notice, Outbox, Subject},
 };
 
@@ -28,12 +28,15 @@ impl NodeState {
         }
         // A pod that keeps coming back is named first, because no other Event tells of that loop.
         let named = self.pods_left.iter().min_by_key(|(_, why)| !why.is(Ineligible::ReplacementReturned));
+        let is_real = |agent: &AgentState| agent.phase().is_drain_due() && agent.mode(Action::Evict) == Mode::Live;
         let (warning, reason, message) = match (left, named) {
             (Some(count), Some((pod, why))) => {
                 let pods = if count == 1 { "pod" } else { "pods" };
                 (true, "PodsLeft", format!("{count} {pods} left on the node; {pod} stays ({}), as {why}", why.reason))
             }
-            (Some(_), None) if self.dry_run.is_none() => (false, "Drained", "no pod that should move is left".into()),
+            (Some(_), None) if self.agents.iter().any(is_real) => {
+                (false, "Drained", "no pod that should move is left".into())
+            }
             _ => return,
         };
         outbox.notify_limited(|| Notice { subject: self.subject(), warning, reason, message });

@@ -7,14 +7,15 @@ use super::{
 use crate::{
     config::Agent,
     eviction::eligibility::{self, is_expected_to_stay},
-    model::{Pod, Refusal},
+    model::{Action, Pod, Refusal},
     pass::Pass,
 };
 
 impl NodeState {
     /// Whether a drain for `agent` takes this pod of the node.
     pub fn selects(&self, agent: &Agent, pod: &Pod, pass: Pass<'_>) -> bool {
-        let is_gone = self.dry_run.as_ref().is_some_and(|dry_run| dry_run.evicted.contains(&pod.uid));
+        let is_gone = self.dry_run.as_ref().is_some_and(|dry_run| dry_run.evicted.contains(&pod.uid))
+            && self.agent(&agent.name).is_some_and(|agent| agent.mode(Action::Evict).is_dry_run());
         !is_gone && self.eligibility(agent, pod, pass).is_ok()
     }
 

@@ -15,11 +15,10 @@ use crate::{
     eviction::eligibility,
     health::{self, Assessment, Remembered},
     model::{
-        Name, Node, ObjectName, Refusal, Status, Taint, TaintTarget, Time, Uid,
+        Action, Labels, Mode, Name, Node, ObjectName, Refusal, Scope, ScopeKind, Status, Taint, TaintTarget, Time, Uid,
         claim::{self, Claim, Maintenance},
     },
     pass::{Outbox, Pass, Subject},
-    state::{Scope, ScopeKind},
 };
 
 /// A node that turns Ready within this long of its creation is booting for the first time, and not returning.
@@ -32,6 +31,7 @@ pub struct Orphan {
     pub taint: Taint,
     /// The taint keeps an agent's replacement pod off the node.
     pub blocks_agent_pod: bool,
+    pub mode: Mode,
 }
 
 /// Only a node that is `Present` counts towards brakes and caps.
@@ -56,11 +56,15 @@ pub struct NodeState {
     pub opt_out: Option<Refusal>,
     /// Since when we have seen the node unreachable.
     pub unreachable_since: Option<Time>,
+    pub labels: Labels,
     pub domains: Vec<Scope>,
+    pub pool: Option<Name>,
+    /// The pool in which the node's open failures began. They go on counting there, so a new label ends no hold.
+    pub failed_in: Option<Name>,
     /// One for each configured agent, whether or not it is expected on this node.
     pub agents: Vec<AgentState>,
     pub orphans: Vec<Orphan>,
-    /// Present only in a dry run.
+    /// Present only if some action is a dry run on this node.
     pub dry_run: Option<DryRunState>,
     pub replacements: Replacements,
     /// The workloads' pods that no drain of this tainted node will take, by name.
@@ -84,7 +88,7 @@ pub struct NodeState {
 }
 
 impl NodeState {
-    pub(super) fn new(node: &Node, agents: &[Arc<Agent>], dry_run: bool, now: Time) -> Self {
+    pub(super) fn new(node: &Node, agents: &[Arc<Agent>], now: Time) -> Self {
         // A return that we did not watch shows only as a late change to Ready.
         let ready = node.condition("Ready").filter(|ready| ready.status == Status::True);
         let returned_at =
@@ -93,7 +97,6 @@ impl NodeState {
             name: node.name.clone(),
             uid: node.uid.clone(),
             agents: agents.iter().map(AgentState::new).collect(),
-            dry_run: dry_run.then(DryRunState::default),
             created: node.created,
             boot_id: node.boot_id.clone(),
             started: node.created.min(now),
@@ -115,9 +118,11 @@ impl NodeState {
     pub(super) fn assess(&mut self, node: &Node, pass: Pass<'_>) {
         let Pass { config, fleet, now } = pass;
         self.observe_node(node, config, now);
-        self.dry_run.iter_mut().for_each(|dry_run| dry_run.observe(&node.name, pass));
-        let on = |target| self.taints(target, pass).into_iter().map(move |taint| (target, taint));
-        let ours: Vec<_> = TaintTarget::ALL.into_iter().flat_map(on).filter(|(_, it)| config.owns_taint(it)).collect();
+        let on = |target| Some(fleet.taints_of(&node.name, target)?.1.iter().map(move |it| (target, it.clone())));
+        let all = TaintTarget::ALL.into_iter().filter_map(on).flatten();
+        let real: Vec<_> = all.filter(|(_, taint)| config.owns_taint(taint)).collect();
+        self.observe_modes(&real, config, now);
+        let ours = self.dry_run.as_ref().map_or_else(|| real.clone(), |dry_run| dry_run.overlay(&real));
         let mut orphans: Vec<_> = ours.iter().collect();
         let (maintenance, maintenance_since) = Maintenance::of(node, self.claim);
 
@@ -149,17 +154,36 @@ impl NodeState {
             orphans.retain(|taint| !(state.record.has_taint && is_own(taint)));
 
             let last = state.revision.take();
-            let hash = check.revision(node, fleet).or_else(|| Some(last.as_ref()?.name.split_once('/')?.1.into()));
+            let hash = check.revision(node, fleet).or_else(|| Some(last.as_ref()?.as_revision()?.1.into()));
             state.revision = hash.map(|hash| Scope::new(ScopeKind::Revision, format!("{}/{hash}", agent.name)));
-            state.obstacle = (!state.record.is_well()).then(|| lockout::obstacle(agent, &ours, node, pass)).flatten();
+            // A simulated taint keeps no pod off the node, so it must not stand in the way of a live agent.
+            let ours = if state.mode(Action::Taint).is_dry_run() { &ours } else { &real };
+            state.obstacle = (!state.record.is_well()).then(|| lockout::obstacle(agent, ours, node, pass)).flatten();
         }
 
         let orphan = |(target, taint): &(TaintTarget, Taint)| {
             let blocks_agent_pod = *target == TaintTarget::Node && lockout::locks_out_any_agent(taint, node, pass);
-            Orphan { target: *target, taint: taint.clone(), blocks_agent_pod }
+            let mode = config.taint_mode(&taint.key, self.pool.as_ref());
+            Orphan { target: *target, taint: taint.clone(), blocks_agent_pod, mode }
         };
         self.orphans = orphans.into_iter().map(orphan).collect();
+        self.failed_in.take_if(|pool| config.pool(pool).is_none());
+        self.note_pool_of_failure();
         self.observe_pods(pass);
+    }
+
+    fn observe_modes(&mut self, real_taints: &[(TaintTarget, Taint)], config: &Config, now: Time) {
+        let pool = self.pool.as_ref();
+        self.agents.iter_mut().for_each(|agent| agent.configure(config, pool, now));
+        // If any action is a dry run, then the last one is.
+        let modes = self.agents.iter().map(|agent| agent.mode(Action::Evict));
+        let has_dry_run = modes.chain([config.mode(Action::Evict, pool, None)]).any(Mode::is_dry_run);
+        self.dry_run = has_dry_run.then(|| self.dry_run.take().unwrap_or_default());
+        self.dry_run.iter_mut().for_each(|dry_run| dry_run.observe(real_taints, |it| config.taint_mode(&it.key, pool)));
+    }
+
+    fn note_pool_of_failure(&mut self) {
+        self.failed_in = self.failed_in.take().or_else(|| self.pool.clone()).filter(|_| self.is_failing());
     }
 
     fn observe_node(&mut self, node: &Node, config: &Config, now: Time) {
@@ -192,6 +216,8 @@ impl NodeState {
             Some(Scope::new(ScopeKind::Domain, name))
         };
         self.domains = config.failure_domains.iter().filter_map(domain).collect();
+        self.pool = config.pool_of(node).map(|pool| pool.name.clone());
+        self.labels = node.labels.clone();
     }
 
     /// Lets time pass at the start of a pass. `was_stale` means that a watch may have missed something.
@@ -200,6 +226,7 @@ impl NodeState {
             agent.record.advance(&agent.config, was_stale, now);
             agent.step(Trigger::Observed, now);
         }
+        self.note_pool_of_failure();
         self.announce(outbox);
         self.clear_blocked();
     }
@@ -239,20 +266,28 @@ impl NodeState {
         self.returned_at.is_some_and(|at| now < at + wait) || self.inherited_reboot.is_some_and(is_in_grace)
     }
 
+    /// The node's pool, and any other in which its failure began.
+    pub fn pools(&self) -> impl Iterator<Item = Scope> {
+        self.pool.iter().chain(self.failed_in.iter().filter(|_| self.failed_in != self.pool)).map(Scope::pool)
+    }
+
     /// The scopes within the fleet that this node is in for this agent. `cordoned` adds those of the cordoned nodes.
     pub fn scopes(&self, agent: &AgentState, cordoned: bool) -> impl Iterator<Item = Scope> {
         let cordoned = cordoned.then(|| [Scope::cordoned(None), Scope::cordoned(Some(agent.id()))]);
-        let own = [Scope::new(ScopeKind::Agent, agent.id().clone())].into_iter();
+        let own = [Scope::agent(agent.id())].into_iter().chain(self.pools());
         own.chain(self.domains.iter().cloned()).chain(agent.revision.clone()).chain(cordoned.into_iter().flatten())
     }
 
-    /// The taints on one of the node's objects. In a dry run, ours are those that it would have written.
-    pub fn taints(&self, target: TaintTarget, pass: Pass<'_>) -> Vec<Taint> {
-        let Some((_, real)) = pass.fleet.taints_of(&self.name, target) else { return Vec::new() };
-        self.dry_run.as_ref().map_or_else(|| real.to_vec(), |dry_run| dry_run.overlay(target, real, pass))
+    /// The levels whose limits this agent's actions must pass here.
+    pub fn levels(&self, agent: &AgentId) -> impl Iterator<Item = Scope> + Clone + use<> {
+        Scope::levels(self.pool.as_ref(), agent)
     }
 
-    /// In a dry run, our taints that are really on the node. Otherwise there is none.
+    pub fn is_failing(&self) -> bool {
+        self.agents.iter().any(|agent| agent.record.is_failure())
+    }
+
+    /// Our taints that are really on the node, though their action is a dry run.
     pub fn real_taints(&self) -> &[Taint] {
         self.dry_run.as_ref().map_or(&[], |dry_run| &dry_run.real_taints)
     }

@@ -8,10 +8,13 @@ use super::{
     state::{NodeState, Presence},
 };
 use crate::{
-    config::Handler,
-    model::{Action, Fingerprint, Name, Reason, Time, Uid, claim::Maintenance},
-    state::{Ledger, SavedDoubt, SavedMaintenance, SavedRelapses, SavedResource},
+    config::{Config, Handler},
+    model::{Action, Fingerprint, Name, NodeWait, Reason, Time, Uid, claim::Maintenance},
+    state::{Ledger, SavedDoubt, SavedMaintenance, SavedPool, SavedRelapses, SavedResource},
 };
+
+/// Bounds the failing nodes that the ledger lists for all pools together. Each takes eight bytes.
+const MAX_SAVED_POOL_FAILURES: usize = 5000;
 
 /// Sorts tainted nodes first, and then by the oldest failure.
 pub type Urgency = (bool, Time, Name);
@@ -32,6 +35,9 @@ pub struct Summary {
     /// The UIDs of the nodes on which an agent is not healthy, by the agent, its status and what blocks its action.
     pub outlines: BTreeMap<(AgentId, AgentStatus, Option<Reason>), Vec<Fingerprint>>,
     pub agents: BTreeMap<AgentId, AgentCount>,
+    pub pools: BTreeMap<Name, PoolCount>,
+    /// The UIDs of the failing nodes, by the pool in which their failure began.
+    failed_in: BTreeMap<Name, Vec<Fingerprint>>,
     /// Nodes that are due and not acted on.
     pub due: BTreeMap<Action, usize>,
     /// The same, by agent and reason.
@@ -56,6 +62,14 @@ pub struct AgentCount {
     pub unknown: usize,
     pub tainted: usize,
     pub oldest_taint: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct PoolCount {
+    pub nodes: usize,
+    pub failing: usize,
+    pub tainted: usize,
+    pub draining: usize,
 }
 
 impl Summary {
@@ -83,8 +97,14 @@ impl Summary {
             *self.claimed.entry(claim.system).or_default() += 1;
         }
         node.agents.iter().for_each(|agent| self.agents.entry(agent.id().clone()).or_default().add(node, agent));
+        if let Some(pool) = node.pool.as_ref().filter(|_| node.in_scope) {
+            self.pools.entry(pool.clone()).or_default().add(node);
+        }
         if !node.is_troubled() {
             return;
+        }
+        if let Some(pool) = &node.failed_in {
+            self.failed_in.entry(pool.clone()).or_default().push(Fingerprint::of(&[&node.uid]));
         }
         self.draining += usize::from(node.agents.iter().any(AgentState::is_moving_pods));
         if node.has_finished_draining() {
@@ -107,7 +127,9 @@ impl Summary {
     fn add_to_report(&mut self, node: &Uid, agent: &AgentState) {
         // A drain is done once no pod that may move is left.
         let is_undone = |(action, _): &(Action, Time)| *action != Action::Evict || agent.pods.active > 0;
-        if let Some((action, due)) = agent.phase().action().filter(is_undone) {
+        let waits_for_window = agent.blocked.as_ref().is_some_and(|(_, why)| why.is(NodeWait::OutsideWindow));
+        if let Some((action, due)) = agent.phase().action().filter(|next| is_undone(next) && !waits_for_window) {
+            let due = due.max(agent.outside_window_at);
             self.earliest_due.entry(action).and_modify(|earliest| *earliest = due.min(*earliest)).or_insert(due);
         }
         if let Some((action, refusal)) = &agent.blocked {
@@ -140,7 +162,13 @@ impl Summary {
     }
 
     /// Saves what the next leader needs in order to end these failures no sooner than this one would.
-    pub fn save(&self, ledger: &mut Ledger) {
+    pub fn save(&self, config: &Config, ledger: &mut Ledger) {
+        let mut room = MAX_SAVED_POOL_FAILURES;
+        for pool in &config.pools {
+            let failing: Vec<_> = self.failed_in.get(&pool.name).into_iter().flatten().copied().take(room).collect();
+            room -= failing.len();
+            ledger.pools.push(SavedPool::new(pool, failing.into_iter().collect()));
+        }
         ledger.relapses = self.relapses.iter().map(|(_, saved)| saved.clone()).collect();
         ledger.resources = self.resources.iter().map(|(_, saved)| saved.clone()).collect();
         ledger.in_maintenance = self.in_maintenance.iter().map(|(_, saved)| saved.clone()).collect();
@@ -153,6 +181,15 @@ impl NodeState {
         let tainted = !self.real_taints().is_empty() || self.agents.iter().any(|agent| agent.record.has_taint);
         let since = self.agents.iter().filter_map(|agent| agent.record.failing_since).min();
         (!tainted, since.unwrap_or(Time::NEVER), self.name.clone())
+    }
+}
+
+impl PoolCount {
+    fn add(&mut self, node: &NodeState) {
+        self.nodes += 1;
+        self.failing += usize::from(node.is_failing());
+        self.tainted += usize::from(node.has_taint());
+        self.draining += usize::from(node.agents.iter().any(AgentState::is_moving_pods));
     }
 }
 

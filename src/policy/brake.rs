@@ -7,10 +7,10 @@ use strum::{Display, EnumIter, IntoStaticStr};
 
 use crate::{
     config::Share,
-    model::{Action, Hold, NodeWait, Reason, Refusal, Time},
+    model::{Action, Hold, Name, NodeWait, Reason, Refusal, Scope, ScopeKind, Time},
     node::{AgentId, Count, ScopeCounts},
     pass::{Notice, Outbox, Pass, Subject},
-    state::{Ledger, Release, SavedBrake, Scope, ScopeKind},
+    state::{Ledger, PoolRenames, Release, SavedBrake},
 };
 
 /// Bounds the ledger's list, for each action.
@@ -51,7 +51,8 @@ pub struct ScopeState {
     calm_since: Option<Time>,
     pub cooling_until: Option<Time>,
     pub released_until: Option<Time>,
-    pub hold: Option<Refusal>,
+    /// Why the scope is disrupted or cooling down, whether or not it is released.
+    braked: Option<Refusal>,
     announced_hold: bool,
 }
 
@@ -66,15 +67,16 @@ impl Brake {
         Self { action, scopes: BTreeMap::new() }
     }
 
+    /// `releases` are those in force.
     pub fn update(&mut self, counts: &ScopeCounts, releases: &[Release], pass: Pass<'_>, outbox: &mut Outbox) {
         let Pass { config, now, .. } = pass;
-        let (action, threshold) = (self.action, config.limits(self.action).disruption_threshold);
-        let counts = counts.for_action(action, config);
+        let (action, is_braked) = (self.action, |it: &ScopeState| it.braked.is_some() || it.calm_since.is_some());
+        let counts = counts.for_action(action, config, |scope| self.scopes.get(scope).is_some_and(is_braked));
         for scope in counts.keys() {
             self.scopes.entry(scope.clone()).or_default();
         }
         self.scopes.retain(|scope, entry| {
-            let count = counts.get(scope).copied();
+            let (count, threshold) = (counts.get(scope).copied(), config.threshold(action, scope));
             if entry.state != Disruption::Normal {
                 entry.calm_since = entry.calm_since.max(Some(now));
             }
@@ -85,12 +87,13 @@ impl Brake {
             entry.calm_since = entry.calm_since.filter(|since| now < *since + config.cooldown);
             entry.cooling_until =
                 entry.calm_since.filter(|_| entry.state == Disruption::Normal).map(|since| since + config.cooldown);
-            let covering = releases.iter().filter(|release| release.covers(scope) && now < release.until);
+            let covering = releases.iter().filter(|release| release.covers(action, scope));
             entry.released_until = covering.map(|release| release.until).max();
 
-            let is_held =
-                entry.released_until.is_none() && (entry.state != Disruption::Normal || entry.cooling_until.is_some());
-            entry.hold = is_held.then(|| refusal(scope, entry.state, (failing, total), entry.cooling_until, threshold));
+            let is_braked = entry.state != Disruption::Normal || entry.cooling_until.is_some();
+            entry.braked =
+                is_braked.then(|| refusal(scope, entry.state, (failing, total), entry.cooling_until, threshold));
+            let is_held = entry.hold().is_some();
             if std::mem::replace(&mut entry.announced_hold, is_held) != is_held {
                 entry.announce(action, scope, outbox);
             }
@@ -102,27 +105,30 @@ impl Brake {
         self.scopes.iter()
     }
 
-    pub fn held_scopes(&self) -> impl Iterator<Item = (Scope, Refusal)> {
-        self.scopes.iter().filter_map(|(scope, entry)| entry.hold.clone().map(|hold| (scope.clone(), hold)))
-    }
-
-    /// The number of nodes that the scope counts.
-    pub fn total(&self, scope: &Scope) -> usize {
-        self.scopes.get(scope).map_or(0, |entry| entry.count.total)
+    /// The scopes that are disrupted or cooling down, whether or not they are released.
+    pub fn braked_scopes(&self) -> impl Iterator<Item = (Scope, Refusal)> {
+        self.scopes.iter().filter_map(|(scope, entry)| Some((scope.clone(), entry.braked.clone()?)))
     }
 
     /// Keeps the holds of a renamed agent, and of its revisions.
-    pub fn rename(&mut self, old: &AgentId, new: &AgentId) {
-        let renamed = |scope: &Scope| match scope.kind {
+    pub fn rename_agent(&mut self, old: &AgentId, new: &AgentId) {
+        self.rename(|scope| match scope.kind {
             ScopeKind::Agent if scope.name == *old => Some(new.clone()),
             ScopeKind::Domain if *scope == Scope::cordoned(Some(old)) => Some(Scope::cordoned(Some(new)).name),
             ScopeKind::Revision => {
                 Some(format!("{new}/{}", scope.name.strip_prefix(&**old)?.strip_prefix('/')?).into())
             }
             _ => None,
-        };
+        });
+    }
+
+    pub fn rename_pools(&mut self, renames: &PoolRenames) {
+        self.rename(|scope| (scope.kind == ScopeKind::Pool).then(|| renames.new_name(&scope.name)));
+    }
+
+    fn rename(&mut self, renamed: impl Fn(&Scope) -> Option<Name>) {
         let copy = |(scope, entry): (&Scope, &ScopeState)| {
-            Some((Scope { kind: scope.kind, name: renamed(scope)? }, entry.clone()))
+            Some((Scope::new(scope.kind, renamed(scope).filter(|new| *new != scope.name)?), entry.clone()))
         };
         let copies: Vec<_> = self.scopes.iter().filter_map(copy).collect();
         self.scopes.extend(copies);
@@ -138,16 +144,20 @@ impl Brake {
                 starting_until: entry.count.starting_until.max(inherited),
             })
         });
-        ledger.brakes.extend(saved.take(MAX_SAVED));
+        let (of_pools, others): (Vec<_>, Vec<_>) = saved.partition(|saved| saved.scope.kind == ScopeKind::Pool);
+        ledger.brakes.extend(others.into_iter().take(MAX_SAVED));
+        ledger.pool_brakes.extend(of_pools.into_iter().take(MAX_SAVED));
     }
 
     /// A saved brake stays on until its failures could have ended, counted from `watched_since`, when this replica
     /// began to watch the fleet. From then on the replica has seen the failures for itself.
-    pub fn restore(&mut self, ledger: &Ledger, watched_since: Time) {
+    pub fn restore(&mut self, ledger: &Ledger, renames: &PoolRenames, watched_since: Time) {
         // A standby publishes no Events, so the new leader announces each hold again.
         self.scopes.values_mut().for_each(|entry| entry.announced_hold = false);
-        for saved in ledger.brakes.iter().filter(|saved| saved.action == self.action) {
-            let entry = self.scopes.entry(saved.scope.clone()).or_default();
+        let of_pools = ledger.pool_brakes.iter().map(|it| (Scope::pool(&renames.new_name(&it.scope.name)), it));
+        let all = ledger.brakes.iter().map(|saved| (saved.scope.clone(), saved)).chain(of_pools);
+        for (scope, saved) in all.filter(|(_, saved)| saved.action == self.action) {
+            let entry = self.scopes.entry(scope).or_default();
             entry.calm_since =
                 entry.calm_since.max(Some(watched_since + saved.recovery_wait)).max(saved.starting_until);
         }
@@ -165,6 +175,7 @@ pub fn refusal(
     let reason: Reason = match scope.kind {
         ScopeKind::Fleet => Hold::FleetDisrupted.into(),
         ScopeKind::Agent => NodeWait::AgentDisrupted.into(),
+        ScopeKind::Pool => NodeWait::PoolDisrupted.into(),
         ScopeKind::Domain => NodeWait::DomainDisrupted.into(),
         ScopeKind::Revision => NodeWait::RevisionDisrupted.into(),
     };
@@ -176,19 +187,19 @@ pub fn refusal(
 }
 
 impl ScopeState {
+    pub fn hold(&self) -> Option<&Refusal> {
+        self.braked.as_ref().filter(|_| self.released_until.is_none())
+    }
+
     fn announce(&self, action: Action, scope: &Scope, outbox: &mut Outbox) {
-        let (reason, message) = match (&self.hold, self.released_until) {
+        let (reason, message) = match (self.hold(), self.released_until) {
             (Some(hold), _) => (hold.reason.into(), format!("the {action} brake is on: {hold}")),
             (None, Some(until)) => {
                 ("BrakeReleased", format!("the {action} brake on {scope} is released until {until}"))
             }
             (None, None) => ("BrakeOff", format!("the {action} brake on {scope} is off")),
         };
-        let notice = Notice { subject: Subject::Controller, warning: self.hold.is_some(), reason, message };
-        // There can be thousands of domains, but only one fleet and a few agents.
-        match scope.kind {
-            ScopeKind::Fleet | ScopeKind::Agent => outbox.notices.push(notice),
-            ScopeKind::Domain | ScopeKind::Revision => outbox.notify_limited(|| notice),
-        }
+        let notice = Notice { subject: Subject::Controller, warning: self.hold().is_some(), reason, message };
+        if scope.kind.is_configured() { outbox.notices.push(notice) } else { outbox.notify_limited(|| notice) }
     }
 }

@@ -1,14 +1,9 @@
-//! The pace of a queue: a token bucket on the core's clock. One token is one node.
+//! A token bucket on the core's clock. One token is one node.
+//!
+//! It is hand-written because a node takes its tokens from up to three buckets, all or none, and the rate limiting
+//! crates cannot look at a token without taking it.
 
-use std::{collections::BTreeMap, num::NonZeroU32, time::Duration};
-
-use governor::{
-    Quota, RateLimiter,
-    clock::{Clock, FakeRelativeClock},
-    middleware::NoOpMiddleware,
-    nanos::Nanos,
-    state::{InMemoryState, NotKeyed},
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use crate::model::{Name, Time};
 
@@ -16,64 +11,51 @@ use crate::model::{Name, Time};
 /// it is not charged to the bucket.
 const TIMER_SLACK: Duration = Duration::from_millis(5);
 const FAST_INTERVAL: Duration = Duration::from_millis(100);
-/// Keeps governor's nanosecond arithmetic in range.
-const LONGEST_REFILL: Duration = Duration::from_hours(24 * 365 * 100);
 
 #[derive(Default)]
 pub struct TokenBucket {
-    /// `None` while the queue is stopped, because governor's quota can neither be zero nor change.
-    running: Option<Limiter>,
+    /// `None` while the rate is zero.
+    running: Option<Running>,
     next_token: Option<Time>,
-    /// The nodes that the brake of an agent, domain or revision has held, and since when each is back in the queue.
+    /// The nodes that a brake has held while the bucket ran, and since when each is back in the queue.
     held: BTreeMap<Name, Option<Time>>,
     /// The earliest time for the next of those nodes.
     next_release: Time,
 }
 
-struct Limiter {
-    limiter: RateLimiter<NotKeyed, InMemoryState, FakeRelativeClock, NoOpMiddleware<Nanos>>,
-    quota: Quota,
+struct Running {
+    interval: Duration,
+    burst: u32,
     filled_from: Time,
-    /// When the token that was last refused arrives, counted from `filled_from`.
-    promised: Option<Duration>,
+    /// From when the bucket has a token, counted from `filled_from`.
+    has_token_from: Duration,
+    /// A node has asked for that token too early.
+    is_awaited: bool,
 }
 
-impl Limiter {
-    fn empty(quota: Quota, now: Time) -> Self {
-        let limiter = RateLimiter::direct_with_clock(quota, FakeRelativeClock::default());
-        // A new limiter is full, so its tokens are taken out.
-        let _ = limiter.check_n(quota.burst_size());
-        Self { limiter, quota, filled_from: now, promised: None }
+impl Running {
+    fn empty(interval: Duration, burst: u32, now: Time) -> Self {
+        Self { interval, burst, filled_from: now, has_token_from: interval, is_awaited: false }
     }
 
     fn slack(&self) -> Duration {
-        if self.quota.replenish_interval() < FAST_INTERVAL { TIMER_SLACK } else { Duration::ZERO }
+        if self.interval < FAST_INTERVAL { TIMER_SLACK } else { Duration::ZERO }
     }
-}
-
-fn quota(rate: f64, burst: u32) -> Option<Quota> {
-    let burst = NonZeroU32::new(burst)?;
-    let interval = Duration::try_from_secs_f64(rate.recip()).ok()?;
-    Some(Quota::with_period(interval.min(LONGEST_REFILL / burst.get()))?.allow_burst(burst))
 }
 
 impl TokenBucket {
-    /// Sets the pace for this pass; a rate of zero stops the queue. Any change empties the bucket.
+    /// Sets the pace for this pass; a rate of zero stops the bucket. Any change empties it.
     pub fn pace(&mut self, rate: f64, burst: u32, now: Time) {
         self.next_token = None;
-        let quota = quota(rate, burst);
-        if self.running.as_ref().map(|bucket| bucket.quota) != quota {
-            self.running = quota.map(|quota| Limiter::empty(quota, now));
+        let interval = Duration::try_from_secs_f64(rate.recip()).ok();
+        if self.running.as_ref().map(|it| (it.interval, it.burst)) != interval.map(|interval| (interval, burst)) {
+            self.running = interval.map(|interval| Running::empty(interval, burst, now));
         }
     }
 
-    pub fn empty(&mut self) {
-        self.running = None;
-    }
-
-    /// Empties the bucket of a running queue, so that the next token is a whole interval away.
+    /// Empties a running bucket, so that the next token is a whole interval away.
     pub fn restart(&mut self, now: Time) {
-        self.running = self.running.as_ref().map(|bucket| Limiter::empty(bucket.quota, now));
+        self.running = self.running.as_ref().map(|it| Running::empty(it.interval, it.burst, now));
     }
 
     pub fn note_held(&mut self, node: &Name) {
@@ -88,44 +70,39 @@ impl TokenBucket {
         self.held.retain(|node, _| keep(node));
     }
 
-    /// Takes a token for this node.
+    /// Whether the node could take a token now. If not, [`Self::next_token`] says when to ask again.
     ///
     /// Nodes that a brake has held are served as if the bucket had been empty when the brake came off, so that no hold
     /// ends in a burst. The bucket itself is left alone, because other nodes may be waiting for it.
-    pub fn take_for(&mut self, node: &Name, now: Time) -> bool {
-        let Some(bucket) = &self.running else { return false };
-        let Some(since) = self.held.get_mut(node) else { return self.take(now) };
-        let (interval, slack) = (bucket.quota.replenish_interval(), bucket.slack());
-        let turn = self.next_release.max(*since.get_or_insert(now) + interval);
-        if now < turn {
-            self.wait_until(turn);
-            return false;
-        }
-        let taken = self.take(now);
-        if taken {
-            self.held.remove(node);
-            self.next_release = turn.max(now - slack) + interval;
-        }
-        taken
-    }
-
-    fn take(&mut self, now: Time) -> bool {
+    pub fn has_token_for(&mut self, node: &Name, now: Time) -> bool {
         let Some(bucket) = &mut self.running else { return false };
-        let elapsed = now.since(bucket.filled_from);
-        let slack = bucket.slack();
-        let on_time = bucket.promised.take().filter(|at| *at <= elapsed && elapsed <= *at + slack);
-        let clock = bucket.limiter.clock();
-        clock.advance(on_time.unwrap_or(elapsed).saturating_sub(clock.now().into()));
-        let Err(refused) = bucket.limiter.check() else { return true };
-        let at = Duration::from(refused.earliest_possible());
-        bucket.promised = Some(at);
-        let wake = bucket.filled_from + (at + Duration::from_nanos(999_999));
-        self.wait_until(wake);
+        let back_since = self.held.get_mut(node).map(|since| *since.get_or_insert(now));
+        let wait_until = match back_since.map(|since| self.next_release.max(since + bucket.interval)) {
+            Some(turn) if now < turn => turn,
+            _ if now.since(bucket.filled_from) >= bucket.has_token_from => return true,
+            _ => {
+                bucket.is_awaited = true;
+                // Time is in whole milliseconds, so the wait is rounded up.
+                bucket.filled_from + bucket.has_token_from.saturating_add(Duration::from_nanos(999_999))
+            }
+        };
+        self.next_token = Some(self.next_token.map_or(wait_until, |earlier| earlier.min(wait_until)));
         false
     }
 
-    fn wait_until(&mut self, at: Time) {
-        self.next_token = Some(self.next_token.map_or(at, |earlier| earlier.min(at)));
+    /// Takes the token that [`Self::has_token_for`] has just found.
+    pub fn take_for(&mut self, node: &Name, now: Time) {
+        let Some(bucket) = &mut self.running else { return };
+        let (elapsed, slack) = (now.since(bucket.filled_from), bucket.slack());
+        let is_on_time = std::mem::take(&mut bucket.is_awaited) && elapsed <= bucket.has_token_from + slack;
+        let taken_at = if is_on_time { bucket.has_token_from } else { elapsed };
+        // A token that arrived before this time found the bucket full, and is lost.
+        let oldest_kept = taken_at.saturating_sub(bucket.interval.saturating_mul(bucket.burst.saturating_sub(1)));
+        bucket.has_token_from = bucket.has_token_from.max(oldest_kept).saturating_add(bucket.interval);
+        if let Some(since) = self.held.remove(node) {
+            let turn = self.next_release.max(since.unwrap_or(now) + bucket.interval);
+            self.next_release = turn.max(now - slack) + bucket.interval;
+        }
     }
 
     /// When the next token arrives, if a node waits for it.
@@ -138,12 +115,16 @@ impl TokenBucket {
 mod tests {
     use super::*;
 
+    fn take(bucket: &mut TokenBucket, node: &Name, now: Time) -> bool {
+        bucket.has_token_for(node, now).then(|| bucket.take_for(node, now)).is_some()
+    }
+
     /// The times at which an endless line is served, waking `late` after each token is due.
     fn served(queue: &mut TokenBucket, rate: f64, burst: u32, span: std::ops::Range<i64>, late: u64) -> Vec<Time> {
         let (mut now, mut times) = (Time::from_secs(span.start), Vec::new());
         while now <= Time::from_secs(span.end) {
             queue.pace(rate, burst, now);
-            while queue.take(now) {
+            while take(queue, &"node".into(), now) {
                 times.push(now);
             }
             let Some(wake) = queue.next_token() else { break };
@@ -192,7 +173,7 @@ mod tests {
         let (mut queue, [a, b, other]) = (TokenBucket::default(), ["a", "b", "other"].map(Name::from));
         queue.pace(1.0, 5, Time::from_secs(0));
         [&a, &b].into_iter().for_each(|node| queue.note_held(node));
-        let mut take = |node, second| queue.take_for(node, Time::from_secs(second));
+        let mut take = |node, second| take(&mut queue, node, Time::from_secs(second));
         assert_eq!([take(&a, 100), take(&b, 100), take(&other, 100)], [false, false, true]);
         assert_eq!([take(&a, 101), take(&b, 101), take(&b, 102)], [true, false, true]);
     }

@@ -1,70 +1,77 @@
-//! A limit on the number of nodes that an action may take. A share limits both the fleet and each agent's own nodes.
+//! The limits on the number of nodes that an action may take, at each of its levels.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     config::Config,
-    model::{Action, NodeWait, Refusal, Uid},
-    node::AgentId,
-    state::{Ledger, Scope, ScopeKind},
+    model::{Action, Mode, NodeWait, Refusal, Scope, ScopeKind, Uid},
+    state::Ledger,
 };
 
-/// The default limits nothing.
+/// The default limits nothing. A dry run has caps of its own, so that it spends none of the real ones.
 #[derive(Default)]
-pub struct Cap {
-    pub fleet: Usage,
-    pub agents: BTreeMap<AgentId, Usage>,
-}
+pub struct Caps(pub BTreeMap<(Mode, Scope), Cap>);
 
-#[derive(Default)]
-pub struct Usage {
+pub struct Cap {
     pub used: usize,
-    /// What the limit is, and the reason to give when it is reached. `None` is unlimited.
-    limit: Option<(usize, NodeWait)>,
+    /// `None` is unlimited.
+    pub limit: Option<usize>,
+    reason: NodeWait,
     nodes: BTreeSet<Uid>,
 }
 
-impl Usage {
+impl Cap {
     pub fn new(action: Action, used: usize, limit: Option<usize>) -> Self {
         // Every drain of the last hour is in the ledger, so no hourly cap can be higher than the ledger's room.
         let (reason, most) = match action {
             Action::Taint => (NodeWait::TaintCap, usize::MAX),
             Action::Evict => (NodeWait::HourlyCap, Ledger::MAX_DRAINS),
         };
-        Self { used, limit: limit.map(|limit| (limit.min(most), reason)), nodes: BTreeSet::new() }
-    }
-
-    pub fn limit(&self) -> Option<usize> {
-        self.limit.map(|(limit, _)| limit)
+        Self { used, limit: limit.map(|limit| limit.min(most)), reason, nodes: BTreeSet::new() }
     }
 
     /// A node that is already counted costs nothing more, unless the limit has shrunk below what is used.
-    fn check(&self, node: &Uid, place: std::fmt::Arguments<'_>) -> Result<(), Refusal> {
+    fn check(&self, node: &Uid, level: &Scope) -> Result<(), Refusal> {
         match self.limit {
-            Some((limit, reason)) if self.used + usize::from(!self.nodes.contains(node)) > limit => {
-                Err(reason.because(format_args!("{} of {limit} used {place}", self.used)))
+            Some(limit) if self.used + usize::from(!self.nodes.contains(node)) > limit => {
+                Err(self.reason.because(format_args!("{} of {limit} used {}", self.used, level.place())))
             }
             _ => Ok(()),
         }
     }
 }
 
-impl Cap {
-    /// An unused cap. `total` gives the number of nodes in a scope, of which a share is taken.
-    pub fn new(action: Action, config: &Config, total: impl Fn(&Scope) -> usize) -> Self {
-        let usage = |scope: Scope| Usage::new(action, 0, config.limits(action).cap.of_nodes(total(&scope)));
-        let of_agent = |id: &AgentId| (id.clone(), usage(Scope::new(ScopeKind::Agent, id.clone())));
-        Self { fleet: usage(Scope::fleet()), agents: config.agents_with(action).map(|it| of_agent(&it.name)).collect() }
+impl Caps {
+    /// Unused caps. `total` gives the number of nodes at a level, of which a share is taken.
+    pub fn new(action: Action, config: &Config, total: impl Fn(Mode, &Scope) -> usize) -> Self {
+        let mut caps = BTreeMap::new();
+        for mode in Mode::ALL.into_iter().filter(|mode| *mode == Mode::Live || config.uses(action, *mode)) {
+            for (level, limits) in config.levels(action) {
+                // The fleet's share also applies to each agent's own nodes, which may be few of the fleet's.
+                let inherited = config.limits(action).cap.filter(|_| level.kind == ScopeKind::Agent);
+                let limits = limits.cap.into_iter().chain(inherited);
+                let limit = limits.filter_map(|limit| limit.of_nodes(total(mode, &level))).min();
+                caps.insert((mode, level), Cap::new(action, 0, limit));
+            }
+        }
+        Self(caps)
     }
 
-    pub fn check(&self, node: &Uid, agent: &AgentId) -> Result<(), Refusal> {
-        self.fleet.check(node, format_args!("in the fleet"))?;
-        self.agents.get(agent).map_or(Ok(()), |usage| usage.check(node, format_args!("for agent {agent}")))
+    pub fn get(&self, mode: Mode, level: &Scope) -> Option<&Cap> {
+        self.0.get(&(mode, level.clone()))
     }
 
-    pub fn spend(&mut self, node: &Uid, agent: &AgentId) {
-        for usage in self.agents.get_mut(agent).into_iter().chain([&mut self.fleet]) {
-            usage.used += usize::from(usage.nodes.insert(node.clone()));
+    pub fn check(&self, mode: Mode, node: &Uid, mut levels: impl Iterator<Item = Scope>) -> Result<(), Refusal> {
+        levels.try_for_each(|level| self.get(mode, &level).map_or(Ok(()), |cap| cap.check(node, &level)))
+    }
+
+    pub fn spend(&mut self, mode: Mode, node: &Uid, levels: impl Iterator<Item = Scope>) {
+        for level in levels {
+            for counted_in in Mode::ALL.into_iter().filter(|other| mode.counts_towards(*other)) {
+                if let Some(cap) = self.0.get_mut(&(counted_in, level.clone())) {
+                    cap.used += usize::from(cap.nodes.insert(node.clone()));
+                }
+            }
         }
     }
 }

@@ -21,6 +21,7 @@ pub enum Severity {
 pub enum Check {
     MissingDaemonSet,
     MatchesNothing,
+    UnreachableLimit,
     BrakeOn,
     LockOut,
     NoCustomNodeResource,

@@ -46,11 +46,13 @@ impl<'a> Census<'a> {
         census
     }
 
-    /// How many pods would move from each node that has any.
-    pub fn per_node(&self) -> Vec<usize> {
-        let mut counts: BTreeMap<&Option<Name>, usize> = BTreeMap::new();
-        self.movable.values().for_each(|(pod, _)| *counts.entry(&pod.node).or_default() += 1);
-        counts.into_values().collect()
+    /// How many pods would move from each node that has any, the most first.
+    pub fn fullest_nodes(&self) -> Vec<(&Name, usize)> {
+        let mut counts: BTreeMap<&Name, usize> = BTreeMap::new();
+        self.movable.values().flat_map(|(pod, _)| &pod.node).for_each(|node| *counts.entry(node).or_default() += 1);
+        let mut counts: Vec<_> = counts.into_iter().collect();
+        counts.sort_by_key(|(_, pods)| std::cmp::Reverse(*pods));
+        counts
     }
 
     pub fn findings(&self, config: &Config, fleet: &Fleet, fit: NodeFit<'_>) -> Vec<Finding> {

@@ -118,7 +118,7 @@ fn selectors_that_match_nothing_are_found() {
 #[test]
 fn a_filter_for_unready_pods_is_not_empty_while_all_are_ready() {
     let preflight = Site::new().check(&CNI.replace("evict: {}", "evict: {pods: {onlyUnready: true}}"));
-    assert_eq!((preflight.worst_case[1].pods_removed, preflight.findings), (10, vec![]));
+    assert_eq!((preflight.worst_case[1].most.pods_removed, preflight.findings), (10, vec![]));
 }
 
 #[test]
@@ -209,6 +209,10 @@ fn a_taint_key_is_a_problem_only_beside_an_autoscaler_that_would_misread_it() {
     karpenter.finds(&with_key("karpenter.sh/disrupted"), Severity::Problem, Check::MisleadsAutoscaler, &["Karpenter"]);
 }
 
+fn figures(most: worst_case::Most) -> (usize, usize, usize) {
+    (most.nodes_tainted, most.nodes_drained, most.pods_removed)
+}
+
 #[test]
 fn the_worst_case_follows_the_tightest_of_rate_cap_and_fleet() {
     let site = Site::new();
@@ -223,11 +227,7 @@ fn the_worst_case_follows_the_tightest_of_rate_cap_and_fleet() {
         ("arbiter: {maxMigratingPerNode: 0}", [(20, 2, 0), (20, 2, 0)]),
     ] {
         let cases = site.check(&format!("{CNI}{settings}")).worst_case;
-        assert_eq!(
-            cases.map(|case| (case.nodes_tainted, case.nodes_drained, case.pods_removed)),
-            expected,
-            "{settings}"
-        );
+        assert_eq!(cases.map(|case| figures(case.most)), expected, "{settings}");
     }
 }
 
@@ -240,5 +240,5 @@ evict: {{disruptionThreshold: 100%, maxNodesPerHour: 20%}}"
     );
     let Preflight { forecast, worst_case: [_, hour], .. } = Site::new().with_failing(18).check(&config);
     assert_eq!((forecast.nodes_tainted, forecast.nodes_drained, forecast.pods_removed), (15, 4, 20));
-    assert_eq!((hour.nodes_tainted, hour.nodes_drained, hour.pods_removed), (15, 4, 20));
+    assert_eq!(figures(hour.most), (15, 4, 20));
 }

@@ -15,7 +15,6 @@ use crate::{
 /// The present, in a generated fleet. Everything in it was created a day earlier.
 pub const EPOCH: Time = Time::from_secs(1_800_000_000);
 const AGE: Duration = Duration::from_hours(24);
-const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 const WORKLOADS_PER_NAMESPACE: usize = 20;
 
 #[derive(Clone, Copy, Debug)]
@@ -93,7 +92,7 @@ fn satisfy(selector: &Selector, labels: &mut LabelMap) {
 
 fn node(shape: Shape, index: usize, name: &Name, configs: &[&Config]) -> Node {
     let zone = format!("zone-{}", index % shape.zones + 1);
-    let mut labels = LabelMap::from([(ZONE_LABEL.into(), zone.clone())]);
+    let mut labels = LabelMap::from([(Node::ZONE_LABEL.into(), zone.clone())]);
     let condition = |kind: &str, status| Condition { kind: kind.into(), status, since: Some(EPOCH - AGE) };
     let mut node = Node { conditions: vec![condition("Ready", Status::True)], ..Node::default() };
     for config in configs {
@@ -112,6 +111,9 @@ fn node(shape: Shape, index: usize, name: &Name, configs: &[&Config]) -> Node {
                 _ => {}
             }
         }
+        // The pools get equal runs of nodes, and the last run gets no pool's labels.
+        let pool = config.pools.get(index * (config.pools.len() + 1) / shape.nodes);
+        pool.inspect(|pool| satisfy(&pool.node_selector, &mut labels));
         satisfy(&config.node_selector, &mut labels);
     }
     let boot_id = "first".into();
@@ -146,16 +148,15 @@ fn daemon_sets(agents: &[&Agent]) -> Vec<DaemonSet> {
         uid: name.to_string().into(),
         name,
         deleting: false,
-        selector: Selector { requirements: labels.iter().map(|(key, value)| equals(key, value)).collect() },
+        selector: Selector {
+            requirements: labels.iter().map(|(key, value)| Requirement::one_of(key, [value])).collect(),
+        },
         template_labels: labels.iter().collect(),
         template_generation: None,
+        image_names: None,
         placement: Placement { tolerations: vec![Toleration::default()], ..Placement::default() },
     };
     sets.into_iter().map(set).collect()
-}
-
-fn equals(key: &str, value: &str) -> Requirement {
-    Requirement { key: key.into(), operator: Operator::In(vec![value.into()]) }
 }
 
 fn running(pod: Pod) -> Pod {
@@ -212,7 +213,7 @@ pub fn budget(namespace: &Name, name: &str, workload: &str, replicas: usize, max
     Object::DisruptionBudget(DisruptionBudget {
         name: ObjectName::new(namespace.clone(), name),
         uid: format!("budget/{namespace}/{name}").into(),
-        selector: Some(Selector { requirements: vec![equals("workload", workload)] }),
+        selector: Some(Selector::one_of("workload", [workload])),
         observed: true,
         allowed,
         current_healthy: replicas,

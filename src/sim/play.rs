@@ -50,7 +50,7 @@ pub fn play(cluster: Cluster, config: &Config, script: &Script) -> Result<Record
     }
     let mut player = Player::new(cluster, config, script.duration);
     player.perform(script);
-    Ok(player.recorder.finish(&player.cluster))
+    Ok(player.recorder.finish(&player.cluster, config))
 }
 
 impl Player {
@@ -61,7 +61,7 @@ impl Player {
             recorder: Recorder::new(&cluster, config, zero, duration),
             nodes: cluster.objects().nodes().map(|node| node.name.clone()).collect(),
             // A simulation changes nothing real, and a dry run would leave nothing to show.
-            config: Arc::new(Config { dry_run: false, ..config.clone() }),
+            config: Arc::new(config.switched_on()),
             cluster,
             controller: None,
             replaced: 0,

@@ -11,10 +11,12 @@ use serde::Serialize;
 
 use super::cluster::{Cluster, WatchEvent};
 use crate::{
-    config::Config,
+    config::{Config, Pool},
     controller::{BlockedNodes, BlockedPods, Report},
-    model::{Action, Change, Hold, Method, Name, NodeWait, Object, Pod, Reason, Taint, TaintTarget, Time},
-    state::ScopeKind,
+    model::{
+        Action, Change, Hold, Method, Name, Node, NodeWait, Object, Pod, Reason, Scope, ScopeKind, Taint, TaintTarget,
+        Time,
+    },
 };
 
 pub const SAMPLES: u32 = 60;
@@ -24,9 +26,14 @@ pub const SAMPLES: u32 = 60;
 pub struct Record {
     /// The configuration is a dry run, and was played as if it were live.
     pub dry_run_ignored: bool,
+    /// The levels that have a `dryRun` key of their own, which is obeyed.
+    pub dry_run_levels: Vec<String>,
+    /// The time at the scenario's start. It is given only if the configuration has windows.
+    pub starts_at: Option<Time>,
     /// Agents whose DaemonSet the fleet lacks, so that nothing is done for them.
     pub unknown_agents: Vec<Name>,
     pub totals: Totals,
+    pub pools: Vec<PoolTotals>,
     pub timeline: Vec<Moment>,
     pub samples: Vec<Sample>,
     /// The nodes that still waited at the end.
@@ -50,6 +57,15 @@ pub struct Totals {
     pub evict_held_seconds: f64,
     pub tainted_at_end: usize,
     pub unscheduled_pods_at_end: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolTotals {
+    pub name: Name,
+    pub nodes: usize,
+    pub nodes_tainted: usize,
+    pub nodes_drained: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -144,8 +160,16 @@ impl Recorder {
             [(TaintTarget::Node, our_keys(&node.taints)), (TaintTarget::CustomNodeResource, our_keys(custom))]
                 .map(|(target, keys)| ((node.name.clone(), target), keys))
         });
+        let live = config.switched_on();
+        let levels = || Action::ALL.into_iter().flat_map(|action| live.levels(action));
+        let dry_runs: BTreeSet<_> = levels().filter(|(_, limits)| limits.dry_run).map(|(level, _)| level).collect();
         Self {
-            record: Record { dry_run_ignored: config.dry_run, ..Record::default() },
+            record: Record {
+                dry_run_ignored: config.dry_run,
+                dry_run_levels: dry_runs.iter().map(Scope::to_string).collect(),
+                starts_at: levels().any(|(_, limits)| limits.windows.is_some()).then_some(zero),
+                ..Record::default()
+            },
             zero,
             duration,
             observed: zero,
@@ -274,7 +298,20 @@ impl Recorder {
         self.marks.keys().map(|(node, _)| node).collect::<BTreeSet<_>>().len()
     }
 
-    pub fn finish(mut self, cluster: &Cluster) -> Record {
+    /// A node that was replaced during the run is in no pool's totals.
+    fn pool_totals(&self, pool: &Pool, cluster: &Cluster, config: &Config) -> PoolTotals {
+        let is_member = |node: &&Node| config.pool_of(node).is_some_and(|own| own.name == pool.name);
+        let members: BTreeSet<_> = cluster.objects().nodes().filter(is_member).map(|node| node.name.clone()).collect();
+        PoolTotals {
+            name: pool.name.clone(),
+            nodes: members.len(),
+            nodes_tainted: members.intersection(&self.ever_tainted).count(),
+            nodes_drained: members.intersection(&self.ever_drained).count(),
+        }
+    }
+
+    pub fn finish(mut self, cluster: &Cluster, config: &Config) -> Record {
+        self.record.pools = config.pools.iter().map(|pool| self.pool_totals(pool, cluster, config)).collect();
         let unscheduled = cluster.objects().pods().filter(|pod| pod.node.is_none() && pod.is_active());
         self.record.totals = Totals {
             nodes_tainted: self.ever_tainted.len(),
@@ -301,6 +338,11 @@ fn holds(report: Option<&Report>) -> BTreeMap<(Action, String), (Held, String)> 
             let width = if scope.scope.kind == ScopeKind::Fleet { Held::Queue } else { Held::Scope };
             let why = format!("{} of {} failing", scope.failing, scope.total);
             holds.insert((action, scope.scope.to_string()), (width, why));
+        }
+        for level in report.levels.iter().filter(|level| level.action == action && level.next_window.is_some()) {
+            let width = if level.scope.kind == ScopeKind::Fleet { Held::Queue } else { Held::Scope };
+            let why = Reason::from(NodeWait::OutsideWindow).meaning();
+            holds.insert((action, format!("{} {}", NodeWait::OutsideWindow, level.scope.place())), (width, why.into()));
         }
         let braked = holds.contains_key(&(action, ScopeKind::Fleet.to_string()));
         for hold in &report.queue(action).holds {

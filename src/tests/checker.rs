@@ -26,10 +26,9 @@ pub use self::{
 };
 use crate::{
     config::Config,
-    model::{Action, Fleet, Name, Pod, Time, Uid},
+    model::{Action, Fleet, Name, Pod, Scope, Time, Uid},
     pass::Request,
     sim::EPOCH,
-    state::Scope,
 };
 
 #[derive(Clone, Debug, PartialEq)]

@@ -98,3 +98,14 @@ pub fn migration_job(name: &str, pod: &str, created: Time, edit: impl FnOnce(&mu
     let (uid, version, status) = (format!("job-{name}").into(), "".into(), JobStatus::default());
     Object::MigrationJob(MigrationJob { name: app(name), uid, version, created, request: Ok(request), status })
 }
+
+impl Release {
+    pub fn of(target: Released, until: Time) -> Self {
+        Self { target, action: None, until, reason: "a test".into(), by: None }
+    }
+
+    /// Releases every brake of this kind.
+    pub fn of_kind(kind: ScopeKind, until: Time) -> Self {
+        Self::of(Released::Brake(Scope::new(kind, "")), until)
+    }
+}

@@ -1,7 +1,7 @@
 //! One planned write: the taints to add to one object, or to remove from it.
 
 use crate::{
-    model::{Name, Taint, TaintTarget, Uid},
+    model::{Mode, Name, Taint, TaintTarget, Uid},
     node::{AgentId, NodeState},
     pass::{Attempt, Notice, Outbox, Subject, TaintOp, WriteResult},
 };
@@ -11,6 +11,7 @@ pub struct TaintEdit {
     pub uid: Uid,
     pub target: TaintTarget,
     pub op: TaintOp,
+    pub mode: Mode,
     pub items: Vec<Item>,
 }
 
@@ -21,14 +22,23 @@ pub struct Item {
     pub target: TaintTarget,
     pub taint: Taint,
     pub why: String,
+    pub mode: Mode,
 }
 
 impl TaintEdit {
-    /// One edit for each of the node's objects that has any of the items.
+    /// One edit for each of the node's objects and each mode that has any of the items.
     pub fn group(node: &NodeState, op: TaintOp, items: Vec<Item>) -> impl Iterator<Item = Self> {
-        TaintTarget::ALL.into_iter().filter_map(move |target| {
-            let items: Vec<_> = items.iter().filter(|item| item.target == target).cloned().collect();
-            (!items.is_empty()).then(|| Self { node: node.name.clone(), uid: node.uid.clone(), target, op, items })
+        let groups = TaintTarget::ALL.into_iter().flat_map(|target| Mode::ALL.map(|mode| (target, mode)));
+        groups.filter_map(move |(target, mode)| {
+            let items: Vec<_> = items.iter().filter(|it| (it.target, it.mode) == (target, mode)).cloned().collect();
+            (!items.is_empty()).then(|| Self {
+                node: node.name.clone(),
+                uid: node.uid.clone(),
+                target,
+                op,
+                mode,
+                items,
+            })
         })
     }
 
@@ -45,7 +55,7 @@ impl TaintEdit {
     }
 
     pub fn announce(&self, result: WriteResult, outbox: &mut Outbox) {
-        for Item { agent, target, taint, why } in &self.items {
+        for Item { agent, target, taint, why, .. } in &self.items {
             outbox.attempts.push(Attempt::Taint { agent: agent.clone(), op: self.op, result });
             let (reason, verb) = match (self.op, result) {
                 (TaintOp::Add, WriteResult::Success) => ("Tainted", "added"),

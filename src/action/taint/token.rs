@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use crate::{
-    model::{Name, Time},
+    model::{Name, Refusal, Scope, Time},
     pass::{Outcome, Pass, SetTaints},
-    policy::TokenBucket,
+    policy::Tokens,
 };
 
 /// How long after its token was taken a write may be repeated.
@@ -17,24 +17,26 @@ pub struct LastToken(Option<Token>);
 
 struct Token {
     node: Name,
+    /// The levels at which it was taken.
+    levels: Vec<Scope>,
     taken_at: Time,
     /// The write that the token paid for, once that write has failed or may have.
     unconfirmed: Option<SetTaints>,
 }
 
 impl LastToken {
-    /// Takes a new token for the node, or else the node's last one again.
-    pub fn take(&mut self, bucket: &mut TokenBucket, node: &Name, now: Time) -> bool {
-        if bucket.take_for(node, now) {
-            self.0 = Some(Token { node: node.clone(), taken_at: now, unconfirmed: None });
-            return true;
-        }
-        let retries = self.0.as_mut().is_some_and(|token| token.node == *node && token.unconfirmed.take().is_some());
-        if retries {
-            // The taint is added only now, so the next node waits a whole interval from now.
-            bucket.restart(now);
-        }
-        retries
+    /// Takes new tokens for the node, or else the node's last ones again.
+    pub fn take(&mut self, tokens: &mut Tokens<'_>, now: Time) -> Result<(), Refusal> {
+        let Err(refusal) = tokens.take(now) else {
+            let (node, levels) = (tokens.node.clone(), tokens.levels.clone());
+            self.0 = Some(Token { node, levels, taken_at: now, unconfirmed: None });
+            return Ok(());
+        };
+        let paid = self.0.as_mut().filter(|token| token.node == *tokens.node && token.levels == tokens.levels);
+        paid.and_then(|token| token.unconfirmed.take()).ok_or(refusal)?;
+        // The taint is added only now, so the next node waits a whole interval from now.
+        tokens.restart(now);
+        Ok(())
     }
 
     pub fn answer(&mut self, request: &SetTaints, outcome: &Outcome) {

@@ -4,8 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::{edit::TaintEdit, reverts::Reverts};
 use crate::{
-    model::{Name, Refusal, Taint, TaintTarget, Time, Uid, WriteError},
-    node::AgentId,
+    model::{Name, Refusal, Taint, TaintTarget, Time, WriteError},
     pass::{Backoff, Notice, Outbox, Outcome, Pass, Request, SetTaints, TaintOp},
 };
 
@@ -95,11 +94,9 @@ impl TaintWriter {
         self.writes.get(&(node.clone(), target)).is_none_or(is_over) && self.check_backoff(node, op, now).is_ok()
     }
 
-    /// The nodes and agents of the taints that may have been added, though the watch does not show them yet.
-    pub fn unseen_additions(&self) -> impl Iterator<Item = (&Uid, &AgentId)> {
-        let edits = self.writes.values().chain(&self.displaced).map(|write| &write.edit);
-        let additions = edits.filter(|edit| edit.op == TaintOp::Add);
-        additions.flat_map(|edit| edit.items.iter().map(|item| (&edit.uid, &item.agent)))
+    /// The taints that may have been added, though the watch does not show them yet.
+    pub fn unseen_additions(&self) -> impl Iterator<Item = &TaintEdit> {
+        self.writes.values().chain(&self.displaced).map(|write| &write.edit).filter(|edit| edit.op == TaintOp::Add)
     }
 
     pub fn is_adding(&self) -> bool {

@@ -6,8 +6,9 @@ use humantime::format_duration;
 
 use crate::{
     cli::{Cell, Page, bad, bold, count, good, span, warn},
-    config::{Agent, Config},
+    config::{Agent, Config, Limits},
     controller::AgentStatus,
+    model::{Action, Scope, ScopeKind},
     preflight::{Forecast, Preflight, Severity},
     sim::{Happening, Moment},
 };
@@ -27,7 +28,40 @@ pub fn summary(config: &Config) -> Page {
     for agent in &config.agents {
         page.line(format!("  {} ({}): {}", agent.name, agent.handler, actions(agent)));
     }
+    for pool in &config.pools {
+        let nodes = if pool.node_selector.requirements.is_empty() {
+            "all other nodes".into()
+        } else {
+            pool.node_selector.to_string()
+        };
+        page.line(format!("  pool {} ({nodes})", pool.name));
+    }
+    for action in Action::ALL {
+        for (level, limits) in config.levels(action) {
+            if let Some(limits) = own_limits(action, &level, &limits, config) {
+                page.line(format!("  {action} {}: {limits}", level.place()));
+            }
+        }
+    }
     page
+}
+
+/// The fleet's numbers all have defaults, so only its windows and a dry run of one action are worth a line.
+fn own_limits(action: Action, level: &Scope, limits: &Limits<'_>, config: &Config) -> Option<String> {
+    let is_fleet = level.kind == ScopeKind::Fleet;
+    let per = if action == Action::Taint { "at once" } else { "an hour" };
+    let (rate, burst) = config.pace(action, limits);
+    let numbers = [
+        limits.is_paced().then(|| format!("{rate} nodes a second with a burst of {burst}")),
+        limits.cap.map(|cap| format!("a cap of {cap} {per}")),
+        limits.disruption_threshold.map(|_| format!("the brake above {}", config.threshold(action, level))),
+    ];
+    let others = [
+        limits.windows.map(|windows| format!("only {windows}")),
+        (limits.dry_run && !(is_fleet && config.dry_run)).then(|| "dry run".into()),
+    ];
+    let parts: Vec<String> = numbers.into_iter().filter(|_| !is_fleet).chain(others).flatten().collect();
+    (!parts.is_empty()).then(|| parts.join(", "))
 }
 
 fn actions(agent: &Agent) -> String {
@@ -45,11 +79,22 @@ pub fn preflight(page: &mut Page, preflight: &Preflight) {
     health(page, preflight);
     forecast(page, &preflight.forecast);
     page.gap().line(bold("Worst case: the most that the rates and caps allow"));
-    let rows = preflight.worst_case.map(|case| {
+    let header = if preflight.pools.is_empty() { "" } else { "WHERE" };
+    let rows = preflight.worst_case.iter().flat_map(|case| {
         let window = span(Duration::from_secs(case.seconds));
-        [window.into(), case.nodes_tainted.into(), case.nodes_drained.into(), case.pods_removed.into()]
+        let fleet = (if header.is_empty() { "" } else { "fleet" }.to_owned(), case.most);
+        let pools = case.pools.iter().map(|pool| (Scope::pool(&pool.name).to_string(), pool.most));
+        [fleet].into_iter().chain(pools).map(move |(place, most)| {
+            [
+                (&window).into(),
+                place.into(),
+                most.nodes_tainted.into(),
+                most.nodes_drained.into(),
+                most.pods_removed.into(),
+            ]
+        })
     });
-    page.table(["WITHIN", "NODES TAINTED", "NODES DRAINED", "PODS REMOVED"], rows);
+    page.table(["WITHIN", header, "NODES TAINTED", "NODES DRAINED", "PODS REMOVED"], rows);
     findings(page, preflight);
 }
 
@@ -76,6 +121,9 @@ fn health(page: &mut Page, preflight: &Preflight) {
         ]
     });
     page.table(["AGENT", "NODES", "HEALTHY", "FAILING", "STARTING", "TAINTED"], agents);
+    let pools =
+        preflight.pools.iter().map(|it| [(&it.name).into(), it.nodes.into(), it.failing.into(), it.tainted.into()]);
+    page.table(["POOL", "NODES", "FAILING", "TAINTED"], pools);
 
     let troubles = preflight.troubled_nodes.iter().flat_map(|node| {
         let unhealthy =

@@ -11,8 +11,10 @@ use crate::{
         good, warn, word,
     },
     cluster::overview::Overview,
-    controller::{AgentOnNode, AgentStatus, Step},
-    model::{NodeWait, Reason, Time},
+    config::Config,
+    controller::{AgentOnNode, AgentStatus, Outage, Step},
+    model::{Node, NodeWait, Reason, Selector, Time},
+    state::Released,
 };
 
 impl Explanation {
@@ -32,6 +34,7 @@ impl Explanation {
                 || self.pods.iter().any(|pod| pod.verdict == Verdict::Waits);
             if is_concerned {
                 describe::queues(&mut page, report);
+                describe::levels(&mut page, &self.controller.levels);
             } else {
                 describe::holds(&mut page, report);
             }
@@ -40,7 +43,11 @@ impl Explanation {
         if !self.agents.is_empty() || self.pods.iter().any(|pod| pod.verdict != Verdict::Stays) {
             page.table(["POD", "IN A DRAIN", "WHY"], self.pods.iter().map(pod_row));
         }
-        self.advise(&mut advice);
+        let outage = overview.live_report().and_then(|report| report.outage.as_ref());
+        let is_in =
+            |outage: &&Outage| outage.revision.is_some() && self.scopes.iter().any(|it| it.scope == outage.scope);
+        outage.filter(is_in).into_iter().for_each(|outage| advice.mend(outage));
+        self.advise(&overview.config().unwrap_or_default(), &mut advice);
         advice.append_to(&mut page);
         page
     }
@@ -112,6 +119,7 @@ impl Explanation {
             (Source::Survey, Some(_)) => Some("worked out here, as the leader's report lists no trouble on this node"),
         };
         let mut facts: Vec<[Cell; 2]> = source.into_iter().map(|source| ["Source:".into(), source.into()]).collect();
+        facts.extend(self.pool.iter().map(|pool| ["Pool:".into(), pool.into()]));
         facts.push([
             "Our taints:".into(),
             if self.taints.is_empty() { "none".into() } else { warn(joined(&self.taints, ", ")) },
@@ -133,13 +141,17 @@ impl Explanation {
         facts
     }
 
-    fn advise(&self, advice: &mut Advice) {
+    fn advise(&self, config: &Config, advice: &mut Advice) {
         let node = word(&self.node);
         self.controller.advise(advice);
         if self.controller.leader.is_none() && !self.taints.is_empty() {
             advice.fleetwarden("To remove our taints from EVERY node, with no controller", "cleanup");
         }
-        for taint in self.taints.iter().filter(|_| self.controller.dry_run) {
+        let mode = |taint: &&String| {
+            let key = taint.split_once('=').map_or("", |(key, _)| key);
+            config.taint_mode(key, self.pool.as_ref())
+        };
+        for taint in self.taints.iter().filter(|taint| self.controller.dry_run || mode(taint).is_dry_run()) {
             advice.lift_real_taint(&self.node, taint);
         }
         for refusal in self.agents.iter().filter_map(blocker) {
@@ -159,13 +171,12 @@ impl Explanation {
             return;
         }
         let blockers: Vec<_> = self.agents.iter().filter_map(blocker).map(|refusal| refusal.reason).collect();
-        if !blockers.is_empty() && self.scopes.iter().any(|scope| scope.held) {
-            self.scopes.iter().filter(|scope| scope.held).for_each(|held| advice.release(&held.scope));
-        } else if blockers
-            .iter()
-            .any(|reason| matches!(reason, Reason::NodeWait(NodeWait::HourlyCap | NodeWait::TaintCap)))
-        {
-            advice.fleetwarden("To cordon and drain it now, past the cap", format!("drain {node}"));
+        if let Some(hostname) = self.hostname.as_ref().filter(|_| blockers.iter().any(|reason| reason.is_brake())) {
+            advice.release(&Released::Nodes { nodes: Selector::one_of(Node::HOSTNAME_LABEL, [hostname]) });
+        } else if blockers.iter().any(|reason| {
+            matches!(reason, Reason::NodeWait(NodeWait::HourlyCap | NodeWait::TaintCap | NodeWait::OutsideWindow))
+        }) {
+            advice.fleetwarden("To cordon and drain it now, past the cap and the windows", format!("drain {node}"));
         } else if self.controller.live {
             advice.kubectl(
                 "To keep fleetwarden and its taints off this node",

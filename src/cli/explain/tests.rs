@@ -3,10 +3,9 @@ use crate::{
     controller::{AgentStatus, Disruption, PodReport, Report},
     model::{
         Action, Condition, DisruptionBudget, Hold, Labels, NodeWait, ObjectName, Owner, Pod, PodPhase, PodSpec,
-        PodWait, Reason, RequestError, Selector, Status, Time,
+        PodWait, Reason, RequestError, ScopeKind, Selector, Status, Time,
     },
     sim,
-    state::ScopeKind,
 };
 
 const NOW: Time = Time::from_secs(100_000);
@@ -60,6 +59,7 @@ fn held(kind: ScopeKind, name: &str) -> Report {
         held: true,
         cooling_until: None,
         released_until: None,
+        threshold: None,
     };
     Report { scopes: vec![scope], ..Report::default() }
 }

@@ -36,12 +36,28 @@ pub fn page(simulation: &Simulation) -> Page {
         if run.record.dry_run_ignored {
             page.line(warn("It has dryRun: true. This is what it would do once that is switched off."));
         }
+        if !run.record.dry_run_levels.is_empty() {
+            let levels = joined(&run.record.dry_run_levels, ", ");
+            page.line(warn(format!(
+                "The narrower dryRun keys are obeyed, and what they rehearse is not shown: {levels}."
+            )));
+        }
+        if let Some(start) = run.record.starts_at {
+            page.line(format!(
+                "For its windows, the scenario starts on {}.",
+                start.timestamp().strftime("%A, %F at %R UTC")
+            ));
+        }
         for agent in &run.record.unknown_agents {
             page.line(warn(format!("The fleet lacks the DaemonSet of agent {agent}, so nothing is done for it.")));
         }
         timeline(&mut page, &run.record.timeline, *duration_seconds);
         chart(&mut page, &run.record.samples, scale, *duration_seconds);
         still_waiting(&mut page, run);
+        let pools = run.record.pools.iter();
+        let rows =
+            pools.map(|it| [(&it.name).into(), it.nodes.into(), it.nodes_tainted.into(), it.nodes_drained.into()]);
+        page.table(["POOL", "NODES", "TAINTED", "DRAINED"], rows);
     }
     totals(&mut page, runs);
     page

@@ -1,8 +1,7 @@
 use super::*;
 use crate::{
-    controller::{BlockedNodes, BlockedPods, ClaimedNodes, Disruption},
-    model::{Hold, Ineligible, NodeWait, PodProgress, PodWait},
-    state::{Scope, ScopeKind},
+    controller::{AgentReport, BlockedNodes, BlockedPods, ClaimedNodes, Disruption, NodeReport, ScopeReport},
+    model::{Hold, Ineligible, NodeWait, PodProgress, PodWait, Scope, ScopeKind, Time},
 };
 
 const NOW: Time = Time::from_secs(1000);
@@ -24,7 +23,17 @@ fn text(report: Report, all: bool) -> String {
 fn zone(action: Action) -> ScopeReport {
     let scope = Scope { kind: ScopeKind::Domain, name: "a".into() };
     let (state, cooling_until, released_until) = (Disruption::Partial, None, None);
-    ScopeReport { action, scope, state, failing: 3, total: 9, held: true, cooling_until, released_until }
+    ScopeReport {
+        action,
+        scope,
+        state,
+        failing: 3,
+        total: 9,
+        held: true,
+        cooling_until,
+        released_until,
+        threshold: None,
+    }
 }
 
 fn two_blocked(action: Action, reason: NodeWait) -> BlockedNodes {

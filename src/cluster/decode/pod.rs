@@ -23,6 +23,8 @@ const MIRROR: &str = "kubernetes.io/config.mirror";
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 const QOS_LEVEL: &str = "katalyst.kubewharf.io/qos_level";
+const MAX_IMAGE_NAMES: usize = 3;
+const MAX_IMAGE_BYTES: usize = 500;
 
 pub fn pod(json: &[u8]) -> Result<Pod> {
     Ok(serde_json::from_slice::<WirePod>(json)?.to_model())
@@ -83,7 +85,8 @@ impl WirePod {
         let Self { metadata, spec, status } = self;
         let owner = metadata.controller();
         let mut placement = spec.placement();
-        if owner.as_ref().is_some_and(|owner| owner.is_daemon_set()) {
+        let is_daemon = owner.as_ref().is_some_and(|owner| owner.is_daemon_set());
+        if is_daemon {
             placement.node_name = placement.only_node().filter(|_| spec.node().is_none()).cloned();
             placement.affinity = None;
         }
@@ -103,6 +106,7 @@ impl WirePod {
             local_storage: spec.volumes.iter().any(|volume| volume.source.is_local()),
             resources: spec.resources_used(),
             images: hash(spec.long_running().map(|container| &container.image).collect::<Vec<_>>()),
+            image_names: is_daemon.then(|| spec.image_names()).flatten(),
             placement,
         }
     }
@@ -176,6 +180,14 @@ impl Spec {
             tolerations: self.tolerations.iter().filter_map(Toleration::to_model).collect(),
             node_name: None,
         }
+    }
+
+    /// The first few distinct images, as one text of bounded length.
+    pub fn image_names(&self) -> Option<Name> {
+        let mut seen = BTreeSet::new();
+        let images = self.containers.iter().map(|it| &*it.image).filter(|it| !it.is_empty() && seen.insert(*it));
+        let names = images.take(MAX_IMAGE_NAMES).collect::<Vec<_>>().join(", ");
+        (!names.is_empty()).then(|| names[..names.floor_char_boundary(MAX_IMAGE_BYTES)].into())
     }
 
     /// The containers and the sidecars. A kubelet restarts these when their image changes.

@@ -32,6 +32,7 @@ pub fn daemon_set(json: &[u8]) -> Result<Object> {
         uid: metadata.uid.into(),
         selector: selector.into(),
         template_labels: template.metadata.labels.iter().collect(),
+        image_names: template.spec.image_names(),
         placement: Placement { node_name: template.spec.node(), ..template.spec.placement() },
     }))
 }

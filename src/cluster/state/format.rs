@@ -14,15 +14,20 @@ use serde_json::{Value, json};
 use super::NAME;
 use crate::{
     controller::{Report, SaveState},
-    state::{Controls, Ledger, Release, StoredState},
+    model::ScopeKind,
+    state::{Controls, Ledger, Release, Released, StoredState},
 };
 
 const PAUSED_ANNOTATION: &str = "fleetwarden.io/paused";
+/// The pauses are an annotation too, so that `pause` works whatever the format version of the data.
+const PAUSES_ANNOTATION: &str = "fleetwarden.io/pauses";
 
 const VERSION: &str = "version";
 const LEDGER: &str = "ledger.json";
 const REPORT: &str = "report.json";
 const RELEASES: &str = "releases.json";
+/// The releases that the first release would misread as wider ones, or could not read.
+const NARROW_RELEASES: &str = "narrow-releases.json";
 const CONFIG: &str = "config.yaml";
 const CONFIG_GZIP: &str = "config.yaml.gz";
 
@@ -55,12 +60,16 @@ impl State {
 
     /// Parses only what the core reads, which saves parsing the report on every heartbeat.
     pub fn parse_stored(map: &ConfigMap) -> StoredState {
+        // Unreadable releases count as none, so that the brake stays on.
+        let releases = |key| parse_key::<Vec<Release>>(map, key).ok().flatten().unwrap_or_default();
+        // If the list is unreadable, the annotation no longer repeats it, and so pauses everything.
+        let pauses = map.annotations().get(PAUSES_ANNOTATION).and_then(|list| serde_json::from_str(list).ok());
         StoredState {
             version: resource_version(&map.metadata),
             controls: Controls {
                 paused: map.annotations().get(PAUSED_ANNOTATION).cloned(),
-                // Unreadable releases count as none, so that the brake stays on.
-                releases: parse_key(map, RELEASES).ok().flatten().unwrap_or_default(),
+                pauses: pauses.unwrap_or_default(),
+                releases: [RELEASES, NARROW_RELEASES].into_iter().flat_map(releases).collect(),
             },
             ledger: parse_key(map, LEDGER).map(Option::unwrap_or_default),
         }
@@ -101,8 +110,8 @@ pub(super) fn controller_patch(save: &SaveState, config: &KeptConfig) -> Value {
     let mut patch = json!({ "data": controller_data(save, config) });
     patch["binaryData"][CONFIG_GZIP] = json!(config.try_as_gzip_ref());
     patch["data"][CONFIG] = json!(config.try_as_plain_ref());
-    if save.restores_pause {
-        patch["metadata"]["annotations"][PAUSED_ANNOTATION] = json!(save.controls.paused);
+    if save.writes_pauses {
+        patch["metadata"]["annotations"] = json!(pause_annotations(&save.controls));
     }
     patch
 }
@@ -111,17 +120,38 @@ pub(super) fn controller_patch(save: &SaveState, config: &KeptConfig) -> Value {
 pub(super) fn altered_key(sent: &Value, stored: &ConfigMap) -> Option<&'static str> {
     let differs =
         |sent: &Value, stored: Option<&String>| sent.as_str().is_some_and(|sent| stored.is_none_or(|it| it != sent));
-    let pause = &sent["metadata"]["annotations"][PAUSED_ANNOTATION];
-    let key = [VERSION, LEDGER, RELEASES].into_iter().find(|key| differs(&sent["data"][key], text(stored, key)));
-    key.or_else(|| differs(pause, stored.annotations().get(PAUSED_ANNOTATION)).then_some(PAUSED_ANNOTATION))
+    let is_altered = |key: &&str| differs(&sent["metadata"]["annotations"][key], stored.annotations().get(*key));
+    let mut data = [VERSION, LEDGER, RELEASES, NARROW_RELEASES].into_iter();
+    let key = data.find(|key| differs(&sent["data"][key], text(stored, key)));
+    key.or_else(|| [PAUSED_ANNOTATION, PAUSES_ANNOTATION].into_iter().find(is_altered))
 }
 
-pub(super) fn pause_patch(note: Option<&str>) -> Value {
-    json!({ "metadata": { "annotations": { PAUSED_ANNOTATION: note } } })
+/// `None` removes an annotation.
+fn pause_annotations(controls: &Controls) -> BTreeMap<&'static str, Option<String>> {
+    let pauses = (!controls.pauses.is_empty()).then(|| to_json(&controls.pauses));
+    [(PAUSED_ANNOTATION, controls.paused.clone()), (PAUSES_ANNOTATION, pauses)].into()
+}
+
+/// These annotations, with the pauses of `controls` in place of their own.
+pub(super) fn with_pauses(mut annotations: BTreeMap<String, String>, controls: &Controls) -> BTreeMap<String, String> {
+    for (key, value) in pause_annotations(controls) {
+        annotations.remove(key);
+        annotations.extend(value.map(|value| (key.to_owned(), value)));
+    }
+    annotations
+}
+
+fn release_keys(releases: &[Release]) -> BTreeMap<&'static str, String> {
+    let is_narrow = |release: &&Release| match &release.target {
+        Released::Brake(scope) => release.action.is_some() || scope.kind == ScopeKind::Pool,
+        Released::Nodes { .. } => true,
+    };
+    let (narrow, others): (Vec<_>, Vec<_>) = releases.iter().partition(is_narrow);
+    [(RELEASES, to_json(&others)), (NARROW_RELEASES, to_json(&narrow))].into()
 }
 
 pub(super) fn releases_patch(releases: &[Release]) -> Value {
-    json!({ "data": { RELEASES: to_json(&releases) } })
+    json!({ "data": release_keys(releases) })
 }
 
 /// A new ConfigMap, with the controls that the deleted one had.
@@ -129,25 +159,25 @@ pub(super) fn restored(save: &SaveState, config: &KeptConfig) -> ConfigMap {
     let mut data = controller_data(save, config);
     data.extend(config.try_as_plain_ref().map(|text| (CONFIG.to_owned(), text.clone())));
     if !save.controls.releases.is_empty() {
-        data.insert(RELEASES.to_owned(), to_json(&save.controls.releases));
+        data.extend(release_keys(&save.controls.releases).into_iter().map(|(key, list)| (key.to_owned(), list)));
     }
     ConfigMap {
-        metadata: metadata(save.controls.paused.as_deref()),
+        metadata: metadata(&save.controls),
         data: Some(data),
         binary_data: config.try_as_gzip_ref().map(|bytes| [(CONFIG_GZIP.to_owned(), bytes.clone())].into()),
         immutable: None,
     }
 }
 
-pub(super) fn only_paused(note: &str) -> ConfigMap {
-    ConfigMap { metadata: metadata(Some(note)), ..ConfigMap::default() }
+pub(super) fn only_paused(controls: &Controls) -> ConfigMap {
+    ConfigMap { metadata: metadata(controls), ..ConfigMap::default() }
 }
 
-fn metadata(paused: Option<&str>) -> ObjectMeta {
+fn metadata(controls: &Controls) -> ObjectMeta {
     ObjectMeta {
         name: Some(NAME.to_owned()),
         labels: Some([("app.kubernetes.io/managed-by".to_owned(), "fleetwarden".to_owned())].into()),
-        annotations: paused.map(|note| [(PAUSED_ANNOTATION.to_owned(), note.to_owned())].into()),
+        annotations: Some(with_pauses(BTreeMap::new(), controls)).filter(|annotations| !annotations.is_empty()),
         ..ObjectMeta::default()
     }
 }

@@ -1,43 +1,27 @@
-//! Carries out what the stages have planned. This is the only place that reads `dryRun` to choose between acting and
-//! simulating. It tells the nodes and the arbiter, which must know that a simulated write is not in the cluster.
+//! Carries out what the stages have planned. Each plan has a [`Mode`], and this is the only place that chooses by it
+//! between acting and simulating.
+
+use std::collections::BTreeMap;
 
 use super::Pipeline;
 use crate::{
     action::TaintEdit,
-    config::Config,
-    eviction::{Candidate, PodStatuses, Removal},
-    model::{Pod, PodProgress, Time},
-    node::NodeState,
+    eviction::{Candidate, Context, InFlight, PodStatuses, Removal},
+    model::{Mode, Pod, PodProgress, Uid},
+    node::{NodeFit, NodeState},
     pass::{Outbox, Pass, WriteResult},
     policy::Turn,
 };
 
 impl Pipeline {
-    /// Nothing that one mode has earned or begun carries over to the other.
-    pub(super) fn select_mode(&mut self, config: &Config, now: Time) {
-        if std::mem::replace(&mut self.dry_run, config.dry_run) != config.dry_run {
-            self.nodes.set_dry_run(self.dry_run, now);
-            self.queues().0.into_iter().for_each(|queue| queue.bucket.empty());
-            self.forget_dry_drains();
-        }
-    }
-
-    pub(super) fn forget_dry_drains(&mut self) {
-        if !self.dry_run {
-            self.drainer.forget_dry_runs();
-        }
-    }
-
     pub(super) fn write_taints(&mut self, edits: Vec<TaintEdit>, pass: Pass<'_>, outbox: &mut Outbox) {
         for edit in edits {
-            if !self.dry_run {
+            if edit.mode == Mode::Live {
                 self.tainter.writer.send(edit, pass, outbox);
             } else if let Some(node) = self.nodes.get_mut(&edit.node) {
                 edit.announce(WriteResult::DryRun, outbox);
-                let mut taints = node.taints(edit.target, pass);
-                edit.apply(&mut taints);
-                taints.retain(|taint| pass.config.owns_taint(taint));
-                node.dry_run.get_or_insert_default().taints.insert(edit.target, taints);
+                let dry_run = node.dry_run.get_or_insert_default();
+                edit.items.iter().for_each(|item| dry_run.simulate(edit.op, edit.target, &item.taint));
                 self.nodes.assess(&edit.node, pass);
             }
         }
@@ -46,9 +30,38 @@ impl Pipeline {
     pub(super) fn start_drains(&mut self, turns: &[Turn], pass: Pass<'_>, outbox: &mut Outbox) {
         for turn in turns {
             if let Some(node) = self.nodes.get_mut(&turn.node) {
-                self.drainer.start(turn, node, self.dry_run, pass.now, outbox);
+                self.drainer.start(turn, node, pass.now, outbox);
             }
         }
+    }
+
+    /// Returns the candidates that may go now, and why each of the others waits. The live ones are admitted first,
+    /// and a dry run gets the room that they leave.
+    pub(super) fn admit(
+        &mut self,
+        mut candidates: BTreeMap<Uid, Candidate>,
+        mut in_flight: InFlight,
+        pass: Pass<'_>,
+        outbox: &mut Outbox,
+    ) -> (Vec<Candidate>, PodStatuses) {
+        self.scales.expire(pass.now);
+        let mut fit = NodeFit::new(&self.nodes, pass);
+        let (mut all_admitted, mut all_waiting) = (Vec::new(), Vec::new());
+        for (mode, arbiter) in [(Mode::Live, &mut self.arbiter), (Mode::DryRun, &mut self.dry_run_arbiter)] {
+            let context = Context {
+                in_flight: &in_flight,
+                budgets: &self.budgets,
+                scales: &mut self.scales,
+                fits_elsewhere: &mut |pod| fit.fits_elsewhere(pod),
+                may_ask_server: mode == Mode::Live,
+            };
+            let in_mode = candidates.extract_if(.., |_, candidate| candidate.mode == mode).collect();
+            let (admitted, waiting) = arbiter.admit(in_mode, context, pass, outbox);
+            in_flight.sent.extend(in_flight.simulated.drain(..).chain(admitted.iter().map(|it| it.pod.clone())));
+            all_admitted.extend(admitted);
+            all_waiting.push(waiting);
+        }
+        (all_admitted, PodStatuses::merge(all_waiting))
     }
 
     /// Returns the status of the pods that a dry run would have removed.
@@ -60,21 +73,22 @@ impl Pipeline {
         pass: Pass<'_>,
         outbox: &mut Outbox,
     ) -> PodStatuses {
-        let mut simulated = PodStatuses::default();
-        if self.dry_run {
-            for removal in removals {
-                self.simulate_removal(&removal, pass, outbox);
-                simulated.set(&removal.pod, PodProgress::DryRun);
-            }
-            return simulated;
-        }
-        // A drain stops if the pods that it evicts come back. Only a real taint is expected to keep them away.
-        for Candidate { pod, .. } in admitted.iter().filter(|candidate| candidate.agents().next().is_some()) {
+        // A drain stops if the pods that it evicts come back. Only a real eviction can show that.
+        for Candidate { pod, .. } in admitted.iter().filter(|it| it.mode == Mode::Live && it.agents().next().is_some())
+        {
             if let Some(node) = self.node_of(pod) {
                 node.replacements.note_eviction(pod, pass.fleet.pods_on(&node.name), pass.fleet);
             }
         }
-        escalations.into_iter().chain(removals).for_each(|removal| self.evictor.send(removal, outbox));
+        let mut simulated = PodStatuses::default();
+        for removal in escalations.into_iter().chain(removals) {
+            if removal.mode == Mode::Live {
+                self.evictor.send(removal, outbox);
+            } else {
+                self.simulate_removal(&removal, pass, outbox);
+                simulated.set(&removal.pod, PodProgress::DryRun);
+            }
+        }
         simulated
     }
 
@@ -83,7 +97,7 @@ impl Pipeline {
         let pod = &removal.pod;
         removal.announce(WriteResult::DryRun, outbox);
         self.evictor.assume_removed(&pod.uid, pass.now + pass.config.sync_period);
-        self.arbiter.note_removal(pod, pass);
+        self.dry_run_arbiter.note_removal(pod, pass);
         if let Some(node) = self.node_of(pod) {
             node.dry_run.get_or_insert_default().evicted.insert(pod.uid.clone());
             let name = node.name.clone();

@@ -7,8 +7,8 @@ use strum::IntoEnumIterator;
 
 use crate::{
     budget::State,
-    controller::{AgentReport, Controller, Disruption, QueueReport, Report, ScopeReport},
-    model::{Action, Hold, Kind, Reason, Time},
+    controller::{AgentReport, Controller, Disruption, LevelReport, PoolReport, QueueReport, Report, ScopeReport},
+    model::{Action, Hold, Kind, Reason, ScopeKind, Time},
 };
 
 pub struct Snapshot {
@@ -45,6 +45,8 @@ impl Snapshot {
             record_totals(report);
             Action::ALL.into_iter().for_each(|action| record_queue(action, report.queue(action), self.now));
             report.scopes.iter().for_each(record_scope);
+            report.pools.iter().for_each(record_pool);
+            report.levels.iter().for_each(|level| record_level(level, self.now));
             report.agents.iter().for_each(|agent| record_agent(agent, self.now));
             for state in State::iter() {
                 let budgets = self.budgets.iter().filter(|each| **each == state).count();
@@ -103,9 +105,40 @@ fn record_scope(scope: &ScopeReport) {
     let labels = [("action", scope.action.into()), ("scope", scope.scope.kind.into()), ("name", &*scope.scope.name)];
     let ratio = scope.failing as f64 / scope.total.max(1) as f64;
     set("disruption_ratio", "The share of a scope's nodes that are failing.", &labels, ratio);
+    if let Some(threshold) = scope.threshold {
+        set("scope_disruption_threshold", "A scope's threshold, where it is not the fleet's.", &labels, threshold);
+    }
     for state in Disruption::iter() {
         let labels = [&labels[..], &[("state", state.into())]].concat();
         flag("disruption_state", "1 for a scope's current state.", &labels, scope.state == state);
+    }
+}
+
+fn record_pool(pool: &PoolReport) {
+    let labels = [("pool", &*pool.name)];
+    count("pool_nodes", "Nodes in scope that belong to the pool.", &labels, pool.nodes);
+    count("pool_failing_nodes", "The pool's nodes on which an agent is failing.", &labels, pool.failing);
+    count("pool_tainted_nodes", "The pool's nodes that carry a taint of ours.", &labels, pool.tainted);
+    count("pool_draining_nodes", "The pool's nodes whose drain is under way.", &labels, pool.draining);
+}
+
+fn record_level(level: &LevelReport, now: Time) {
+    let labels = [("action", level.action.into()), ("scope", level.scope.kind.into()), ("name", &*level.scope.name)];
+    flag("scope_dry_run", "1 if the level's own keys make the action a dry run.", &labels, level.dry_run);
+    if level.scope.kind != ScopeKind::Fleet {
+        count(
+            "scope_cap_used",
+            "A pool's or agent's nodes that are tainted, or drained within the hour.",
+            &labels,
+            level.cap_used,
+        );
+        if let Some(limit) = level.cap_limit {
+            count("scope_cap_limit", "A pool's or agent's cap in nodes; absent if unlimited.", &labels, limit);
+        }
+    }
+    if level.has_windows {
+        let wait = level.next_window.map_or(0.0, |at| at.since(now).as_secs_f64());
+        set("window_opens_in_seconds", "The time until the level's next window; 0 while one is open.", &labels, wait);
     }
 }
 
@@ -149,8 +182,7 @@ mod tests {
     use crate::{
         controller::{BlockedPods, ClaimedNodes},
         daemon::metrics::rendered,
-        model::Ineligible,
-        state::{Scope, ScopeKind},
+        model::{Ineligible, Scope, ScopeKind},
     };
 
     fn scrape(leading: bool) -> String {
@@ -163,6 +195,7 @@ mod tests {
             held: true,
             cooling_until: None,
             released_until: None,
+            threshold: None,
         };
         let report = Report {
             stale: vec![Kind::Pod],

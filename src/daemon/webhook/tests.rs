@@ -1,5 +1,6 @@
 //! A shared review fixture, and tests of the certificates. Those that involve the Secret use a real API server.
 
+use crate::{model::Time, state::Pause};
 use std::{fs, time::Duration};
 
 use anyhow::Result;
@@ -12,10 +13,7 @@ use super::{
     certificate::Source,
     tls::{Pem, ServingCert},
 };
-use crate::{
-    cluster::{StateStore, budget::registration::CA_SECRET},
-    model::Time,
-};
+use crate::cluster::{StateStore, budget::registration::CA_SECRET};
 
 const HOST: &str = "localhost";
 const DAY: Duration = Duration::from_hours(24);
@@ -60,11 +58,11 @@ async fn replicas_share_an_authority_and_renew_it_without_a_gap() -> Result<()> 
         }
     }
 
-    store.pause("cleanup").await?;
+    store.pause(&Pause { reason: "cleanup".into(), ..Pause::default() }, Time::default()).await?;
     secrets.delete(CA_SECRET, &Default::default()).await?;
     assert!(renewed == current(Some(&renewed), now).await?);
     assert!(secrets.get_opt(CA_SECRET).await?.is_none(), "a cleanup was undone");
-    store.resume().await?;
+    store.resume(|_| true, Time::default()).await?;
     current(Some(&renewed), now).await?;
     assert!(renewed == current(None, now).await?, "the Secret was not restored");
 

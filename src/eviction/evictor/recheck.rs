@@ -55,7 +55,7 @@ impl Batch {
         let agents: BTreeMap<_, _> =
             candidates.iter().flat_map(|it| it.agents()).map(|it| (it.name.clone(), it)).collect();
         let mut recheck = Recheck { id, ..Recheck::default() };
-        if let Some(node) = candidates.first().and_then(|first| pass.fleet.node(first.pod.node.as_ref()?)) {
+        if let Some(node) = candidates.first().and_then(|first| pass.fleet.node_of(&first.pod)) {
             for agent in agents.values() {
                 recheck.node = Some(node.name.clone());
                 if agent.taint.as_ref().is_some_and(|rule| rule.target == TaintTarget::CustomNodeResource) {

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use crate::{
     eviction::{Candidate, Demand, Source},
-    model::{Method, Name, Pod},
+    model::{Method, Mode, Name, Pod},
     pass::{Attempt, Notice, Outbox, RemovePod, Subject, WriteResult},
 };
 
 pub struct Removal {
     pub pod: Arc<Pod>,
+    pub mode: Mode,
     method: Method,
     grace_seconds: Option<u32>,
     /// Empty if only a job asks for it.
@@ -26,7 +27,8 @@ impl Removal {
             Source::Agent { agent, .. } => agent.name.clone(),
             Source::Job { .. } => Name::default(),
         };
-        Some(Self { pod: candidate.pod.clone(), method: candidate.method(), grace_seconds, agent, grounds })
+        let (pod, mode) = (candidate.pod.clone(), candidate.mode);
+        Some(Self { pod, mode, method: candidate.method(), grace_seconds, agent, grounds })
     }
 
     /// A second request for a terminating pod, if a job asks for a grace period that is shorter than both the pod's

@@ -6,8 +6,8 @@ use super::replacements::Replacements;
 use crate::{
     eviction::{Evictor, PodStatuses, eligibility, leaving},
     model::{
-        JobPhase, JobReason, JobRequest, JobStatus, MigrationJob, Name, ObjectName, Pod, PodProgress, Refusal, Time,
-        WriteError,
+        JobPhase, JobReason, JobRequest, JobStatus, MigrationJob, Name, Node, ObjectName, Pod, PodProgress, Refusal,
+        Time, WriteError,
     },
     pass::{Backoff, Notice, Outbox, Pass, ReadJobPod, Request, RevertCount, Subject, WriteJob},
 };
@@ -75,7 +75,7 @@ impl JobState {
     pub fn decide(
         &mut self,
         job: &MigrationJob,
-        hold: Option<&Refusal>,
+        hold_on: &dyn Fn(Option<&Node>) -> Option<Refusal>,
         evictor: &Evictor,
         pass: Pass<'_>,
     ) -> Decision {
@@ -94,7 +94,7 @@ impl JobState {
         if let Some(refusal) = self.replacements.check(&pod, job.created, pass.fleet).err().filter(|_| !under_way) {
             return Decision::End(JobPhase::Failed, refusal);
         }
-        match (state, forbidden, hold) {
+        match (state, forbidden, hold_on(pass.fleet.node_of(&pod))) {
             (Some(state), ..) if state.is(PodProgress::Stuck) => Decision::End(JobPhase::Failed, state),
             // A removal that was sent cannot be called back, so the job only follows the pod to its end.
             (_, forbidden, hold)
@@ -113,7 +113,7 @@ impl JobState {
                 Decision::End(JobPhase::Failed, refusal)
             }
             _ if request.paused => Decision::Wait(JobReason::JobPaused.into()),
-            (_, _, Some(hold)) => Decision::Wait(hold.clone()),
+            (_, _, Some(hold)) => Decision::Wait(hold),
             // Only this record tells a later leader that the pod existed, and that the job's UID is no mistake.
             _ if job.status.pod_uid.is_none() => Decision::Wait(JobReason::Recording.into()),
             _ => Decision::Demand,

@@ -45,7 +45,7 @@ impl Cluster {
         if save.version != self.state.as_ref().map(|state| state.version) {
             return Saved::Conflict(self.state.clone());
         }
-        let controls = self.state.take().filter(|_| !save.restores_pause).map_or(save.controls, |state| state.controls);
+        let controls = self.state.take().filter(|_| !save.writes_pauses).map_or(save.controls, |state| state.controls);
         Saved::Done { version: self.store_state(controls, Ok(save.ledger)) }
     }
 

@@ -312,7 +312,7 @@ fn pause(env: &mut TestEnv, _: Name) -> Option<Undo> {
 fn release(env: &mut TestEnv, _: Name) -> Option<Undo> {
     let kind = pick(&mut env.random, [ScopeKind::Fleet, ScopeKind::Agent, ScopeKind::Domain, ScopeKind::Revision]);
     let until = env.now() + seconds(&mut env.random, [10, 60]);
-    let release = Release { scope: Scope { kind, name: Name::default() }, until, reason: "a test".into() };
+    let release = Release::of_kind(kind, until);
     env.cluster.edit_controls(|controls| controls.releases.push(release));
     None
 }

@@ -40,6 +40,7 @@ pub fn agent(random: &mut Rng, name: &str, handler: Handler) -> Agent {
         effect: if one_in(random, 10) { TaintEffect::PreferNoSchedule } else { TaintEffect::NoSchedule },
         target: if custom { TaintTarget::CustomNodeResource } else { TaintTarget::Node },
         qos_level: custom.then_some(QosLevel::SharedCores),
+        limits: Default::default(),
     };
     let evict = EvictRule {
         after: seconds(random, [0, 5, 10, 20]),
@@ -51,6 +52,7 @@ pub fn agent(random: &mut Rng, name: &str, handler: Handler) -> Agent {
             include_bare_pods: random.bool(),
             ..PodFilter::default()
         },
+        limits: Default::default(),
     };
     let taint = (!one_in(random, 12)).then_some(taint);
     Agent {
@@ -65,6 +67,7 @@ pub fn agent(random: &mut Rng, name: &str, handler: Handler) -> Agent {
             .filter(|taint| taint.effect == TaintEffect::NoSchedule && !one_in(random, 8))
             .map(|_| evict),
         taint,
+        dry_run: false,
     }
 }
 
@@ -86,12 +89,14 @@ pub fn settings(random: &mut Rng) -> Config {
             burst: random.u32(1..4),
             disruption_threshold: threshold(random),
             max_nodes: cap(random),
+            dry_run: false,
         },
         evict: EvictQueue {
             nodes_per_second: rate(random),
             burst: random.u32(1..4),
             disruption_threshold: threshold(random),
             max_nodes_per_hour: cap(random),
+            ..Default::default()
         },
         arbiter: Arbiter {
             max_migrating: flight(random),
@@ -168,6 +173,7 @@ pub fn build(seed: u64) -> TestEnv {
         effect: TaintEffect::NoSchedule,
         target: TaintTarget::CustomNodeResource,
         qos_level: Some(QosLevel::SharedCores),
+        ..TaintRule::default()
     });
     if random.bool() {
         random.shuffle(&mut agents);

@@ -9,9 +9,8 @@ use super::{
 };
 use crate::{
     config::{Agent, Config, Handler},
-    model::{Action, Fleet, Node, Time},
+    model::{Action, Fleet, Node, Scope, ScopeKind, Time},
     sim::cluster::controllers::REVISION_LABEL,
-    state::{Scope, ScopeKind},
 };
 
 const CORDONED: &str = "cordoned";
@@ -99,7 +98,7 @@ pub(super) fn disrupted_scopes(config: &Config, observed: &Observed) -> Vec<(Act
         for (scope, Count { failing, at_most, at_least }) in &counts {
             let (applies, total) = match scope.kind {
                 ScopeKind::Fleet | ScopeKind::Agent => (true, *at_most),
-                ScopeKind::Domain => (*at_least >= 3, *at_most),
+                ScopeKind::Domain | ScopeKind::Pool => (*at_least >= 3, *at_most),
                 ScopeKind::Revision => {
                     let is_sibling = |other: &Scope| {
                         other.kind == scope.kind && other.name.split('/').next() == scope.name.split('/').next()
@@ -126,7 +125,9 @@ impl Checker {
             return;
         }
         self.disrupted.extend(observed.disrupted.iter().map(|held| (held.clone(), now)));
-        let released = |scope| observed.releases.iter().any(|release| release.until >= now && release.covers(scope));
+        let released = |scope| {
+            observed.releases.iter().any(|release| release.until >= now && release.covers(Action::Taint, scope))
+        };
         let scopes: BTreeSet<Scope> =
             self.disrupted.keys().map(|(_, scope)| scope).filter(|scope| released(scope)).cloned().collect();
         self.disrupted.retain(|(_, scope), _| !scopes.contains(scope));

@@ -16,9 +16,9 @@ use super::{
 use crate::{
     config::Config,
     controller::{Input, Saved},
-    model::{Action, Change, Fleet, Kind, Name, Node, Object, Pod, Status, TaintTarget, Time, Touched, Uid},
+    model::{Action, Change, Fleet, Kind, Name, Node, Object, Pod, Scope, Status, TaintTarget, Time, Touched, Uid},
     pass::{Outcome, Reply},
-    state::{Release, Scope, StoredState},
+    state::{Release, StoredState},
 };
 
 #[derive(Default)]

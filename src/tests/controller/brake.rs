@@ -79,7 +79,7 @@ fn a_release_takes_effect_at_once_and_expires() {
     env.fail(0..8);
     env.run(seconds(60));
     let until = env.now() + seconds(5);
-    let release = |kind| Release { scope: Scope { kind, name: "".into() }, until, reason: "known".into() };
+    let release = |kind| Release::of_kind(kind, until);
     env.edit_controls(|controls| controls.releases.push(release(ScopeKind::Fleet)));
     env.run(seconds(0));
     assert_eq!(env.blocked("n0"), Some(NodeWait::AgentDisrupted.into()));

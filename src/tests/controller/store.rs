@@ -113,8 +113,7 @@ fn the_report_that_shows_a_release_is_written_at_once() {
         let mut env = TestEnv::passive(10, json!({}));
         env.fail(0..5);
         env.run(seconds(wait));
-        let scope = Scope { kind: ScopeKind::Fleet, name: "".into() };
-        let release = Release { scope, until: env.now() + minutes(5), reason: "test".into() };
+        let release = Release::of_kind(ScopeKind::Fleet, env.now() + minutes(5));
         env.edit_controls(|controls| controls.releases.push(release));
         let now = env.now();
         let report = env.controller_mut().sync(now).save.expect("a write").report;
