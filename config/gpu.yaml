@@ -18,6 +18,15 @@ nodeSelector: nvidia.com/gpu.present=true
 evict:
   nodesPerSecond: 0.02 # one node starts draining every 50 s at most
   maxNodesPerHour: 2
+  # To drain only while somebody is at work, add a window. Taints are added at any hour.
+  # windows:
+  #   - {days: Mon-Fri, from: "09:00", to: "17:00", timeZone: Europe/Berlin}
+
+# A pool gives some of the nodes tighter limits and a brake of their own. See docs/limits.md.
+# pools:
+#   - name: training
+#     nodeSelector: nvidia.com/gpu.count=8
+#     evict: {maxNodesPerHour: 1}
 
 arbiter:
   # Evict only pods whose selectors and tolerations suit some healthy node.
