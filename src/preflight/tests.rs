@@ -242,3 +242,51 @@ evict: {{disruptionThreshold: 100%, maxNodesPerHour: 20%}}"
     assert_eq!((forecast.nodes_tainted, forecast.nodes_drained, forecast.pods_removed), (15, 4, 20));
     assert_eq!(figures(hour.most), (15, 4, 20));
 }
+
+const POOL: &str = "pools:\n- {name: gpu, nodeSelector: pool=gpu}\n";
+
+/// The site's first ten nodes are in the pool, which gets these keys.
+fn pool_with(keys: &str) -> (Site, String) {
+    (Site::for_config(&format!("{CNI}{POOL}")), format!("{CNI}{}", POOL.replace('}', &format!(", {keys}}}"))))
+}
+
+#[test]
+fn a_pool_with_no_node_is_a_warning() {
+    Site::new().finds(
+        &format!("{CNI}{POOL}"),
+        Severity::Warning,
+        Check::MatchesNothing,
+        &["pool gpu", "scaled to zero"],
+    );
+    let (site, config) = pool_with("dryRun: false");
+    let shadowed = config.replace("pools:", "pools:\n- {name: all}");
+    site.finds(&shadowed, Severity::Warning, Check::MatchesNothing, &["pool all comes first"]);
+}
+
+#[test]
+fn a_limit_that_the_level_above_makes_unreachable_is_a_warning() {
+    for (keys, words) in [
+        ("taint: {nodesPerSecond: 1}", "taint.nodesPerSecond in pool gpu is 1, but the top level allows only 0.2"),
+        ("evict: {burst: 3}", "evict.burst in pool gpu is 3"),
+        ("evict: {maxNodesPerHour: 50%}", "is 5 nodes, but the top level allows only 2 nodes"),
+        ("evict: {disruptionThreshold: 50%}", "is 50%, but the top level allows only 40%"),
+    ] {
+        let (site, config) = pool_with(keys);
+        site.finds(&config, Severity::Warning, Check::UnreachableLimit, &[words]);
+    }
+    let (site, config) = pool_with("evict: {maxNodesPerHour: 2, disruptionThreshold: 40%, windows: [{days: Sat}]}");
+    assert_eq!(site.check(&config).findings, []);
+    for (config, words) in [
+        (format!("{config}evict: {{windows: [{{days: Mon-Fri}}]}}"), "in pool gpu never meet those in the fleet"),
+        (config.replace("evict: {}", "evict: {windows: [{days: Sun}]}"), "for agent cni never meet those in pool gpu"),
+    ] {
+        site.finds(&config, Severity::Warning, Check::UnreachableLimit, &[words]);
+    }
+}
+
+#[test]
+fn the_worst_case_has_each_pools_own_figures_and_the_fleets_follows_them() {
+    let (site, config) = pool_with("taint: {maxNodes: 3}, evict: {maxNodesPerHour: 1}");
+    let [_, hour] = site.check(&format!("{config}evict: {{maxNodesPerHour: unlimited}}")).worst_case;
+    assert_eq!([hour.pools[0].most, hour.most].map(figures), [(3, 1, 5), (13, 11, 55)]);
+}

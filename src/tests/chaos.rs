@@ -5,6 +5,7 @@
 
 mod convergence;
 mod faults;
+mod levels;
 mod progress;
 mod setup;
 
@@ -96,8 +97,35 @@ fn caught(disabled: Safeguard) -> Violation {
 
 #[test]
 fn the_checker_catches_a_broken_brake() {
-    let violation = caught(Safeguard::Brake);
+    let violation = caught(Safeguard::Setting(|config| {
+        config.taint.disruption_threshold = Share::percent(100);
+        config.evict.disruption_threshold = Share::percent(100);
+    }));
     assert!(violation.promise == 1 && violation.what.contains("brake"), "{violation}");
+}
+
+#[test]
+fn the_checker_catches_a_limit_that_is_ignored_at_any_level() {
+    type Loosen = fn(&mut Config);
+    let cases: [(Loosen, &str); 8] = [
+        (|config| levels::edit(config, |taint, _| taint.disruption_threshold = None), "under the brake of"),
+        (|config| levels::edit(config, |taint, _| taint.max_nodes = None), "others; the cap of"),
+        (|config| levels::edit(config, |_, evict| evict.max_nodes_per_hour = None), "within an hour; the cap of"),
+        (
+            |config| {
+                levels::edit(config, |taint, _| taint.nodes_per_second = taint.nodes_per_second.map(|rate| rate * 9.0))
+            },
+            "the rate of",
+        ),
+        (|config| levels::edit(config, |_, evict| evict.windows.0.clear()), "is outside its windows"),
+        (|config| levels::edit(config, |_, evict| evict.dry_run = false), "is in dry run"),
+        (|config| config.evict.windows.0.clear(), "Fleet is outside its windows"),
+        (|config| config.pools.clear(), "Pool"),
+    ];
+    for (loosen, words) in cases {
+        let violation = caught(Safeguard::Setting(loosen));
+        assert!(violation.promise == 1 && violation.what.to_lowercase().contains(&words.to_lowercase()), "{violation}");
+    }
 }
 
 #[test]

@@ -7,6 +7,7 @@
 mod evictions;
 mod facts;
 mod holds;
+mod levels;
 mod limits;
 mod observed;
 mod pace;
@@ -26,7 +27,8 @@ pub use self::{
 };
 use crate::{
     config::Config,
-    model::{Action, Fleet, Name, Pod, Scope, Time, Uid},
+    controller::Input,
+    model::{Action, Change, Fleet, Labels, Name, Object, Pod, Scope, Time, Uid},
     pass::Request,
     sim::EPOCH,
 };
@@ -64,6 +66,10 @@ pub struct Checker {
     configs: Vec<(Time, Arc<Config>)>,
     /// When a leader last observed each scope in disruption.
     disrupted: BTreeMap<(Action, Scope), Time>,
+    /// When a leader last knew of a release of single nodes, which keeps a queue running under the fleet's brake.
+    nodes_released: BTreeMap<Action, Time>,
+    /// All the labels that each node has had, since a failure or a drain goes on counting in an earlier pool.
+    labels: BTreeMap<Name, Vec<Labels>>,
     most_nodes: usize,
     taint_starts: Vec<Start>,
     /// The nodes whose taint was requested and has not landed. A retry for them needs no token.
@@ -89,6 +95,13 @@ impl Checker {
     pub fn configure(&mut self, config: Arc<Config>, now: Time) {
         self.configs.push((now, config));
         self.disrupted.clear();
+    }
+
+    pub fn observe(&mut self, input: &Input) {
+        if let Input::Watched(Change::Put(Object::Node(node))) = input {
+            let known = self.labels.entry(node.name.clone()).or_default();
+            known.extend((!known.contains(&node.labels)).then(|| node.labels.clone()));
+        }
     }
 
     pub fn forget_ledger(&mut self) {
@@ -118,7 +131,7 @@ impl Checker {
         now: Time,
     ) -> Result<(), Violation> {
         let config = self.config();
-        observed.update(&config, now);
+        observed.update(&config, &self.labels, now);
         self.most_nodes = self.most_nodes.max(observed.nodes.len());
         self.note_holds(observed, now);
         for request in requests {

@@ -203,6 +203,7 @@ impl TestEnv {
             self.log(|| format!("{id} receives {}", network::brief(&input)));
         }
         let now = self.now();
+        self.checker.observe(&input);
         if let Some(replica) = self.replicas.get_mut(&id) {
             replica.observed.observe(&input, now);
             replica.controller.handle(input, now);

@@ -1,5 +1,6 @@
 //! Once the faults stop, the controller must taint and drain the one sick node, and then remove every taint.
 
+use super::levels;
 use crate::tests::{
     checker::{is_healthy, may_move, our_taints, promise, would_lock_out},
     prelude::*,
@@ -11,7 +12,7 @@ const TIMEOUT: Duration = Duration::from_mins(15);
 pub fn converge(env: &mut TestEnv) -> Result<(), Violation> {
     env.log(|| "the faults stop".into());
     env.faults = Faults { skew: env.faults.skew, ..Faults::default() };
-    env.set_paused(false);
+    env.cluster.edit_controls(|controls| controls.set_pauses(Vec::new()));
     let sets: Vec<_> = env.cluster.objects().daemon_sets().map(|set| set.name.clone()).collect();
     let nodes: Vec<Name> = env.cluster.objects().nodes().map(|node| node.name.clone()).collect();
     for node in &nodes {
@@ -20,7 +21,7 @@ pub fn converge(env: &mut TestEnv) -> Result<(), Violation> {
     // The brake would rightly hold a revision that runs only on the sick node, so every rollout is finished first.
     sets.iter().for_each(|set| env.cluster.finish_rollout(set));
     env.configure(|config| {
-        config.dry_run = false;
+        levels::lift(config);
         config.sync_period = seconds(5);
         (config.taint.nodes_per_second, config.evict.nodes_per_second) = (1.0, 1.0);
         (config.taint.max_nodes, config.evict.max_nodes_per_hour) = (Limit::Unlimited, Limit::Unlimited);

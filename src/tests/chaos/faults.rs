@@ -2,7 +2,10 @@
 
 use strum::IntoEnumIterator;
 
-use super::setup::{self, NAMESPACE, one_in, pick, seconds};
+use super::{
+    levels::{POOL_LABEL, POOL_VALUES},
+    setup::{self, NAMESPACE, one_in, pick, seconds},
+};
 use crate::{sim::generate::workload, tests::prelude::*};
 
 const LENGTH: Duration = Duration::from_mins(4);
@@ -12,7 +15,7 @@ type Undo = Box<dyn FnOnce(&mut TestEnv)>;
 type Fault = fn(&mut TestEnv, Name) -> Option<Undo>;
 
 /// Each fault with its name and its weight in the random choice.
-const FAULTS: [(&str, u8, Fault); 34] = [
+const FAULTS: [(&str, u8, Fault); 37] = [
     ("fail", 6, fail),
     ("pods arrive", 4, arrive),
     ("flap", 4, flap),
@@ -52,8 +55,21 @@ const FAULTS: [(&str, u8, Fault); 34] = [
     ("edit taints", 2, edit_taints),
     ("delete a DaemonSet", 1, delete_daemon_set),
     ("configure", 3, configure),
+    ("move to another pool", 2, |env, node| {
+        let pool = pick(&mut env.random, POOL_VALUES);
+        env.label(&node, POOL_LABEL, Some(pool));
+        None
+    }),
+    ("rename the pools", 1, |env, _| {
+        env.configure(|config| config.pools.iter_mut().for_each(|pool| pool.name = format!("{}x", pool.name).into()));
+        None
+    }),
+    ("pause by the annotation", 1, |env, _| {
+        env.set_paused(true);
+        undo(|env| env.set_paused(false))
+    }),
     ("pause", 1, pause),
-    ("release", 1, release),
+    ("release", 2, release),
     ("create a job", 1, create_job),
     ("silence a watch", 3, silence),
     ("crash", 2, |env, _| {
@@ -304,15 +320,26 @@ fn configure(env: &mut TestEnv, _: Name) -> Option<Undo> {
     None
 }
 
+fn some_action(env: &mut TestEnv) -> Option<Action> {
+    pick(&mut env.random, [None, Some(Action::Taint), Some(Action::Evict)])
+}
+
 fn pause(env: &mut TestEnv, _: Name) -> Option<Undo> {
-    env.set_paused(true);
-    undo(|env| env.set_paused(false))
+    let id = pick(&mut env.random, [None, Some("script".into())]);
+    let until = env.random.bool().then(|| env.now() + seconds(&mut env.random, [10, 40]));
+    let pause = Pause { id, action: some_action(env), until, at: Some(env.now()), ..Pause::default() };
+    env.pause(pause.clone());
+    undo(move |env| env.resume(pause.id.as_deref()))
 }
 
 fn release(env: &mut TestEnv, _: Name) -> Option<Undo> {
-    let kind = pick(&mut env.random, [ScopeKind::Fleet, ScopeKind::Agent, ScopeKind::Domain, ScopeKind::Revision]);
+    use ScopeKind::*;
     let until = env.now() + seconds(&mut env.random, [10, 60]);
-    let release = Release::of_kind(kind, until);
+    let mut release = Release::of_kind(pick(&mut env.random, [Fleet, Agent, Pool, Domain, Revision]), until);
+    if env.random.bool() {
+        release.target = Released::Nodes { nodes: Selector::one_of(POOL_LABEL, [pick(&mut env.random, POOL_VALUES)]) };
+    }
+    release.action = some_action(env);
     env.cluster.edit_controls(|controls| controls.releases.push(release));
     None
 }

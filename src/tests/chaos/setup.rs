@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 
+use super::levels;
 use crate::{
     config::{Arbiter, EvictQueue, EvictRule, PodFilter, TaintQueue, TaintRule},
     sim::generate::{budget, workload},
@@ -40,7 +41,7 @@ pub fn agent(random: &mut Rng, name: &str, handler: Handler) -> Agent {
         effect: if one_in(random, 10) { TaintEffect::PreferNoSchedule } else { TaintEffect::NoSchedule },
         target: if custom { TaintTarget::CustomNodeResource } else { TaintTarget::Node },
         qos_level: custom.then_some(QosLevel::SharedCores),
-        limits: Default::default(),
+        limits: levels::taint_limits(random),
     };
     let evict = EvictRule {
         after: seconds(random, [0, 5, 10, 20]),
@@ -52,7 +53,7 @@ pub fn agent(random: &mut Rng, name: &str, handler: Handler) -> Agent {
             include_bare_pods: random.bool(),
             ..PodFilter::default()
         },
-        limits: Default::default(),
+        limits: levels::evict_limits(random),
     };
     let taint = (!one_in(random, 12)).then_some(taint);
     Agent {
@@ -67,7 +68,7 @@ pub fn agent(random: &mut Rng, name: &str, handler: Handler) -> Agent {
             .filter(|taint| taint.effect == TaintEffect::NoSchedule && !one_in(random, 8))
             .map(|_| evict),
         taint,
-        dry_run: false,
+        dry_run: one_in(random, 15),
     }
 }
 
@@ -89,14 +90,15 @@ pub fn settings(random: &mut Rng) -> Config {
             burst: random.u32(1..4),
             disruption_threshold: threshold(random),
             max_nodes: cap(random),
-            dry_run: false,
+            dry_run: one_in(random, 50),
         },
         evict: EvictQueue {
             nodes_per_second: rate(random),
             burst: random.u32(1..4),
             disruption_threshold: threshold(random),
             max_nodes_per_hour: cap(random),
-            ..Default::default()
+            windows: levels::windows(random),
+            dry_run: one_in(random, 30),
         },
         arbiter: Arbiter {
             max_migrating: flight(random),
@@ -108,6 +110,7 @@ pub fn settings(random: &mut Rng) -> Config {
             stuck_after: seconds(random, [5, 30]),
             node_fit: random.bool(),
         },
+        pools: levels::pools(random),
         ..Config::default()
     }
 }
@@ -187,6 +190,9 @@ pub fn build(seed: u64) -> TestEnv {
             && one_in(random, 4)
         {
             set.placement.tolerations.clear();
+        } else if let Object::Node(node) = object {
+            let pool = levels::POOL_VALUES[pick(random, [0, 0, 0, 1, 1, 2])];
+            node.labels = node.labels.iter().chain([(levels::POOL_LABEL, pool)]).collect();
         }
     }
     let mut env = TestEnv::new(Cluster::new(objects, EPOCH), Config { agents, ..settings(random) }, random.u64(..));

@@ -5,6 +5,8 @@ use std::time::Duration;
 use super::{
     Checker, LiveRead, Observed, ROUNDING, Violation,
     facts::{is_claimed, is_doubtful, is_healthy, is_pinned, may_move, taint_of},
+    holds::closure,
+    levels::{Level, is_dry_run},
     pace::Start,
     promise,
 };
@@ -51,7 +53,10 @@ impl Checker {
         if removal.method == Method::Evict && observed.fleet.jobs().any(asks) {
             let never_moves = observed.fleet.pod(name).is_some_and(|pod| is_pinned(pod, now));
             promise!(2, now, !never_moves, "a job moves {name}, which never moves");
-            return self.check_queue_open(observed, Action::Evict, now);
+            let host = observed.fleet.pod(name).and_then(|pod| observed.fleet.node_of(pod));
+            let labels = host.map(|host| host.labels.clone()).unwrap_or_default();
+            promise!(1, now, !is_dry_run(&config, Action::Evict, &labels, None), "a job moves {name} in a dry run");
+            return self.check_queue_open(observed, Action::Evict, host, now);
         }
         let fresh = |read: &&mut LiveRead| now.since(read.at) <= MAX_READ_AGE && !read.spent.contains(&removal.uid);
         let read = observed
@@ -88,6 +93,10 @@ impl Checker {
         let host = observed.fleet.node(&node);
         promise!(2, now, host.is_some(), "{name} is removed from {node}, which is known to be gone");
         let Some(host) = host else { return Ok(()) };
+        let closed = |agent| closure(&config, Action::Evict, &Level::all(&config, &host.labels, Some(agent)), now);
+        let why = agents.iter().find_map(|(agent, _)| closed(agent));
+        agents.retain(|(agent, _)| closed(agent).is_none());
+        promise!(1, now, !agents.is_empty(), "{name} is removed, though {}", why.unwrap_or_default());
         let failing = config.agents.iter().zip(&observed.nodes[&node].agents).filter(|(_, history)| history.failing);
         self.check_node_open(observed, Action::Evict, host, failing.map(|(agent, _)| agent), now)?;
         if self.draining.insert(node) {
@@ -96,13 +105,20 @@ impl Checker {
                 config.agents.iter().filter_map(|agent| taint_of(agent, &observed.fleet, &host.name)?.time_added);
             let tainted = marks.fold(tainted, Time::min);
             let waits = self.configs_since(tainted).flat_map(|config| &config.agents).flat_map(|agent| &agent.evict);
-            let start = Start {
-                node: host.uid.clone(),
-                earliest: tainted + waits.map(|rule| rule.after).min().unwrap_or_default(),
-            };
-            self.check_hourly_cap(&start, now)?;
+            let earliest = tainted + waits.map(|rule| rule.after).min().unwrap_or_default();
+            let only_agent = (agents.len() == 1).then(|| agents[0].0);
+            let mut levels = Level::all(&config, &host.labels, only_agent);
+            // The node may have been in another pool when its drain began.
+            for (config, labels) in self
+                .configs_since(earliest)
+                .flat_map(|config| self.labels[&host.name].iter().map(move |labels| (config, labels)))
+            {
+                levels.retain(|level| Level::all(config, labels, only_agent).contains(level));
+            }
+            let start = Start { node: host.uid.clone(), earliest, levels };
+            self.check_hourly_caps(&start, now)?;
             self.drain_starts.push(start);
-            self.check_rate(observed, Action::Evict, now)?;
+            self.check_rates(observed, Action::Evict, now)?;
         }
         Ok(())
     }

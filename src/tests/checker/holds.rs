@@ -1,16 +1,18 @@
 //! Promises 1 and 5: the holds under which no new taint or eviction may be sent.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::{
     Checker, Observed, Violation,
     facts::{is_claimed, pods_of},
+    levels::{self, Level, is_wholly_dry_run, pool_of},
     promise,
 };
 use crate::{
     config::{Agent, Config, Handler},
-    model::{Action, Fleet, Node, Scope, ScopeKind, Time},
+    model::{Action, Fleet, Labels, Name, Node, Scope, ScopeKind, Time},
     sim::cluster::controllers::REVISION_LABEL,
+    state::{Release, Released},
 };
 
 const CORDONED: &str = "cordoned";
@@ -56,7 +58,51 @@ impl Count {
     }
 }
 
-pub(super) fn disrupted_scopes(config: &Config, observed: &Observed) -> Vec<(Action, Scope)> {
+fn threshold(config: &Config, action: Action, scope: &Scope) -> f64 {
+    let fleet = Level::Fleet.keys(config, action).threshold;
+    let own = match scope.kind {
+        ScopeKind::Fleet | ScopeKind::Domain => None,
+        ScopeKind::Pool => {
+            config.pools.iter().find(|it| it.name == scope.name).and_then(|it| levels::of_pool(it, action).threshold)
+        }
+        ScopeKind::Agent | ScopeKind::Revision => {
+            let agent = Level::Agent(scope.name.split('/').next().unwrap_or_default().into());
+            agent.keys(config, action).threshold.min(fleet)
+        }
+    };
+    own.or(fleet).map_or(0.0, |share| share.as_f64())
+}
+
+/// What the releases that are in force for this action let through.
+fn released(observed: &Observed, action: Action, now: Time) -> impl Iterator<Item = &Released> {
+    let applies = move |release: &&Release| release.until >= now && release.action.unwrap_or(action) == action;
+    observed.releases.iter().filter(applies).map(|release| &release.target)
+}
+
+fn is_node_released(observed: &Observed, action: Action, node: &Node, now: Time) -> bool {
+    released(observed, action, now).any(|it| matches!(it, Released::Nodes { nodes } if nodes.matches(&node.labels)))
+}
+
+/// Why one of these levels lets no node through now.
+pub(super) fn closure(config: &Config, action: Action, levels: &[Level], now: Time) -> Option<String> {
+    levels.iter().find_map(|level| {
+        let keys = level.keys(config, action);
+        let why = match (keys.dry_run, keys.windows.is_open(now), keys.rate) {
+            (true, ..) => "is in dry run",
+            (_, false, _) => "is outside its windows",
+            (.., Some(0.0)) => "has a rate of zero",
+            _ => return None,
+        };
+        Some(format!("{level:?} {why}"))
+    })
+}
+
+/// `labels` are all that each node has had.
+pub(super) fn disrupted_scopes(
+    config: &Config,
+    observed: &Observed,
+    labels: &BTreeMap<Name, Vec<Labels>>,
+) -> Vec<(Action, Scope)> {
     let mut disrupted = Vec::new();
     for action in Action::ALL {
         let mut counts: BTreeMap<Scope, Count> = BTreeMap::new();
@@ -74,10 +120,13 @@ pub(super) fn disrupted_scopes(config: &Config, observed: &Observed) -> Vec<(Act
                     continue;
                 }
                 let (sure, fails) = (history.healthy.is_some() && !history.may_be_starting, history.is_unexcused);
-                (failing, surely_counts) = (failing || fails, surely_counts || sure);
-                failing_cordoned |= history.failing && history.cordon_came_first;
+                if !is_wholly_dry_run(agent) {
+                    (failing, surely_counts) = (failing || fails, surely_counts || sure);
+                    failing_cordoned |= history.failing && history.cordon_came_first;
+                }
                 counts.entry(scope(ScopeKind::Agent, &agent.name)).or_default().add(fails, sure);
-                if action == Action::Evict && matches!(agent.handler, Handler::DaemonSet(_)) {
+                let brakes_revisions = action == Action::Evict || levels::of_agent(agent, action).threshold.is_some();
+                if brakes_revisions && matches!(agent.handler, Handler::DaemonSet(_)) {
                     match revision(agent, &observed.fleet, node) {
                         Some(revision) => counts.entry(revision).or_default().add(fails, sure),
                         None => between_revisions += 1,
@@ -87,14 +136,17 @@ pub(super) fn disrupted_scopes(config: &Config, observed: &Observed) -> Vec<(Act
             for scope in domains(config, node).chain([scope(ScopeKind::Fleet, "")]).filter(|_| may_count) {
                 counts.entry(scope).or_default().add(failing, surely_counts);
             }
+            for pool in config.pools.iter().filter(|_| may_count) {
+                let is_member = pool_of(config, &node.labels) == Some(pool);
+                if labels[&node.name].iter().any(|labels| pool.node_selector.matches(labels)) {
+                    let count = counts.entry(scope(ScopeKind::Pool, &pool.name)).or_default();
+                    count.add(is_member && failing, is_member && surely_counts);
+                }
+            }
             if may_count && known.was_ever_cordoned {
                 counts.entry(scope(ScopeKind::Domain, CORDONED)).or_default().add(failing_cordoned, failing_cordoned);
             }
         }
-        let threshold = match action {
-            Action::Taint => config.taint.disruption_threshold.as_f64(),
-            Action::Evict => config.evict.disruption_threshold.as_f64(),
-        };
         for (scope, Count { failing, at_most, at_least }) in &counts {
             let (applies, total) = match scope.kind {
                 ScopeKind::Fleet | ScopeKind::Agent => (true, *at_most),
@@ -107,6 +159,7 @@ pub(super) fn disrupted_scopes(config: &Config, observed: &Observed) -> Vec<(Act
                     (running.count() > 1, at_most + between_revisions)
                 }
             };
+            let threshold = threshold(config, action, scope);
             let full = *failing == total && *failing >= if action == Action::Taint { 2 } else { 1 };
             let partial =
                 (*failing >= 3 && *failing as f64 / total as f64 > threshold + 1e-9) || (*failing, total) == (2, 3);
@@ -125,29 +178,51 @@ impl Checker {
             return;
         }
         self.disrupted.extend(observed.disrupted.iter().map(|held| (held.clone(), now)));
-        let released = |scope| {
-            observed.releases.iter().any(|release| release.until >= now && release.covers(Action::Taint, scope))
-        };
-        let scopes: BTreeSet<Scope> =
-            self.disrupted.keys().map(|(_, scope)| scope).filter(|scope| released(scope)).cloned().collect();
-        self.disrupted.retain(|(_, scope), _| !scopes.contains(scope));
+        for action in Action::ALL {
+            for target in released(observed, action, now) {
+                match target {
+                    Released::Nodes { .. } => drop(self.nodes_released.insert(action, now)),
+                    Released::Brake(Scope { kind, name }) => self.disrupted.retain(|(of, scope), _| {
+                        (*of, scope.kind) != (action, *kind) || !(name.is_empty() || *name == scope.name)
+                    }),
+                }
+            }
+        }
     }
 
-    /// When the last hold on the whole queue can have ended. An edit may have shortened the cooldown.
-    pub(super) fn open_from(&self, observed: &Observed, action: Action) -> Time {
-        let braked = self.disrupted.get(&(action, scope(ScopeKind::Fleet, ""))).copied().unwrap_or_default();
-        let since = observed.last_standby_or_stale.max(braked);
+    fn fleet_disrupted_at(&self, action: Action) -> Time {
+        self.disrupted.get(&(action, scope(ScopeKind::Fleet, ""))).copied().unwrap_or_default()
+    }
+
+    /// An edit may have shortened the cooldown.
+    fn cooled_down(&self, since: Time) -> Time {
         since + self.configs_since(since).map(|config| config.cooldown).min().unwrap_or_default()
     }
 
-    pub(super) fn check_queue_open(&self, observed: &Observed, action: Action, now: Time) -> Result<(), Violation> {
-        promise!(1, now, !observed.paused, "{action} while paused");
+    /// When the last hold that emptied the queue's buckets can have ended.
+    pub(super) fn open_from(&self, observed: &Observed, action: Action) -> Time {
+        let braked = Some(self.fleet_disrupted_at(action)).filter(|at| Some(at) > self.nodes_released.get(&action));
+        self.cooled_down(observed.last_standby_or_stale.max(braked.unwrap_or_default()))
+    }
+
+    /// `node` is the one that is acted on, if the replica knows it.
+    pub(super) fn check_queue_open(
+        &self,
+        observed: &Observed,
+        action: Action,
+        node: Option<&Node>,
+        now: Time,
+    ) -> Result<(), Violation> {
+        let mut pauses = observed.pauses.iter();
+        let paused = pauses.any(|it| it.action.unwrap_or(action) == action && now < it.until.unwrap_or(Time::NEVER));
+        promise!(1, now, !paused, "{action} while paused");
         promise!(1, now, !observed.has_stale_watch(&self.config(), now), "{action} with a stale watch");
-        let cooling_down = self
-            .configs_since(observed.last_standby_or_stale)
-            .all(|config| now < observed.last_standby_or_stale + config.cooldown);
-        promise!(5, now, !cooling_down, "{action} within a cooldown of taking the lead, or of a stale watch");
-        promise!(1, now, now >= self.open_from(observed, action), "{action} under the fleet's brake");
+        let has_cooled = now >= self.cooled_down(observed.last_standby_or_stale);
+        promise!(5, now, has_cooled, "{action} within a cooldown of taking the lead, or of a stale watch");
+        if node.is_some_and(|node| is_node_released(observed, action, node, now)) {
+            return Ok(());
+        }
+        promise!(1, now, now >= self.cooled_down(self.fleet_disrupted_at(action)), "{action} under the fleet's brake");
         self.check_scope_open(action, &scope(ScopeKind::Fleet, ""), now)
     }
 
@@ -166,18 +241,25 @@ impl Checker {
         agents: impl IntoIterator<Item = &'a Agent>,
         now: Time,
     ) -> Result<(), Violation> {
-        self.check_queue_open(observed, action, now)?;
+        self.check_queue_open(observed, action, Some(node), now)?;
         let may_act = !node.is_unreachable() && !node.deleting && !is_claimed(node);
         promise!(1, now, may_act, "{action} on {}, which is unreachable, deleting or claimed", node.name);
+        if is_node_released(observed, action, node, now) {
+            return Ok(());
+        }
         let config = self.config();
         let cordoned = |agent: &Agent| {
             let mut histories = config.agents.iter().zip(&observed.nodes[&node.name].agents);
             let came_first = histories.any(|(one, history)| one.name == agent.name && history.cordon_came_first);
             (came_first && does(agent, action)).then(|| scope(ScopeKind::Domain, CORDONED))
         };
-        let own = agents.into_iter().flat_map(|agent| {
+        let own = agents.into_iter().filter(|agent| !is_wholly_dry_run(agent)).flat_map(|agent| {
             [Some(scope(ScopeKind::Agent, &agent.name)), revision(agent, &observed.fleet, node), cordoned(agent)]
         });
-        domains(&config, node).chain(own.flatten()).try_for_each(|scope| self.check_scope_open(action, &scope, now))
+        let pool = pool_of(&config, &node.labels).map(|pool| scope(ScopeKind::Pool, &pool.name));
+        domains(&config, node)
+            .chain(pool)
+            .chain(own.flatten())
+            .try_for_each(|scope| self.check_scope_open(action, &scope, now))
     }
 }

@@ -16,9 +16,11 @@ use super::{
 use crate::{
     config::Config,
     controller::{Input, Saved},
-    model::{Action, Change, Fleet, Kind, Name, Node, Object, Pod, Scope, Status, TaintTarget, Time, Touched, Uid},
+    model::{
+        Action, Change, Fleet, Kind, Labels, Name, Node, Object, Pod, Scope, Status, TaintTarget, Time, Touched, Uid,
+    },
     pass::{Outcome, Reply},
-    state::{Release, StoredState},
+    state::{Controls, Pause, Release, StoredState},
 };
 
 #[derive(Default)]
@@ -27,7 +29,7 @@ pub struct Observed {
     pub(super) nodes: BTreeMap<Name, NodeHistory>,
     /// The scopes that are disrupted by any reading of the design.
     pub(super) disrupted: Vec<(Action, Scope)>,
-    pub(super) paused: bool,
+    pub(super) pauses: Vec<Pause>,
     pub(super) releases: Vec<Release>,
     /// The last moment at which the replica did not lead, or had a stale watch.
     pub(super) last_standby_or_stale: Time,
@@ -101,6 +103,15 @@ fn needed_kinds(config: &Config) -> impl Iterator<Item = Kind> {
     Kind::iter().filter(move |kind| uses_katalyst || *kind != Kind::CustomNodeResource)
 }
 
+/// A named pause counts whatever the annotation says. An annotation that does not repeat the list pauses everything.
+fn pauses(Controls { paused, pauses, .. }: &Controls) -> Vec<Pause> {
+    match paused {
+        None => pauses.iter().filter(|pause| pause.id.is_some()).cloned().collect(),
+        note if *note == Pause::note_of(pauses) => pauses.clone(),
+        Some(_) => vec![Pause::default()],
+    }
+}
+
 impl Observed {
     pub fn observe(&mut self, input: &Input, now: Time) {
         match input {
@@ -149,7 +160,7 @@ impl Observed {
         match state {
             Some(state) if state.version > self.state_version => {
                 self.state_version = state.version;
-                self.paused = state.controls.paused.is_some();
+                self.pauses = pauses(&state.controls);
                 self.releases.retain(|known| !state.controls.releases.contains(known));
                 self.releases.extend(state.controls.releases.iter().cloned());
             }
@@ -173,7 +184,7 @@ impl Observed {
 
     /// Draws the conclusions.
     /// This happens only at a pass, because the controller may miss what comes and goes between two.
-    pub(super) fn update(&mut self, config: &Arc<Config>, now: Time) {
+    pub(super) fn update(&mut self, config: &Arc<Config>, labels: &BTreeMap<Name, Vec<Labels>>, now: Time) {
         if self.config.is_none() && needed_kinds(config).any(|kind| !self.heard.contains_key(&kind)) {
             return;
         }
@@ -191,7 +202,7 @@ impl Observed {
                 self.valid_until = self.valid_until.min(expires);
                 self.nodes.insert(node.name.clone(), history);
             }
-            self.disrupted = disrupted_scopes(config, self);
+            self.disrupted = disrupted_scopes(config, self, labels);
         }
         self.last_pass = now;
     }

@@ -1,8 +1,8 @@
-//! Promises 1 and 5: rates and caps, counted across restarts.
+//! Promises 1 and 5: rates and caps at all three levels, counted across restarts.
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Checker, Observed, Violation, promise};
+use super::{Checker, Observed, Violation, levels::Level, promise};
 use crate::{
     config::{Config, Limit},
     model::{Action, Time, Uid},
@@ -13,62 +13,73 @@ use crate::{
 pub struct Start {
     pub node: Uid,
     pub earliest: Time,
+    /// The levels at which it has certainly spent a token and a share of the cap.
+    pub levels: Vec<Level>,
 }
 
 /// Turns a cap on nodes into a number.
-pub fn cap(limit: Limit, nodes: usize) -> usize {
+pub fn cap(limit: Option<Limit>, nodes: usize) -> usize {
     match limit {
-        Limit::Count(count) => count,
-        Limit::Share(share) => (share.as_f64() * nodes as f64 - 1e-9).ceil() as usize,
-        Limit::Auto | Limit::Unlimited => usize::MAX,
+        Some(Limit::Count(count)) => count,
+        Some(Limit::Share(share)) => (share.as_f64() * nodes as f64 - 1e-9).ceil() as usize,
+        None | Some(Limit::Auto | Limit::Unlimited) => usize::MAX,
+    }
+}
+
+/// A level's rate and burst. With neither key it has no bucket of its own.
+fn pace(config: &Config, action: Action, level: &Level) -> (f64, f64) {
+    let (own, fleet) = (level.keys(config, action), Level::Fleet.keys(config, action));
+    match (own.rate, own.burst) {
+        (None, None) => (f64::INFINITY, 0.0),
+        (rate, burst) => (rate.or(fleet.rate).unwrap_or_default(), burst.unwrap_or(1).into()),
     }
 }
 
 impl Checker {
-    /// Checks the rate. The new start must have been added already.
-    pub(super) fn check_rate(&self, observed: &Observed, action: Action, now: Time) -> Result<(), Violation> {
-        let starts = if action == Action::Taint { &self.taint_starts } else { &self.drain_starts };
-        let allowance = |config: &Config, since: Time, bucket_empty: bool| {
-            let (rate, burst) = match action {
-                Action::Taint => (config.taint.nodes_per_second, config.taint.burst),
-                Action::Evict => (config.evict.nodes_per_second, config.evict.burst),
-            };
-            // A pass may spend what has accrued since the one before.
-            let accrued = rate * (now.since(since) + config.sync_period).as_secs_f64();
-            (accrued, if bucket_empty { 0.0 } else { f64::from(burst) })
-        };
-        let windows =
-            starts.iter().map(|start| (start.earliest, false)).chain([(self.open_from(observed, action), true)]);
-        for (since, bucket_empty) in windows {
-            let allowances = self.configs_since(since).map(|config| allowance(config, since, bucket_empty));
-            let (accrued, burst) =
-                allowances.fold((0.0, 0.0), |most: (f64, f64), one| (most.0.max(one.0), most.1.max(one.1)));
-            let edits = self.configs_since(since).count() as f64;
-            let (started, allowed) =
-                (starts.iter().filter(|start| start.earliest >= since).count(), accrued + burst * edits);
-            let is_within_rate = started as f64 <= allowed + 1e-6;
-            promise!(
-                1,
-                now,
-                is_within_rate,
-                "{action}: {started} nodes in {:?}; the rate allows {allowed:.2}",
-                now.since(since)
-            );
+    /// Checks the rates of the start that was added last.
+    pub(super) fn check_rates(&self, observed: &Observed, action: Action, now: Time) -> Result<(), Violation> {
+        let all = if action == Action::Taint { &self.taint_starts } else { &self.drain_starts };
+        for level in all.last().iter().flat_map(|start| &start.levels) {
+            let starts = all.iter().filter(|start| start.levels.contains(level)).map(|start| start.earliest);
+            let periods = starts.clone().map(|since| (since, false)).chain([(self.open_from(observed, action), true)]);
+            for (since, bucket_empty) in periods {
+                let (mut accrued, mut burst, mut edits) = (0.0_f64, 0.0_f64, 0.0);
+                for config in self.configs_since(since) {
+                    let (rate, own_burst) = pace(config, action, level);
+                    // A pass may spend what has accrued since the one before.
+                    accrued = accrued.max(rate * (now.since(since) + config.sync_period).as_secs_f64());
+                    (burst, edits) = (burst.max(own_burst), edits + 1.0);
+                }
+                let allowed = accrued + if bucket_empty { 0.0 } else { burst * edits };
+                let (started, period) = (starts.clone().filter(|at| *at >= since).count(), now.since(since));
+                let is_within = started as f64 <= allowed + 1e-6;
+                promise!(
+                    1,
+                    now,
+                    is_within,
+                    "{action}: {started} nodes in {period:?}; the rate of {level:?} allows {allowed:.2}"
+                );
+            }
         }
         Ok(())
     }
 
-    /// Checks the hourly cap. The new start must not have been added yet.
-    pub(super) fn check_hourly_cap(&self, start: &Start, now: Time) -> Result<(), Violation> {
-        let recent = self.drain_starts.iter().filter(|other| now.since(other.earliest) < Duration::from_hours(1));
-        let mut nodes: BTreeSet<&Uid> = recent.map(|other| &other.node).collect();
-        let caps =
-            self.configs_since(start.earliest).map(|config| cap(config.evict.max_nodes_per_hour, self.most_nodes));
-        let most = caps.max().unwrap_or(0);
+    /// Checks the hourly caps. The new start must not have been added yet.
+    pub(super) fn check_hourly_caps(&self, start: &Start, now: Time) -> Result<(), Violation> {
         let counted_before = self.drain_starts.iter().any(|other| other.node == start.node);
-        nodes.insert(&start.node);
-        let has_room = counted_before || nodes.len() <= most;
-        promise!(1, now, has_room, "{} nodes drained within an hour; the cap is {most}", nodes.len());
+        for level in start.levels.iter().filter(|_| !counted_before) {
+            let caps = |since| self.configs_since(since).map(|config| level.keys(config, Action::Evict).cap);
+            // What a level has spent may be forgotten while it is missing from the configuration.
+            let counts = |other: &&Start| {
+                now.since(other.earliest) < Duration::from_hours(1)
+                    && other.levels.contains(level)
+                    && caps(other.earliest).all(|cap| cap.is_some())
+            };
+            let others: BTreeSet<&Uid> = self.drain_starts.iter().filter(counts).map(|other| &other.node).collect();
+            let (drained, most) = (others.len() + 1, caps(start.earliest).map(|it| cap(it, self.most_nodes)).max());
+            let has_room = Some(drained) <= most;
+            promise!(1, now, has_room, "{drained} nodes drained within an hour; the cap of {level:?} is {most:?}");
+        }
         Ok(())
     }
 }

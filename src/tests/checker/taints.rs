@@ -2,7 +2,9 @@
 
 use super::{
     Checker, Observed, ROUNDING, Violation,
-    facts::{is_ours, our_taints, pods_of, taint_of, taints_on, would_lock_out},
+    facts::{is_ours, pods_of, taint_of, taints_on, would_lock_out},
+    holds::closure,
+    levels::{Level, is_dry_run},
     pace::{Start, cap},
     promise,
 };
@@ -41,6 +43,9 @@ impl Checker {
         for taint in before.iter().filter(|taint| is_ours(taint) && lacks(&write.taints, taint)) {
             let is_stale = observed.has_stale_watch(&config, now);
             promise!(1, now, !is_stale, "{taint} is lifted from {} with a stale watch", node.name);
+            let has_key = |agent: &&Agent| agent.taint.as_ref().is_some_and(|rule| rule.key == taint.key);
+            let is_dry = is_dry_run(&config, Action::Taint, &node.labels, config.agents.iter().find(has_key));
+            promise!(1, now, !is_dry, "{taint} is lifted from {} in a dry run", node.name);
             match owner(taint) {
                 Some(agent) => self.check_lifting(observed, node, agent, now)?,
                 None => self.check_lifting_orphan(observed, node, write, now)?,
@@ -56,15 +61,18 @@ impl Checker {
         if added.is_empty() {
             return Ok(());
         }
-        self.check_taint_cap(observed, node, truth, now)?;
-        let start = Start { node: node.uid.clone(), earliest: now };
+        let mut levels = Level::all(&config, &node.labels, None);
+        let agents = added.iter().filter_map(|taint| owner(taint));
+        levels.extend(agents.map(|agent| Level::Agent(config.agents[agent].name.clone())));
+        levels.iter().try_for_each(|level| self.check_taint_cap(observed, node, level, truth, now))?;
+        let start = Start { node: node.uid.clone(), earliest: now, levels };
         observed.own_taints.insert(write.node.clone());
         let same_token =
             self.taint_starts.iter().any(|other| other.node == start.node && now.since(other.earliest) < ROUNDING);
         let earlier = self.tainted_versions.insert(write.node.clone(), write.version.clone());
         if earlier.as_ref() != Some(&write.version) && self.unlanded.insert(write.node.clone()) && !same_token {
             self.taint_starts.push(start);
-            self.check_rate(observed, Action::Taint, now)?;
+            self.check_rates(observed, Action::Taint, now)?;
         }
         Ok(())
     }
@@ -81,6 +89,8 @@ impl Checker {
         promise!(1, now, is_due, "{name} is tainted before taint.after has passed");
         let locks_out = would_lock_out(agent, &observed.fleet, node, |_| true);
         promise!(6, now, !locks_out, "the taint locks a pod out of {name}");
+        let closed = closure(&config, Action::Taint, &Level::all(&config, &node.labels, Some(agent)), now);
+        promise!(1, now, closed.is_none(), "{name} is tainted, though {}", closed.unwrap_or_default());
         self.check_node_open(observed, Action::Taint, node, [agent], now)
     }
 
@@ -111,36 +121,55 @@ impl Checker {
             };
             let tainted = taint_of(agent, &observed.fleet, &node.name).is_some()
                 || write.taints.iter().any(|taint| taint.key == rule.key);
-            let may_lift = tainted || locked_out;
+            let may_lift = tainted || locked_out || is_dry_run(&config, Action::Taint, &node.labels, Some(agent));
             promise!(4, now, may_lift, "an orphaned taint leaves {} before that of {} arrives", node.name, agent.name);
         }
         Ok(())
     }
 
-    fn check_taint_cap(&self, observed: &Observed, node: &Node, truth: &Fleet, now: Time) -> Result<(), Violation> {
+    fn check_taint_cap(
+        &self,
+        observed: &Observed,
+        node: &Node,
+        level: &Level,
+        truth: &Fleet,
+        now: Time,
+    ) -> Result<(), Violation> {
         let config = self.config();
-        let counts = |other: &Node| {
-            let known = our_taints(&observed.fleet, &other.name).next().is_some();
-            let mut agents = config.agents.iter().zip(&observed.nodes[&other.name].agents);
-            let surely = agents.any(|(agent, history)| {
-                history.failing && taint_of(agent, truth, &other.name).is_some_and(|taint| taint.time_added.is_some())
-            });
-            surely
-                && !other.is_unreachable()
-                && (known || observed.own_taints.contains(&other.name) && self.tainted_lately(other, now))
+        let is_within = |node: &Node, agent: &Agent| {
+            Level::all(&config, &node.labels, Some(agent)).contains(level)
+                && !is_dry_run(&config, Action::Taint, &node.labels, Some(agent))
         };
-        let already = our_taints(&observed.fleet, &node.name).chain(our_taints(truth, &node.name)).next().is_some();
+        let counts = |other: &Node| {
+            let was_sent = observed.own_taints.contains(&other.name) && self.tainted_lately(other, level, now);
+            let mut agents = config.agents.iter().zip(&observed.nodes[&other.name].agents);
+            !other.is_unreachable()
+                && agents.any(|(agent, history)| {
+                    let is_added =
+                        |fleet| taint_of(agent, fleet, &other.name).is_some_and(|it| it.time_added.is_some());
+                    history.failing
+                        && is_within(other, agent)
+                        && is_added(truth)
+                        && (was_sent || is_added(&observed.fleet))
+                })
+        };
+        let has_taint =
+            |agent: &Agent| [&observed.fleet, truth].iter().any(|it| taint_of(agent, it, &node.name).is_some());
+        let already = config
+            .agents
+            .iter()
+            .any(|agent| Level::all(&config, &node.labels, Some(agent)).contains(level) && has_taint(agent));
         let tainted = observed.fleet.nodes().filter(|other| counts(other)).count();
-        let most = cap(config.taint.max_nodes, self.most_nodes);
+        let most = cap(level.keys(&config, Action::Taint).cap, self.most_nodes);
         let has_room = already || tainted < most;
-        promise!(1, now, has_room, "{} is tainted beside {tainted} others; the cap is {most}", node.name);
+        promise!(1, now, has_room, "{} is tainted beside {tainted} others; the cap of {level:?} is {most}", node.name);
         Ok(())
     }
 
-    fn tainted_lately(&self, node: &Node, now: Time) -> bool {
-        self.taint_starts
-            .iter()
-            .any(|start| start.node == node.uid && now.since(start.earliest) < self.config().stale_after)
+    fn tainted_lately(&self, node: &Node, level: &Level, now: Time) -> bool {
+        let mut starts =
+            self.taint_starts.iter().filter(|start| start.node == node.uid && start.levels.contains(level));
+        starts.any(|start| now.since(start.earliest) < self.config().stale_after)
     }
 
     /// Checks what a write did to the cluster.

@@ -77,6 +77,18 @@ impl TestEnv {
         self.cluster.edit_controls(|controls| controls.paused = paused.then(|| "by a test".into()));
     }
 
+    pub fn pause(&mut self, pause: Pause) {
+        self.cluster.edit_controls(|controls| controls.set_pauses([controls.all_pauses(), vec![pause]].concat()));
+    }
+
+    /// Ends the pauses of this name, or the unnamed ones.
+    pub fn resume(&mut self, id: Option<&str>) {
+        self.cluster.edit_controls(|controls| {
+            let others = controls.all_pauses().into_iter().filter(|pause| pause.id.as_deref() != id);
+            controls.set_pauses(others.collect());
+        });
+    }
+
     /// Sets a label, or with `None` removes it.
     pub fn label(&mut self, node: &str, key: &str, value: Option<&str>) {
         self.cluster.edit_node(node, |node| {

@@ -44,10 +44,10 @@ pub struct Faults {
 }
 
 /// A safeguard that a test disables from outside the controller, to show that the checker notices.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub enum Safeguard {
-    /// The controller is given thresholds that nothing can exceed.
-    Brake,
+    /// The controller is given a configuration that this function has loosened.
+    Setting(fn(&mut Config)),
     /// Evictions lose their UID precondition on the way.
     UidPrecondition,
     /// Live reads are answered from the controller's own cache.
@@ -158,9 +158,8 @@ impl TestEnv {
 
     pub(super) fn config_for_core(&self) -> Arc<Config> {
         let mut config = Config::clone(&self.config);
-        if self.faults.disabled_safeguard == Some(Safeguard::Brake) {
-            config.taint.disruption_threshold = Share::percent(100);
-            config.evict.disruption_threshold = Share::percent(100);
+        if let Some(Safeguard::Setting(loosen)) = self.faults.disabled_safeguard {
+            loosen(&mut config);
         }
         config.into()
     }
@@ -355,7 +354,7 @@ impl TestEnv {
                 reply
             }
             Request::RemovePod(removal) => self.serve_removal(id, removal)?,
-            Request::Recheck(read) if self.faults.disabled_safeguard == Some(Safeguard::Recheck) => {
+            Request::Recheck(read) if matches!(self.faults.disabled_safeguard, Some(Safeguard::Recheck)) => {
                 let cache = self.replicas.get(&id).map(|replica| replica.controller.fleet());
                 let found = cache.map(|cache| read_live(cache, &read));
                 Reply::Recheck(read, Ok(found.unwrap_or_default()))
