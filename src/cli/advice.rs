@@ -74,7 +74,13 @@ impl Advice {
     }
 
     pub fn resume(&mut self, id: Option<&Name>) {
-        self.fleetwarden("To end the pause", id.map_or("resume".into(), |id| format!("resume --id {}", word(id))));
+        match id {
+            Some(id) => self.fleetwarden(format!("To end the pause named {id}"), format!("resume --id {}", word(id))),
+            None if self.pauses.iter().filter(|id| id.is_none()).count() > 1 => {
+                self.fleetwarden("To end every unnamed pause, whoever made it", "resume")
+            }
+            None => self.fleetwarden("To end the pause", "resume"),
+        }
     }
 
     /// Adds the step that deals with an outage's cause, and evicts nothing.
@@ -101,7 +107,8 @@ impl Advice {
         let is_narrow = !matches!(outage.scope.kind, ScopeKind::Fleet | ScopeKind::Agent);
         let nodes = outage.node_selector.clone().map(|nodes| Released::Nodes { nodes });
         let target = nodes.or_else(|| is_narrow.then(|| Released::Brake(outage.scope.clone())));
-        if let Some(target) = target.filter(|target| in_force.iter().all(|release| release.target != *target)) {
+        let is_released = |target: &Released| in_force.iter().any(|it| it.target == *target && it.action.is_none());
+        if let Some(target) = target.filter(|target| !is_released(target)) {
             self.release(&target);
         }
     }

@@ -188,13 +188,14 @@ pub fn levels<'a>(page: &mut Page, levels: impl IntoIterator<Item = &'a LevelRep
     page.table(["LIMITS OF", "QUEUE", "STATE", "NODES/S", "CAP"], within_fleet.map(row));
 }
 
-/// Adds a table of the holds that stop a whole queue.
+/// Adds a table of the holds that stop a whole queue. Pauses are left out, as each has a line of its own.
 pub fn holds(page: &mut Page, report: &Report) {
     let (taint, evict) = (&report.taint.holds, &report.evict.holds);
     let of_taint = taint.iter().map(|hold| (if evict.contains(hold) { "both" } else { "taint" }, hold));
     let of_evict = evict.iter().filter(|hold| !taint.contains(hold)).map(|hold| ("evict", hold));
+    let holds = of_taint.chain(of_evict).filter(|(_, hold)| !hold.is(Hold::Paused));
     let row = |(queue, hold): (&str, &Refusal)| [warn(hold.reason), queue.into(), hold.into()];
-    page.table(["HOLD", "QUEUE", "WHY"], of_taint.chain(of_evict).map(row));
+    page.table(["HOLD", "QUEUE", "WHY"], holds.map(row));
 }
 
 pub const BRAKE_HEADER: [&str; 6] = ["BRAKE", "QUEUE", "FAILING", "THRESHOLD", "STATE", "EFFECT"];

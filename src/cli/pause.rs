@@ -117,7 +117,7 @@ fn render(pause: &Pause, overview: &Overview, mut advice: Advice) -> Page {
         page.line(format!("The pause ends by itself {}, at {}.", when(until, overview.now), until.whole_seconds()));
     }
     for other in overview.pauses().iter().filter(|other| *other != pause) {
-        page.line(format!("Another pause is in force: {other}"));
+        page.line(format!("Another pause is in force ({other})."));
     }
     advice.resume(pause.id.as_ref());
     advice.append_to(&mut page);

@@ -9,6 +9,7 @@ use super::{Advice, Globals, Page, count, describe, warn};
 use crate::{
     cluster::{Cluster, overview::Overview},
     controller::{Report, ScopeReport},
+    model::Hold,
     state::Released,
 };
 
@@ -44,23 +45,25 @@ impl RemainingHolds {
 
     pub fn append_to(&self, page: &mut Page, globals: &Globals) {
         let mut advice = Advice::new(globals, &self.overview);
+        let (pauses, releases) = (self.overview.pauses(), self.overview.releases());
+        page.lines(pauses.iter().map(|pause| warn(format!("A pause is still in force ({pause})."))));
         match (self.report(), self.overview.leader()) {
             (Some(report), _) => {
                 let held = held_scopes(report);
-                if held.is_empty() && report.taint.holds.is_empty() && report.evict.holds.is_empty() {
+                let mut holds = report.taint.holds.iter().chain(&report.evict.holds);
+                if !held.is_empty() || holds.any(|hold| !hold.is(Hold::Paused)) {
+                    let frees_nodes = releases.iter().any(|release| matches!(release.target, Released::Nodes { .. }));
+                    let except = if frees_nodes { ", apart from what is released" } else { "" };
+                    page.line(warn(format!("These still hold{except}:")));
+                } else if pauses.is_empty() {
                     let (taints, drains) = (count(report.taint.depth, "node"), report.evict.depth);
                     page.line(format!("Nothing is held. {taints} due for a taint, {drains} for a drain."));
-                } else {
-                    let releases = self.overview.releases();
-                    let frees_nodes = releases.iter().any(|release| matches!(release.target, Released::Nodes { .. }));
-                    let except = if frees_nodes { ", though no brake holds a released node" } else { "" };
-                    page.line(warn(format!("These still hold{except}:")));
                 }
                 describe::holds(page, report);
                 describe::brakes(page, report, held.iter().copied(), self.overview.now);
                 report.outage.iter().for_each(|outage| advice.mend(outage));
                 report.taint.holds.iter().chain(&report.evict.holds).for_each(|hold| advice.on(hold.reason));
-                report.outage.iter().for_each(|outage| advice.release_outage(outage, &self.overview.releases()));
+                report.outage.iter().for_each(|outage| advice.release_outage(outage, &releases));
             }
             (None, Some(leader)) => {
                 page.line(warn(format!("The report of leader {leader} does not show it yet.")));

@@ -43,10 +43,9 @@ pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
             ([], _, Some(id)) => page.line(warn(format!("No pause is named {id}, so nothing has changed."))),
             ([], _, None) => page.line(warn("There is no unnamed pause, so nothing has changed.")),
             (_, [], _) => page.line(good("Resumed.")),
-            _ => page.line(warn("Still paused, as another pause is in force.")),
+            _ => page.line(warn("Still paused.")),
         };
-        page.lines(ended.iter().map(|pause| format!("The pause was: {pause}")));
-        page.lines(left.iter().map(|pause| format!("Still in force: {pause}")));
+        page.lines(ended.iter().map(|pause| format!("Ended the pause ({pause}).")));
         after.append_to(&mut page, globals);
         page
     })?;

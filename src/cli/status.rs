@@ -10,7 +10,7 @@ use serde::Serialize;
 use self::{headline::headline, tables::tables};
 use super::{
     Advice, Globals, Outcome, Output, Page, bad, count,
-    describe::{ControllerStatus, joined},
+    describe::{ControllerStatus, blocker, joined},
     warn, word,
 };
 use crate::{
@@ -84,7 +84,8 @@ fn render(overview: &Overview, all: bool, mut advice: Advice) -> Page {
 
 /// The steps that change nothing come before those that let the controller act.
 fn advise(report: &Report, releases: &[Release], advice: &mut Advice) {
-    if let Some(node) = report.details.first() {
+    let waiting = report.details.iter().find(|node| node.agents.iter().any(|agent| blocker(agent).is_some()));
+    if let Some(node) = waiting.or(report.details.first()) {
         advice.fleetwarden("To see one node's causes and pods", format!("explain {}", word(&node.name)));
     }
     if let Some((node, taint)) = report.details.iter().find_map(|node| Some((node, node.real_taints.first()?))) {
@@ -95,6 +96,9 @@ fn advise(report: &Report, releases: &[Release], advice: &mut Advice) {
     report.blocked_untaints.iter().for_each(|blocked| advice.on(blocked.reason));
     if report.agents.iter().any(|agent| agent.daemon_set_missing) {
         advice.on(NodeWait::AgentUnknown.into());
+    }
+    if !releases.is_empty() {
+        advice.fleetwarden("To end every release", "release --end");
     }
     report.outage.iter().for_each(|outage| advice.release_outage(outage, releases));
     if report.draining_nodes > 0 && !report.dry_run && report.evict.holds.is_empty() {

@@ -1,6 +1,7 @@
 //! The operator's commands, used as in an incident.
 
 mod cleanup;
+mod controls;
 mod drain;
 mod truth;
 
@@ -13,6 +14,12 @@ use crate::{
     fleet::{AGENT, Fleet, draining_agent, node_names, node_path, quick_config},
 };
 
+/// Splits a command line as a shell would, if its only quotes are single ones around whole arguments.
+fn arguments(line: &str) -> Vec<&str> {
+    let parts = line.split('\'').zip([false, true].into_iter().cycle());
+    parts.flat_map(|(part, is_quoted)| if is_quoted { vec![part] } else { part.split_whitespace().collect() }).collect()
+}
+
 /// Somebody with a kubeconfig and nothing else.
 struct Operator(Fleetwarden);
 
@@ -23,7 +30,7 @@ impl Operator {
 
     /// Runs a command line that must exit with `code` and say each of `phrases`, however it is aligned.
     async fn expect(&self, line: &str, code: i32, phrases: &[&str]) -> Result<String> {
-        let output = self.0.cli(&line.split(' ').collect::<Vec<_>>()).await?;
+        let output = self.0.cli(&arguments(line)).await?;
         let text = format!("{}{}", output.stdout, output.stderr);
         let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
         ensure!(output.code == Some(code), "{line}: {output}");
@@ -83,14 +90,17 @@ async fn an_incident_is_explained_paused_and_released() -> Result<()> {
     assert!(lists.iter().all(|list| list.uri.contains("resourceVersion=0") && list.uri.contains("spec.nodeName")));
 
     let proxy = Proxy::start(&fleet, &identity).await?;
-    let throttling = proxy.inject_times(4, Fault::Throttle, Call::is_write);
+    let throttling =
+        proxy.inject_times(4, Fault::Throttle, |call: &Call| call.is_write() && call.touches("configmaps"));
     Operator::new(&proxy.identity).expect("pause --reason throttled", 0, &["Paused"]).await?;
     assert_eq!(throttling.hits(), 4);
     Ok(())
 }
 
 async fn a_healthy_fleet_is_described(fleet: &Fleet, operator: &Operator) -> Result<()> {
-    operator.await_words("status", &["OK: no agent is failing on 10 nodes", "cni 10 0 0 0 0"]).await?;
+    operator.await_words("status --all", &["OK: no agent is failing on 10 nodes", "cni 10 0 0 0 0"]).await?;
+    let brief = operator.expect("status", 0, &["OK:"]).await?;
+    assert!(["QUEUE", "BRAKE", "AGENT"].iter().all(|header| !brief.contains(header)), "{brief}");
     let phrases = ["node-1 is healthy", "worked out here", "would wait DisruptionBudget", "debug stays BarePod"];
     operator.expect("explain node-1", 0, &phrases).await?;
     operator.expect("explain node-99", 1, &["there is no node named \"node-99\""]).await?;
@@ -129,7 +139,9 @@ async fn a_pause_holds_until_it_is_resumed(fleet: &Fleet, operator: &Operator) -
     .await?;
     fleet.kubelet.break_agent("node-2", AGENT);
     operator.await_words("explain node-2", &["Source: the leader's report", "In the way: Paused"]).await?;
-    operator.expect("status", 0, &["PAUSED", r"INC-42\u{1b}[2J (acknowledged)", "fleetwarden resume"]).await?;
+    operator
+        .expect("status", 0, &["PAUSED", r"operator: INC-42\u{1b}[2J (", "ago, acknowledged)", "fleetwarden resume"])
+        .await?;
     assert_eq!(fleet.tainted_nodes().await?, ["node-1"]);
     operator.expect("resume", 0, &["Resumed", "INC-42", "Nothing is held"]).await?;
     fleet.await_tainted(&["node-1", "node-2"]).await?;
@@ -142,19 +154,20 @@ async fn a_release_says_which_brakes_still_hold(fleet: &Fleet, operator: &Operat
     node_names([3, 4]).iter().for_each(|node| fleet.kubelet.break_agent(node, AGENT));
     operator.await_words("status", &["fleet both 4 of 10 (40%) 30% PartialDisruption holds"]).await?;
     operator.expect("resume", 0, &["These still hold", "FleetDisrupted"]).await?;
-    operator.expect("status", 0, &["HELD: no taints or evictions", "fleetwarden release fleet --for"]).await?;
+    operator.expect("status", 0, &["HELD: no taints or evictions", "fleetwarden release --nodes"]).await?;
     operator.expect("explain node-3", 0, &["In the way: FleetDisrupted", "domain/zone-1 both 2 of 5"]).await?;
 
     operator
         .expect("release agent/csi --for 5m --reason typo", 2, &["no brake agent/csi", "agent/cni (holds)"])
         .await?;
-    let phrases = ["Released the brake on fleet for 5m", "These still hold", "fleetwarden release agent/cni"];
+    let phrases =
+        ["Released the brake on fleet for 5m", "These still hold", "agent/cni both", "fleetwarden release --nodes"];
     operator.expect("release fleet --for 5m --reason bad-rack", 0, &phrases).await?;
     let span = std::time::Duration::from_millis(500);
     throughout(span, "the agent's brake holds", async || Ok(fleet.tainted_nodes().await?.len() == 2)).await?;
     operator.expect("release agent/cni --for 5m --reason bad-rack", 0, &["Nothing is held"]).await?;
     fleet.await_tainted(&["node-1", "node-2", "node-3", "node-4"]).await?;
-    operator.expect("status", 0, &["Released: fleet, ends in 4m", "bad-rack"]).await?;
+    operator.expect("status", 0, &["Released: fleet, by system:", "bad-rack (ends in 4m"]).await?;
     operator.expect("release fleet --for 0s --reason done", 0, &["Ended the release", "FleetDisrupted"]).await.map(drop)
 }
 

@@ -43,6 +43,12 @@ pub fn headline(overview: &Overview) -> Cell {
         warn(format!("PAUSED: no new {}. {located}", describe::paused_actions(&pauses)))
     } else if let Some((_, hold)) = held.first() {
         let same = held.iter().filter(|(_, other)| other.reason == hold.reason);
+        let releases = overview.releases();
+        let frees_nodes = |action| releases.iter().any(|release| release.nodes(action).is_some());
+        let is_passed = |(action, _): &(Action, _)| {
+            frees_nodes(*action) && report.queue(*action).holds.iter().all(|hold| hold.reason.is_brake())
+        };
+        let except = if same.clone().any(is_passed) { " except on released nodes" } else { "" };
         let what = joined(same.map(|(action, _)| format!("{}s", describe::noun(*action))), " or ");
         let fleet = report.scopes.iter().filter(|it| it.scope.kind == ScopeKind::Fleet);
         let cooling = cooldown_end(fleet, overview.now).filter(|_| hold.is(Hold::FleetDisrupted));
@@ -50,7 +56,7 @@ pub fn headline(overview: &Overview) -> Cell {
             Some(end) => format!("the fleet's brake is cooling down, and the hold ends {end}"),
             None => hold.reason.meaning().into(),
         };
-        let text = format!("HELD: no {what}: {why}. {located}");
+        let text = format!("HELD: no {what}{except}: {why}. {located}");
         if cooling.is_some() || matches!(hold.reason, Reason::Hold(Hold::Cooldown | Hold::RateZero)) {
             warn(text)
         } else {

@@ -59,7 +59,9 @@ async fn an_uninstall_with_three_nodes_tainted_removes_exactly_our_marks() -> Re
     break_kernel(&cluster, "node-2").await?;
     until("the write is in flight", async || Ok(late.hits() > 0)).await?;
     operator.expect("cleanup", 0, &["Removed 3 taints", "Node node-2 example.com/kernel"]).await?;
-    operator.await_words("status", &["PAUSED", "cleanup (acknowledged)", "3 nodes to taint for kernel Paused"]).await?;
+    operator
+        .await_words("status", &["PAUSED", ": cleanup (", "ago, acknowledged)", "3 nodes to taint for kernel Paused"])
+        .await?;
     assert_eq!(taints(&cluster, "node-0").await?, theirs);
     assert_eq!([taints(&cluster, "node-1").await?, taints(&cluster, "node-2").await?], [Value::Null, Value::Null]);
     assert_eq!(cluster.node("node-1").await?["spec"]["unschedulable"], true);
