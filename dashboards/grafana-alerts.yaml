@@ -23,7 +23,8 @@ groups:
         expr: |-
           max by (cluster) (max_over_time(fleetwarden_hold{reason="FleetDisrupted"}[2m])) > 0
           and on (cluster) (
-            max_over_time(fleetwarden_blocked_nodes{reason!~"Starting|Recovering"}[2m]) > 0
+            max_over_time(fleetwarden_blocked_nodes{reason!~"Starting|Recovering|OutsideWindow"}[2m]) > 0
+            unless on (cluster, action) max_over_time(fleetwarden_window_opens_in_seconds{scope="fleet"}[2m]) > 0
             or
             sum_over_time(max by (cluster) (fleetwarden_hold{reason="FleetDisrupted"})[20m:1m]) >= 18
           )
@@ -61,7 +62,60 @@ groups:
     uid: fleetwardenfleetbrakeon
   - annotations:
       __dashboardUid__: fleetwarden
-      __panelId__: "25"
+      __panelId__: "15"
+      runbook: docs/runbook.md#fleetwardenpooldisrupted
+      runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenpooldisrupted
+      summary: >-
+        Agents are failing on too much of pool {{ .Labels.pool }}, so its brake has
+        tripped.
+    condition: B
+    dashboardUid: fleetwarden
+    data:
+    - datasourceUid: prometheus
+      model:
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: |-
+          max by (cluster, pool) (label_replace(
+            max_over_time(fleetwarden_disruption_state{scope="pool", state!="Normal"}[2m]), "pool", "$1", "name", "(.*)"
+          )) > 0
+          unless on (cluster) max_over_time(fleetwarden_hold{reason="FleetDisrupted"}[2m]) > 0
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        datasource:
+          type: __expr__
+          uid: __expr__
+        expression: A
+        refId: B
+        type: threshold
+      refId: B
+      relativeTimeRange:
+        from: 600
+        to: 0
+    execErrState: Error
+    for: 15m
+    labels:
+      severity: warning
+    noDataState: OK
+    panelId: 15
+    title: FleetwardenPoolDisrupted
+    uid: fleetwardenpooldisrupted
+  - annotations:
+      __dashboardUid__: fleetwarden
+      __panelId__: "32"
       runbook: docs/runbook.md#fleetwardenworkheld
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenworkheld
       summary: Nodes are due for {{ .Labels.action }}, but held by {{ .Labels.reason }}.
@@ -75,8 +129,8 @@ groups:
           uid: prometheus
         expr: |-
           max by (cluster, action, reason) (max_over_time(fleetwarden_blocked_nodes{
-            reason!~"RateLimited|Starting|Recovering|Unreachable|JustReturned|NodeDeleting|Claimed",
-            reason!~"FleetDisrupted|Paused|StaleWatch|StateUnwritable|NotLeader|AgentUnknown"
+            reason!~"RateLimited|Starting|Recovering|Unreachable|JustReturned|NodeDeleting|Claimed|OutsideWindow",
+            reason!~"FleetDisrupted|PoolDisrupted|Paused|StaleWatch|StateUnwritable|NotLeader|AgentUnknown"
           }[2m])) > 0
           unless on (cluster) max_over_time(fleetwarden_hold{reason="FleetDisrupted"}[2m]) > 0
         instant: true
@@ -108,12 +162,12 @@ groups:
     labels:
       severity: warning
     noDataState: OK
-    panelId: 25
+    panelId: 32
     title: FleetwardenWorkHeld
     uid: fleetwardenworkheld
   - annotations:
       __dashboardUid__: fleetwarden
-      __panelId__: "26"
+      __panelId__: "33"
       runbook: docs/runbook.md#fleetwardendrainblocked
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardendrainblocked
       summary: Pods cannot be moved because of {{ .Labels.reason }}.
@@ -128,8 +182,8 @@ groups:
         expr: |-
           max by (cluster, reason) (max_over_time(fleetwarden_blocked_pods{
             reason!~"MigratingLimit|NodeLimit|NamespaceLimit|WorkloadLimit|WorkloadInterval|JobPaused|Stuck",
-            reason!~"FleetDisrupted|AgentDisrupted|DomainDisrupted|RevisionDisrupted",
-            reason!~"Paused|StaleWatch|StateUnwritable|NotLeader|Cooldown|RateZero"
+            reason!~"FleetDisrupted|AgentDisrupted|PoolDisrupted|DomainDisrupted|RevisionDisrupted",
+            reason!~"Paused|StaleWatch|StateUnwritable|NotLeader|Cooldown|RateZero|OutsideWindow"
           }[2m])) > 0
         instant: true
         range: false
@@ -160,12 +214,12 @@ groups:
     labels:
       severity: warning
     noDataState: OK
-    panelId: 26
+    panelId: 33
     title: FleetwardenDrainBlocked
     uid: fleetwardendrainblocked
   - annotations:
       __dashboardUid__: fleetwarden
-      __panelId__: "27"
+      __panelId__: "34"
       runbook: docs/runbook.md#fleetwardennodewaitinglong
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardennodewaitinglong
       summary: >-
@@ -211,12 +265,12 @@ groups:
     labels:
       severity: warning
     noDataState: OK
-    panelId: 27
+    panelId: 34
     title: FleetwardenNodeWaitingLong
     uid: fleetwardennodewaitinglong
   - annotations:
       __dashboardUid__: fleetwarden
-      __panelId__: "26"
+      __panelId__: "33"
       runbook: docs/runbook.md#fleetwardenpodsstuck
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenpodsstuck
       summary: Evicted pods are still terminating long after their grace period.
@@ -260,7 +314,7 @@ groups:
     labels:
       severity: warning
     noDataState: OK
-    panelId: 26
+    panelId: 33
     title: FleetwardenPodsStuck
     uid: fleetwardenpodsstuck
   - annotations:
@@ -314,7 +368,7 @@ groups:
     uid: fleetwardenagentunknown
   - annotations:
       __dashboardUid__: fleetwarden
-      __panelId__: "22"
+      __panelId__: "29"
       runbook: docs/runbook.md#fleetwardennodetaintedlong
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardennodetaintedlong
       summary: A node has been tainted for agent {{ .Labels.agent }} for over an hour.
@@ -358,12 +412,12 @@ groups:
     labels:
       severity: warning
     noDataState: OK
-    panelId: 22
+    panelId: 29
     title: FleetwardenNodeTaintedLong
     uid: fleetwardennodetaintedlong
   - annotations:
       __dashboardUid__: fleetwarden
-      __panelId__: "36"
+      __panelId__: "43"
       runbook: docs/runbook.md#fleetwardenwatchstale
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenwatchstale
       summary: >-
@@ -407,12 +461,12 @@ groups:
     labels:
       severity: warning
     noDataState: OK
-    panelId: 36
+    panelId: 43
     title: FleetwardenWatchStale
     uid: fleetwardenwatchstale
   - annotations:
       __dashboardUid__: fleetwarden
-      __panelId__: "24"
+      __panelId__: "31"
       runbook: docs/runbook.md#fleetwardenstateunwritable
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenstateunwritable
       summary: ConfigMap fleetwarden-state cannot be written, which holds every action.
@@ -456,7 +510,7 @@ groups:
     labels:
       severity: warning
     noDataState: OK
-    panelId: 24
+    panelId: 31
     title: FleetwardenStateUnwritable
     uid: fleetwardenstateunwritable
   - annotations:
@@ -508,7 +562,7 @@ groups:
     uid: fleetwardenconfiginvalid
   - annotations:
       __dashboardUid__: fleetwarden
-      __panelId__: "35"
+      __panelId__: "42"
       runbook: docs/runbook.md#fleetwardennoleader
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardennoleader
       summary: No replica of fleetwarden leads, so no taint is added or lifted.
@@ -552,15 +606,15 @@ groups:
     labels:
       severity: critical
     noDataState: OK
-    panelId: 35
+    panelId: 42
     title: FleetwardenNoLeader
     uid: fleetwardennoleader
   - annotations:
       __dashboardUid__: fleetwarden
-      __panelId__: "24"
+      __panelId__: "31"
       runbook: docs/runbook.md#fleetwardenpausedlong
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenpausedlong
-      summary: fleetwarden has been paused for an hour.
+      summary: fleetwarden's taints, evictions or both have been paused for an hour.
     condition: B
     dashboardUid: fleetwarden
     data:
@@ -599,12 +653,12 @@ groups:
     labels:
       severity: warning
     noDataState: OK
-    panelId: 24
+    panelId: 31
     title: FleetwardenPausedLong
     uid: fleetwardenpausedlong
   - annotations:
       __dashboardUid__: fleetwarden
-      __panelId__: "31"
+      __panelId__: "38"
       runbook: docs/runbook.md#fleetwardenbudgetineffective
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenbudgetineffective
       summary: A PodUnavailableBudget is not working as written.
@@ -648,6 +702,6 @@ groups:
     labels:
       severity: warning
     noDataState: OK
-    panelId: 31
+    panelId: 38
     title: FleetwardenBudgetIneffective
     uid: fleetwardenbudgetineffective

@@ -5,7 +5,7 @@
 - row: Is it acting, and if not, why not?
   panels:
     - title: Tainting
-      about: Whether failing nodes are tainted now, or everything that holds that queue.
+      about: Whether failing nodes are tainted now, or everything that holds that queue. A partial dry run is a pool's or an agent's.
       stat: names
       width: 5
       colors: {1: blue, 2: orange, 3: red}
@@ -14,10 +14,12 @@
           expr: |
             2 * (max by (reason) (fleetwarden_hold{$here, action="taint"}) == 1)
             or on () label_replace(max(fleetwarden_dry_run{$here}) == 1, "reason", "Dry run", "", "")
+            or on () label_replace(
+              max(fleetwarden_scope_dry_run{$here, action="taint"}) == 1, "reason", "Partial dry run", "", "")
             or on () label_replace(0 * (max(fleetwarden_leader{$here}) == 1), "reason", "Acting", "", "")
             or on () label_replace(vector(3), "reason", "No leader", "", "")
     - title: Evicting
-      about: Whether tainted nodes are drained now, or everything that holds that queue.
+      about: Whether tainted nodes are drained now, or everything that holds that queue. A partial dry run is a pool's or an agent's.
       stat: names
       width: 5
       colors: {1: blue, 2: orange, 3: red}
@@ -25,7 +27,13 @@
         - legend: "{{reason}}"
           expr: |
             2 * (max by (reason) (fleetwarden_hold{$here, action="evict"}) == 1)
+            or label_replace(
+              sgn(max(fleetwarden_window_opens_in_seconds{$here, scope="fleet"}) > 0), "reason", "OutsideWindow", "", "")
             or on () label_replace(max(fleetwarden_dry_run{$here}) == 1, "reason", "Dry run", "", "")
+            or on () label_replace(
+              max(fleetwarden_scope_dry_run{$here, action="evict", scope="fleet"}) == 1, "reason", "Dry run", "", "")
+            or on () label_replace(
+              max(fleetwarden_scope_dry_run{$here, action="evict"}) == 1, "reason", "Partial dry run", "", "")
             or on () label_replace(0 * (max(fleetwarden_leader{$here}) == 1), "reason", "Acting", "", "")
             or on () label_replace(vector(3), "reason", "No leader", "", "")
     - title: Nodes wait for
@@ -71,22 +79,26 @@
           expr: max by (action) (fleetwarden_disruption_threshold{$here})
           limit: true
     - title: Failing share by agent
-      about: A disrupted agent holds only the nodes where it fails.
+      about: A disrupted agent holds only the nodes where it fails. An agent with no threshold line of its own has the top level's.
       unit: percentunit
       queries:
         - legend: "{{name}} ({{action}})"
           expr: topk(10, max by (action, name) (fleetwarden_disruption_ratio{$here, scope="agent"}))
-        - legend: "{{action}} threshold"
-          expr: max by (action) (fleetwarden_disruption_threshold{$here})
+        - legend: "{{name}} threshold ({{action}})"
+          expr: |
+            max by (action, name) (fleetwarden_scope_disruption_threshold{$here, scope="agent"})
+            or label_replace(max by (action) (fleetwarden_disruption_threshold{$here}), "name", "top level", "", "")
           limit: true
     - title: Failing share by domain and revision
-      about: The ten worst. A disrupted domain or DaemonSet revision holds only its own nodes.
+      about: The ten worst. A disrupted domain or DaemonSet revision holds only its own nodes. A revision has its agent's threshold.
       unit: percentunit
       queries:
         - legend: "{{name}} ({{action}})"
           expr: topk(10, max by (action, name) (fleetwarden_disruption_ratio{$here, scope=~"domain|revision"}))
-        - legend: "{{action}} threshold"
-          expr: max by (action) (fleetwarden_disruption_threshold{$here})
+        - legend: "{{name}} threshold ({{action}})"
+          expr: |
+            max by (action, name) (fleetwarden_scope_disruption_threshold{$here, scope="revision"})
+            or label_replace(max by (action) (fleetwarden_disruption_threshold{$here}), "name", "top level", "", "")
           limit: true
     - title: Disrupted scopes
       about: Scopes whose brake has tripped.
@@ -111,6 +123,55 @@
         - legend: "{{agent}} healthy"
           expr: max by (agent) (fleetwarden_agent_nodes{$here, status="healthy"})
 
+- row: Pools, windows and dry runs
+  panels:
+    - title: Failing share by pool
+      about: A pool needs three nodes to have a brake. A pool with no threshold line of its own has the top level's.
+      unit: percentunit
+      queries:
+        - legend: "{{name}} ({{action}})"
+          expr: max by (action, name) (fleetwarden_disruption_ratio{$here, scope="pool"})
+        - legend: "{{name}} threshold ({{action}})"
+          expr: |
+            max by (action, name) (fleetwarden_scope_disruption_threshold{$here, scope="pool"})
+            or label_replace(max by (action) (fleetwarden_disruption_threshold{$here}), "name", "top level", "", "")
+          limit: true
+    - title: Failing, tainted and draining by pool
+      about: Nodes. A pool with none has no line.
+      queries:
+        - legend: "{{pool}} failing"
+          expr: max by (pool) (fleetwarden_pool_failing_nodes{$here}) > 0
+        - legend: "{{pool}} tainted"
+          expr: max by (pool) (fleetwarden_pool_tainted_nodes{$here}) > 0
+        - legend: "{{pool}} draining"
+          expr: max by (pool) (fleetwarden_pool_draining_nodes{$here}) > 0
+    - title: Nodes by pool
+      about: A node belongs to the first pool that matches it, or to none.
+      queries:
+        - legend: "{{pool}}"
+          expr: max by (pool) (fleetwarden_pool_nodes{$here})
+    - title: Caps of pools and agents
+      about: Nodes tainted at once, and nodes drained in the last hour. The fleet's caps apply as well.
+      queries:
+        - legend: "{{scope}}/{{name}} {{action}} used"
+          expr: |
+            max by (action, scope, name) (fleetwarden_scope_cap_used{$here})
+            and on (action, scope, name) fleetwarden_scope_cap_limit{$here}
+        - legend: "{{scope}}/{{name}} {{action}} limit"
+          expr: max by (action, scope, name) (fleetwarden_scope_cap_limit{$here})
+          limit: true
+    - title: Time to the next window
+      about: Zero while a window is open. A drain needs the fleet, its pool and its agent to be open at once.
+      unit: s
+      queries:
+        - legend: "{{scope}} {{name}}"
+          expr: max by (scope, name) (fleetwarden_window_opens_in_seconds{$here})
+    - title: Dry runs
+      about: Where an action is only reported. A dry run of taints is one of evictions too.
+      queries:
+        - legend: "{{scope}} {{name}} ({{action}})"
+          expr: max by (action, scope, name) (fleetwarden_scope_dry_run{$here}) > 0
+
 - row: Queues
   panels:
     - title: Rate in force
@@ -124,7 +185,7 @@
         - legend: "{{action}}"
           expr: max by (action) (fleetwarden_queue_depth{$here})
     - title: Caps
-      about: Nodes tainted at once, and nodes drained in the last hour. An unlimited cap has no line.
+      about: The fleet's nodes tainted at once, and drained in the last hour. An unlimited cap has no line.
       queries:
         - legend: "{{action}} used"
           expr: max by (action) (fleetwarden_cap_used{$here})
@@ -182,7 +243,7 @@
         - legend: "{{reason}}"
           expr: max by (reason) (fleetwarden_blocked_pods{$here}) > 0
     - title: Longest wait
-      about: How long a node has been due, whatever is in its way. A drain waits until no pod that may move is left.
+      about: How long a node has been due, apart from time outside the maintenance windows. A drain waits until no pod that may move is left.
       unit: s
       queries:
         - legend: "{{action}}"

@@ -8,11 +8,13 @@ groups:
   - name: fleetwarden
     rules:
       # A fast, healthy rollout can trip the brake for some minutes, but none of its nodes falls due.
+      # A node that waits for a window gives the brake as its reason meanwhile, so a closed fleet's drains do not count.
       - alert: FleetwardenFleetBrakeOn
         expr: |
           max by (cluster) (max_over_time(fleetwarden_hold{reason="FleetDisrupted"}[2m])) > 0
           and on (cluster) (
-            max_over_time(fleetwarden_blocked_nodes{reason!~"Starting|Recovering"}[2m]) > 0
+            max_over_time(fleetwarden_blocked_nodes{reason!~"Starting|Recovering|OutsideWindow"}[2m]) > 0
+            unless on (cluster, action) max_over_time(fleetwarden_window_opens_in_seconds{scope="fleet"}[2m]) > 0
             or
             sum_over_time(max by (cluster) (fleetwarden_hold{reason="FleetDisrupted"})[20m:1m]) >= 18
           )
@@ -24,12 +26,27 @@ groups:
           runbook: docs/runbook.md#fleetwardenfleetbrakeon
           runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenfleetbrakeon
 
+      # An outage of the fleet disrupts most pools too, and must stay one alert.
+      - alert: FleetwardenPoolDisrupted
+        expr: |
+          max by (cluster, pool) (label_replace(
+            max_over_time(fleetwarden_disruption_state{scope="pool", state!="Normal"}[2m]), "pool", "$1", "name", "(.*)"
+          )) > 0
+          unless on (cluster) max_over_time(fleetwarden_hold{reason="FleetDisrupted"}[2m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Agents are failing on too much of pool {{ .Labels.pool }}, so its brake has tripped."
+          panel: Failing share by pool
+          runbook: docs/runbook.md#fleetwardenpooldisrupted
+          runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenpooldisrupted
+
       # Left out: waits that end by themselves, and those with an alert of their own.
       - alert: FleetwardenWorkHeld
         expr: |
           max by (cluster, action, reason) (max_over_time(fleetwarden_blocked_nodes{
-            reason!~"RateLimited|Starting|Recovering|Unreachable|JustReturned|NodeDeleting|Claimed",
-            reason!~"FleetDisrupted|Paused|StaleWatch|StateUnwritable|NotLeader|AgentUnknown"
+            reason!~"RateLimited|Starting|Recovering|Unreachable|JustReturned|NodeDeleting|Claimed|OutsideWindow",
+            reason!~"FleetDisrupted|PoolDisrupted|Paused|StaleWatch|StateUnwritable|NotLeader|AgentUnknown"
           }[2m])) > 0
           unless on (cluster) max_over_time(fleetwarden_hold{reason="FleetDisrupted"}[2m]) > 0
         for: 15m
@@ -45,8 +62,8 @@ groups:
         expr: |
           max by (cluster, reason) (max_over_time(fleetwarden_blocked_pods{
             reason!~"MigratingLimit|NodeLimit|NamespaceLimit|WorkloadLimit|WorkloadInterval|JobPaused|Stuck",
-            reason!~"FleetDisrupted|AgentDisrupted|DomainDisrupted|RevisionDisrupted",
-            reason!~"Paused|StaleWatch|StateUnwritable|NotLeader|Cooldown|RateZero"
+            reason!~"FleetDisrupted|AgentDisrupted|PoolDisrupted|DomainDisrupted|RevisionDisrupted",
+            reason!~"Paused|StaleWatch|StateUnwritable|NotLeader|Cooldown|RateZero|OutsideWindow"
           }[2m])) > 0
         for: 30m
         labels: {severity: warning}
@@ -57,6 +74,7 @@ groups:
           runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardendrainblocked
 
       # The two alerts above each need one reason to last, and leave some reasons out. This one does neither.
+      # The gauge itself leaves out the time outside the maintenance windows.
       - alert: FleetwardenNodeWaitingLong
         expr: max by (cluster, action) (max_over_time(fleetwarden_longest_wait_seconds[2m])) > 1800
         for: 10m
@@ -146,7 +164,7 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: fleetwarden has been paused for an hour.
+          summary: fleetwarden's taints, evictions or both have been paused for an hour.
           panel: Holds
           runbook: docs/runbook.md#fleetwardenpausedlong
           runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenpausedlong

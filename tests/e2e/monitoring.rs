@@ -19,10 +19,14 @@ use crate::BINARY;
 const CONFIG: &str = "
 syncPeriod: 200ms
 cooldown: 1s
-taint: {nodesPerSecond: 10}
+taint: {nodesPerSecond: 10, disruptionThreshold: 25%}
 evict: {nodesPerSecond: 10}
+pools:
+  - name: even
+    nodeSelector: topology.kubernetes.io/zone=zone-0
+    evict: {maxNodesPerHour: 2, disruptionThreshold: 50%, windows: [{days: Mon-Sun}]}
 agents:
-  - {name: cni, daemonSet: kube-system/cni, taint: {after: 2s}, evict: {after: 1s}}
+  - {name: cni, daemonSet: kube-system/cni, taint: {after: 2s}, evict: {after: 1s, disruptionThreshold: 15%}}
 ";
 
 struct Prometheus {
@@ -69,11 +73,15 @@ impl Prometheus {
         Ok(serde_json::from_str::<Value>(&body)?.items("/data/result").to_vec())
     }
 
-    /// Waits until the panel's first query gives exactly these values of `label`, with these numbers.
     async fn await_panel(&self, title: &str, label: &str, expected: &[(&str, &str)]) -> Result<()> {
+        self.await_query(title, 0, label, expected).await
+    }
+
+    /// Waits until one query of the panel gives exactly these values of `label`, with these numbers.
+    async fn await_query(&self, title: &str, index: usize, label: &str, expected: &[(&str, &str)]) -> Result<()> {
         let panel = self.dashboard.items("/panels").iter().find(|panel| panel["title"] == title).context("no panel")?;
         eventually(&format!("{title} to show {expected:?}"), async || {
-            let series = self.query(panel.text("/targets/0/expr")).await?;
+            let series = self.query(panel["targets"][index].text("/expr")).await?;
             let shown: BTreeSet<_> =
                 series.iter().map(|one| (one.text(&format!("/metric/{label}")), one.text("/value/1"))).collect();
             ensure!(series.len() == expected.len() && shown.iter().eq(expected), "it shows {series:?}");
@@ -145,16 +153,22 @@ async fn prometheus_sees_an_outage_every_panel_has_data_and_the_brake_alert_fire
     .await?;
     prometheus.await_panel("Evicting", "reason", &[("Acting", "0")]).await?;
     prometheus.await_panel("Configuration", "state", &[("Valid", "0")]).await?;
+    tiles_follow_windows_and_dry_runs(&cluster, &prometheus).await?;
+    for (title, own) in [("Failing share by agent", ("cni", "0.15")), ("Failing share by pool", ("even", "0.5"))] {
+        prometheus.await_query(title, 1, "name", &[own, ("top level", "0.2"), ("top level", "0.25")]).await?;
+    }
 
     kubelet.break_agent("node-0", "cni");
     prometheus.await_panel("Pods wait for", "reason", &[("DisruptionBudget", "1")]).await?;
     until("web is evicted", async || Ok(cluster.pods_on("default", "node-0").await?.len() == 1)).await?;
     prometheus.await_panel("Tainted and draining", "agent", &[("cni", "1")]).await?;
+    prometheus.await_panel("Caps of pools and agents", "name", &[("even", "1")]).await?;
     assert!(prometheus.firing().await?.is_empty());
 
     (1..8).for_each(|index| kubelet.break_agent(&format!("node-{index}"), "cni"));
     prometheus.await_panel("Tainting", "reason", &[("FleetDisrupted", "2")]).await?;
     prometheus.await_panel("Failing share of the fleet", "action", &[("evict", "0.8"), ("taint", "0.8")]).await?;
+    prometheus.await_panel("Failing share by pool", "action", &[("evict", "0.8"), ("taint", "0.8")]).await?;
     until("the brake alert fires", async || Ok(prometheus.firing().await? == ["FleetwardenFleetBrakeOn"])).await?;
     eventually("every query to return data", async || {
         let empty = prometheus.queries_without_data().await?;
@@ -174,6 +188,26 @@ async fn prometheus_sees_an_outage_every_panel_has_data_and_the_brake_alert_fire
     prometheus.await_panel("Tainted and draining", "agent", &[("cni", "1")]).await?;
     drop(second);
     prometheus.await_panel("Tainting", "reason", &[("No leader", "3")]).await
+}
+
+/// Leaves the configuration as it was.
+async fn tiles_follow_windows_and_dry_runs(cluster: &Cluster, prometheus: &Prometheus) -> Result<()> {
+    let in_three_days = (jiff::Timestamp::now() + Duration::from_hours(72)).strftime("%a");
+    let of_fleet = |keys: &str| CONFIG.replace("\nevict: {", &format!("\nevict: {{{keys}, "));
+    let (acting, partial) = (("Acting", "0"), ("Partial dry run", "1"));
+    for (config, tainting, evicting) in [
+        (of_fleet(&format!("windows: [{{days: {in_three_days}}}]")), acting, ("OutsideWindow", "1")),
+        (of_fleet("dryRun: true"), acting, ("Dry run", "1")),
+        (CONFIG.replace("name: even", "name: even\n    dryRun: true"), partial, partial),
+        (of_fleet("windows: [{days: Mon-Sun}]"), acting, acting),
+        (CONFIG.to_owned(), acting, acting),
+    ] {
+        let path = "/api/v1/namespaces/fleetwarden/configmaps/fleetwarden";
+        cluster.patch(path, json!({"data": {"config.yaml": config}})).await?;
+        prometheus.await_panel("Evicting", "reason", &[evicting]).await?;
+        prometheus.await_panel("Tainting", "reason", &[tainting]).await?;
+    }
+    Ok(())
 }
 
 async fn every_metric_is_documented(leader: &Controller) -> Result<()> {
@@ -206,6 +240,10 @@ async fn gauges_agree_with_status(cluster: &Cluster, leader: &Controller) -> Res
     agrees("tainted_nodes", &[("agent", "cni")], &report["agents"][0]["tainted"])?;
     for state in ["healthy", "failing", "starting", "unknown"] {
         agrees("agent_nodes", &[("agent", "cni"), ("status", state)], &report["agents"][0][state])?;
+    }
+    agrees("pool_nodes", &[("pool", "even")], &report["pools"][0]["nodes"])?;
+    for state in ["failing", "tainted", "draining"] {
+        agrees(&format!("pool_{state}_nodes"), &[("pool", "even")], &report["pools"][0][state])?;
     }
     for blocked in report.items("/blocked") {
         let labels = ["action", "agent", "reason"].map(|key| (key, blocked.text(&format!("/{key}"))));

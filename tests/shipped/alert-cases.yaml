@@ -162,6 +162,98 @@ tests:
         exp_samples:
           - {labels: '{alertname="FleetwardenWorkHeld", action="evict", reason="HourlyCap"}', value: 1}
 
+  - name: a disrupted pool is one alert, as it worsens and through a fail-over
+    interval: 1m
+    input_series:
+      - {series: 'fleetwarden_leader{instance="a"}', values: 1x150}
+      - {series: 'fleetwarden_disruption_state{instance="a", action="taint", scope="pool", name="gpu", state="PartialDisruption"}', values: 1x9 0x9 stale}
+      - {series: 'fleetwarden_disruption_state{instance="a", action="taint", scope="pool", name="gpu", state="FullDisruption"}', values: 0x9 1x9 stale}
+      - {series: 'fleetwarden_disruption_state{instance="a", action="evict", scope="pool", name="gpu", state="PartialDisruption"}', values: 1x19 stale}
+      - {series: 'fleetwarden_disruption_state{instance="b", action="taint", scope="pool", name="gpu", state="FullDisruption"}', values: _x21 1x14 0x10}
+      - {series: 'fleetwarden_disruption_state{instance="a", action="taint", scope="pool", name="general", state="Normal"}', values: 1x50}
+      - {series: 'fleetwarden_disruption_state{instance="a", action="taint", scope="pool", name="general", state="PartialDisruption"}', values: 0x50}
+      - {series: 'fleetwarden_blocked_nodes{instance="a", action="taint", agent="cni", reason="PoolDisrupted"}', values: 4x35 0x10}
+    promql_expr_test:
+      - {eval_time: 14m, expr: *ever, exp_samples: []}
+      - eval_time: 15m
+        expr: *now
+        exp_samples:
+          - {labels: '{alertname="FleetwardenPoolDisrupted", pool="gpu"}', value: 1}
+      - eval_time: 20m30s
+        expr: *now
+        exp_samples:
+          - {labels: '{alertname="FleetwardenPoolDisrupted", pool="gpu"}', value: 1}
+      - eval_time: 35m
+        expr: *now
+        exp_samples:
+          - {labels: '{alertname="FleetwardenPoolDisrupted", pool="gpu"}', value: 1}
+      - {eval_time: 39m, expr: *now, exp_samples: []}
+
+  - name: an outage of the fleet does not alert again for each pool
+    interval: 1m
+    input_series:
+      - {series: 'fleetwarden_leader{instance="a"}', values: 1x150}
+      - {series: 'fleetwarden_hold{instance="a", action="taint", reason="FleetDisrupted"}', values: 1x40}
+      - {series: 'fleetwarden_blocked_nodes{instance="a", action="taint", agent="cni", reason="FleetDisrupted"}', values: 12x40}
+      - {series: 'fleetwarden_disruption_state{instance="a", action="taint", scope="pool", name="gpu", state="FullDisruption"}', values: 1x40}
+    promql_expr_test:
+      - eval_time: 30m
+        expr: *now
+        exp_samples:
+          - {labels: '{alertname="FleetwardenFleetBrakeOn"}', value: 1}
+
+  - name: a healthy rollout pages nobody, though it trips the brake of a small pool
+    interval: 1m
+    input_series:
+      - {series: 'fleetwarden_leader{instance="a"}', values: 1x150}
+      - {series: 'fleetwarden_disruption_state{instance="a", action="taint", scope="pool", name="gpu", state="PartialDisruption"}', values: 0x4 1x10 0x20}
+    promql_expr_test:
+      - {eval_time: 35m, expr: *ever, exp_samples: []}
+
+  - name: waiting for a pool's window pages nobody, even while a rollout trips the taint brake
+    interval: 1m
+    input_series:
+      - {series: 'fleetwarden_leader{instance="a"}', values: 1x150}
+      - {series: 'fleetwarden_window_opens_in_seconds{action="evict", scope="pool", name="gpu"}', values: 7200-60x120}
+      - {series: 'fleetwarden_blocked_nodes{instance="a", action="evict", agent="cni", reason="OutsideWindow"}', values: 2x120}
+      - {series: 'fleetwarden_longest_wait_seconds{instance="a", action="evict"}', values: 0x120}
+      - {series: 'fleetwarden_hold{instance="a", action="taint", reason="FleetDisrupted"}', values: 0x59 1x10 0x50}
+    promql_expr_test:
+      - {eval_time: 120m, expr: *ever, exp_samples: []}
+
+  - name: waiting for the fleet's window pages nobody while a rollout trips both brakes, but an outage does
+    interval: 1m
+    input_series:
+      - {series: 'fleetwarden_leader{instance="a"}', values: 1x150}
+      - {series: 'fleetwarden_window_opens_in_seconds{action="evict", scope="fleet"}', values: 7200-60x120}
+      - {series: 'fleetwarden_hold{instance="a", action="taint", reason="FleetDisrupted"}', values: 0x29 1x9 0x29 1x20}
+      - {series: 'fleetwarden_hold{instance="a", action="evict", reason="FleetDisrupted"}', values: 0x29 1x9 0x29 1x20}
+      - {series: 'fleetwarden_blocked_nodes{instance="a", action="evict", agent="cni", reason="OutsideWindow"}', values: 2x29 0x9 2x29 0x20}
+      - {series: 'fleetwarden_blocked_nodes{instance="a", action="evict", agent="cni", reason="FleetDisrupted"}', values: 0x29 2x9 0x29 2x20}
+      - {series: 'fleetwarden_blocked_nodes{instance="a", action="taint", agent="cni", reason="FleetDisrupted"}', values: 0x69 12x20}
+    promql_expr_test:
+      - {eval_time: 72m, expr: *ever, exp_samples: []}
+      - eval_time: 74m
+        expr: *now
+        exp_samples:
+          - {labels: '{alertname="FleetwardenFleetBrakeOn"}', value: 1}
+
+  - name: a pool's spent cap alerts while the fleet's has room
+    interval: 1m
+    input_series:
+      - {series: 'fleetwarden_leader{instance="a"}', values: 1x150}
+      - {series: 'fleetwarden_cap_used{action="evict"}', values: 2x30}
+      - {series: 'fleetwarden_cap_limit{action="evict"}', values: 50x30}
+      - {series: 'fleetwarden_scope_cap_used{action="evict", scope="pool", name="gpu"}', values: 2x30}
+      - {series: 'fleetwarden_scope_cap_limit{action="evict", scope="pool", name="gpu"}', values: 2x30}
+      - {series: 'fleetwarden_blocked_nodes{instance="a", action="evict", agent="cni", reason="HourlyCap"}', values: 0x9 1x20}
+    promql_expr_test:
+      - {eval_time: 24m, expr: *ever, exp_samples: []}
+      - eval_time: 25m
+        expr: *now
+        exp_samples:
+          - {labels: '{alertname="FleetwardenWorkHeld", action="evict", reason="HourlyCap"}', value: 1}
+
   - name: a drain is blocked, and pods are stuck
     interval: 1m
     input_series:
@@ -282,6 +374,20 @@ tests:
       - {series: 'fleetwarden_hold{instance="a", action="taint", reason="Paused"}', values: 1x70}
       - {series: 'fleetwarden_hold{instance="a", action="evict", reason="Paused"}', values: 1x70}
       - {series: 'fleetwarden_blocked_nodes{instance="a", action="taint", agent="cni", reason="Paused"}', values: 3x70}
+    promql_expr_test:
+      - {eval_time: 59m, expr: *ever, exp_samples: []}
+      - eval_time: 60m
+        expr: *now
+        exp_samples:
+          - {labels: '{alertname="FleetwardenPausedLong"}', value: 1}
+
+  - name: a pause of evictions alone is forgotten
+    interval: 1m
+    input_series:
+      - {series: 'fleetwarden_leader{instance="a"}', values: 1x150}
+      - {series: 'fleetwarden_hold{instance="a", action="taint", reason="Paused"}', values: 0x70}
+      - {series: 'fleetwarden_hold{instance="a", action="evict", reason="Paused"}', values: 1x70}
+      - {series: 'fleetwarden_blocked_nodes{instance="a", action="evict", agent="cni", reason="Paused"}', values: 3x70}
     promql_expr_test:
       - {eval_time: 59m, expr: *ever, exp_samples: []}
       - eval_time: 60m

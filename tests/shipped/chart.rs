@@ -59,6 +59,29 @@ async fn a_change_of_configuration_restarts_no_pod() -> Result<()> {
     Ok(())
 }
 
+/// YAML 1.1 reads `9:00` as the number 540, and Helm parses the values and writes them again.
+#[tokio::test]
+async fn the_times_of_a_window_reach_the_controller_as_typed() -> Result<()> {
+    let values = "
+config:
+  pools:
+    - name: gpu
+      nodeSelector: pool=gpu
+      evict:
+        windows:
+          - days: [Sat, Sun]
+            from: 9:00
+            to: 24:00
+";
+    let objects = rendered(values).await?;
+    let config: Value = serde_saphyr::from_str(find(&objects, "ConfigMap", "fleetwarden")?.text("/data/config.yaml"))?;
+    assert_eq!(
+        config["pools"][0]["evict"]["windows"],
+        json!([{"days": ["Sat", "Sun"], "from": "9:00", "to": "24:00"}])
+    );
+    Ok(())
+}
+
 #[tokio::test]
 async fn the_cleanup_job_does_not_tolerate_a_sick_node() -> Result<()> {
     let objects = rendered("tolerations: [{operator: Exists}, {key: pool, operator: Exists}]").await?;

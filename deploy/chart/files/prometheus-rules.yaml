@@ -11,13 +11,30 @@ groups:
     expr: |
       max by (cluster) (max_over_time(fleetwarden_hold{reason="FleetDisrupted"}[2m])) > 0
       and on (cluster) (
-        max_over_time(fleetwarden_blocked_nodes{reason!~"Starting|Recovering"}[2m]) > 0
+        max_over_time(fleetwarden_blocked_nodes{reason!~"Starting|Recovering|OutsideWindow"}[2m]) > 0
+        unless on (cluster, action) max_over_time(fleetwarden_window_opens_in_seconds{scope="fleet"}[2m]) > 0
         or
         sum_over_time(max by (cluster) (fleetwarden_hold{reason="FleetDisrupted"})[20m:1m]) >= 18
       )
     for: 3m
     labels:
       severity: critical
+  - alert: FleetwardenPoolDisrupted
+    annotations:
+      panel: Failing share by pool
+      runbook: docs/runbook.md#fleetwardenpooldisrupted
+      runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenpooldisrupted
+      summary: >-
+        Agents are failing on too much of pool {{ .Labels.pool }}, so its brake has
+        tripped.
+    expr: |
+      max by (cluster, pool) (label_replace(
+        max_over_time(fleetwarden_disruption_state{scope="pool", state!="Normal"}[2m]), "pool", "$1", "name", "(.*)"
+      )) > 0
+      unless on (cluster) max_over_time(fleetwarden_hold{reason="FleetDisrupted"}[2m]) > 0
+    for: 15m
+    labels:
+      severity: warning
   - alert: FleetwardenWorkHeld
     annotations:
       panel: Due nodes that wait
@@ -26,8 +43,8 @@ groups:
       summary: Nodes are due for {{ .Labels.action }}, but held by {{ .Labels.reason }}.
     expr: |
       max by (cluster, action, reason) (max_over_time(fleetwarden_blocked_nodes{
-        reason!~"RateLimited|Starting|Recovering|Unreachable|JustReturned|NodeDeleting|Claimed",
-        reason!~"FleetDisrupted|Paused|StaleWatch|StateUnwritable|NotLeader|AgentUnknown"
+        reason!~"RateLimited|Starting|Recovering|Unreachable|JustReturned|NodeDeleting|Claimed|OutsideWindow",
+        reason!~"FleetDisrupted|PoolDisrupted|Paused|StaleWatch|StateUnwritable|NotLeader|AgentUnknown"
       }[2m])) > 0
       unless on (cluster) max_over_time(fleetwarden_hold{reason="FleetDisrupted"}[2m]) > 0
     for: 15m
@@ -42,8 +59,8 @@ groups:
     expr: |
       max by (cluster, reason) (max_over_time(fleetwarden_blocked_pods{
         reason!~"MigratingLimit|NodeLimit|NamespaceLimit|WorkloadLimit|WorkloadInterval|JobPaused|Stuck",
-        reason!~"FleetDisrupted|AgentDisrupted|DomainDisrupted|RevisionDisrupted",
-        reason!~"Paused|StaleWatch|StateUnwritable|NotLeader|Cooldown|RateZero"
+        reason!~"FleetDisrupted|AgentDisrupted|PoolDisrupted|DomainDisrupted|RevisionDisrupted",
+        reason!~"Paused|StaleWatch|StateUnwritable|NotLeader|Cooldown|RateZero|OutsideWindow"
       }[2m])) > 0
     for: 30m
     labels:
@@ -149,7 +166,7 @@ groups:
       panel: Holds
       runbook: docs/runbook.md#fleetwardenpausedlong
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenpausedlong
-      summary: fleetwarden has been paused for an hour.
+      summary: fleetwarden's taints, evictions or both have been paused for an hour.
     expr: max by (cluster) (max_over_time(fleetwarden_hold{reason="Paused"}[2m])) > 0
     for: 1h
     labels:

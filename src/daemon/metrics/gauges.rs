@@ -197,6 +197,22 @@ mod tests {
             released_until: None,
             threshold: None,
         };
+        let pool = ScopeReport { scope: Scope::pool(&"gpu".into()), threshold: Some(0.25), ..zone.clone() };
+        let level = |scope| LevelReport {
+            action: Action::Evict,
+            scope,
+            dry_run: false,
+            nodes_per_second: None,
+            cap_used: 1,
+            cap_limit: None,
+            has_windows: true,
+            next_window: None,
+        };
+        let levels = vec![
+            level(Scope::fleet()),
+            LevelReport { cap_limit: Some(3), next_window: Some(Time::from_secs(400)), ..level(pool.scope.clone()) },
+            LevelReport { dry_run: true, has_windows: false, ..level(Scope::agent(&"cni".into())) },
+        ];
         let report = Report {
             stale: vec![Kind::Pod],
             evict: QueueReport {
@@ -210,7 +226,9 @@ mod tests {
             really_tainted_nodes: 5,
             pods_left: vec![BlockedPods { reason: Ineligible::LocalStorage.into(), pods: 2 }],
             nodes_with_pods_left: 1,
-            scopes: vec![zone],
+            scopes: vec![zone, pool],
+            pools: vec![PoolReport { name: "gpu".into(), nodes: 4, failing: 3, tainted: 2, draining: 1 }],
+            levels,
             agents: vec![AgentReport {
                 name: "cni".into(),
                 oldest_taint: Some(Time::from_secs(40)),
@@ -248,6 +266,31 @@ mod tests {
             assert!(text.contains(&format!("\nfleetwarden_{series}\n")), "{series} in {text}");
         }
         assert!(!text.contains(r#"cap_limit{action="taint"}"#));
+    }
+
+    #[test]
+    fn each_level_exports_only_the_limits_that_it_has() {
+        let text = scrape(true);
+        let is_of_a_level = |series: &&str| ["pool_", "scope_", "window_"].iter().any(|it| series.starts_with(it));
+        let mut series: Vec<_> =
+            text.lines().filter_map(|line| line.strip_prefix("fleetwarden_")).filter(is_of_a_level).collect();
+        series.sort_unstable();
+        let expected = [
+            r#"pool_draining_nodes{pool="gpu"} 1"#,
+            r#"pool_failing_nodes{pool="gpu"} 3"#,
+            r#"pool_nodes{pool="gpu"} 4"#,
+            r#"pool_tainted_nodes{pool="gpu"} 2"#,
+            r#"scope_cap_limit{action="evict",scope="pool",name="gpu"} 3"#,
+            r#"scope_cap_used{action="evict",scope="agent",name="cni"} 1"#,
+            r#"scope_cap_used{action="evict",scope="pool",name="gpu"} 1"#,
+            r#"scope_disruption_threshold{action="evict",scope="pool",name="gpu"} 0.25"#,
+            r#"scope_dry_run{action="evict",scope="agent",name="cni"} 1"#,
+            r#"scope_dry_run{action="evict",scope="fleet",name=""} 0"#,
+            r#"scope_dry_run{action="evict",scope="pool",name="gpu"} 0"#,
+            r#"window_opens_in_seconds{action="evict",scope="fleet",name=""} 0"#,
+            r#"window_opens_in_seconds{action="evict",scope="pool",name="gpu"} 300"#,
+        ];
+        assert_eq!(series, expected);
     }
 
     #[test]
