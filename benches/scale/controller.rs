@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 use testbed::{AuditEntry, Cluster, Controller, Fleetwarden, Metrics, NAMESPACE, Port, objects};
 use tokio::time::sleep;
 
@@ -18,6 +18,8 @@ const STARTS: usize = 3;
 /// The brake trips a fifth of the way in, before the first node's `taint.after` has passed.
 const OUTAGE_SPREAD: Duration = Duration::from_secs(40);
 const FLAP_EVERY: Duration = Duration::from_millis(100);
+/// Enough for twenty quiet passes.
+const POOLS_WINDOW: Duration = Duration::from_secs(20);
 const SYNC_DURATION: &str = "fleetwarden_sync_duration_seconds";
 
 pub struct Run {
@@ -88,13 +90,36 @@ impl Run {
         report::target("idle CPU", measured, "1/10", percent <= peer.idle_percent / 10.0);
         let requests = requests_since(cluster, since)?;
         let mut counts = BTreeMap::<_, usize>::new();
-        for AuditEntry { verb, resource, .. } in &requests {
-            *counts.entry(if verb == "watch" { verb.clone() } else { format!("{verb} {resource}") }).or_default() += 1;
+        for request in &requests {
+            let other = || format!("{} {}", request.verb, request.resource);
+            *counts.entry(periodic_kind(request).map_or_else(other, String::from)).or_default() += 1;
         }
-        let is_upkeep = |it: &AuditEntry| it.verb == "watch" || it.name.starts_with("fleetwarden");
+        let is_upkeep = |it: &AuditEntry| periodic_kind(it).is_some() || it.name.starts_with("fleetwarden");
         let measured = format!("{counts:?} in {:?}", self.window);
-        report::target("idle requests", measured, "watches and our own objects", requests.iter().all(is_upkeep));
+        let target = "watches, probes and our own objects";
+        report::target("idle requests", measured, target, requests.iter().all(is_upkeep));
         self.report_passes("quiet", &before, 5.0).await
+    }
+
+    /// Adds the pools to the running controller and takes them out again, so that no other figure includes them.
+    pub async fn idle_with_pools(&self, cluster: &Cluster) -> Result<()> {
+        let reconfigure = async |config: &str, pools: usize| {
+            cluster.apply(objects::config_map(NAMESPACE, "fleetwarden", config)).await?;
+            // Each pool has two brakes, which only a pass draws up. So the costly first pass is over by then.
+            let calm = [("scope", "pool"), ("state", "Normal")];
+            testbed::until("a pass with the edited configuration", async || {
+                Ok(self.controller.metrics().await?.sum("fleetwarden_disruption_state", &calm) == 2.0 * pools as f64)
+            })
+            .await?;
+            self.controller.await_metric("fleetwarden_hold", &[], 0.0).await
+        };
+        let pools: Value = (0..fleet::POOLS).map(pool).collect();
+        reconfigure(&format!("{CONFIG}pools: {pools}\n"), fleet::POOLS).await?;
+        self.controller.await_metric("fleetwarden_pool_nodes", &[], self.nodes as f64).await?;
+        let before = self.controller.metrics().await?;
+        sleep(self.window.min(POOLS_WINDOW)).await;
+        self.report_passes(&format!("quiet, with {} pools", fleet::POOLS), &before, 1.0).await?;
+        reconfigure(CONFIG, 0).await
     }
 
     pub async fn outage(&self, cluster: &Cluster) -> Result<()> {
@@ -195,6 +220,35 @@ impl Run {
         let measured = format!("99% of {count} under {p99} ms, mean {mean:.2} ms");
         report::target(&format!("sync pass, {when}"), measured, &format!("{limit_ms} ms"), p99 <= limit_ms);
         Ok(())
+    }
+}
+
+/// Every other pool has a window of one hour a week. It is nearly always closed, so a pass must find its next opening.
+fn pool(index: usize) -> Value {
+    let name = fleet::pool_name(index);
+    let window = json!({"days": "Sun", "from": "03:00", "to": "04:00", "timeZone": "Europe/Berlin"});
+    let mut evict = json!({"nodesPerSecond": 0.01, "disruptionThreshold": "10%", "maxNodesPerHour": 2});
+    if index.is_multiple_of(2) {
+        evict["windows"] = json!([window]);
+    }
+    json!({
+        "name": name,
+        "nodeSelector": format!("pool={name}"),
+        "taint": {"nodesPerSecond": 0.05, "disruptionThreshold": "15%", "maxNodes": "10%"},
+        "evict": evict,
+    })
+}
+
+/// Names the requests that a timer sends for other people's objects. Their number does not grow with the nodes.
+fn periodic_kind(request: &AuditEntry) -> Option<&'static str> {
+    let asks = |parameter| request.uri.contains(parameter);
+    match request.verb.as_str() {
+        "watch" => Some("watch"),
+        // A watch is renewed only after this list of one absent name has shown that etcd was not restored.
+        "list" if asks("fleetwarden-revision") => Some("revision check"),
+        // The leader proves that the API server can call the webhook, with a dry run that changes nothing.
+        "patch" if asks("dryRun=All") && asks("fieldManager=fleetwarden-probe") => Some("webhook probe"),
+        _ => None,
     }
 }
 

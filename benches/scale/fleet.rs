@@ -10,12 +10,13 @@ use crate::{
     BINARY,
     etcd::{Etcd, Mould, Record},
     floor, report,
-    templates::{self, NODE, POD, TEAM, WORKLOAD, ZONE},
+    templates::{self, NODE, POD, POOL, TEAM, WORKLOAD, ZONE},
 };
 
 pub const AGENTS: [&str; 3] = ["cni", "csi", "colocation"];
 pub const REPLICAS: usize = 27;
 pub const WORKLOADS_PER_TEAM: usize = 50;
+pub const POOLS: usize = 32;
 const ZONES: usize = 5;
 /// Of every other team's workloads, one in this many has a PodUnavailableBudget.
 const BUDGET_EVERY: usize = 10;
@@ -30,9 +31,9 @@ struct Place {
 }
 
 impl Place {
-    fn numbers(self) -> [(&'static str, String); 5] {
-        let team = self.workload / WORKLOADS_PER_TEAM;
-        [(NODE, self.node), (ZONE, self.node % ZONES), (TEAM, team), (WORKLOAD, self.workload), (POD, self.pod)]
+    fn numbers(self) -> [(&'static str, String); 6] {
+        let (zone, pool, team) = (self.node % ZONES, self.node % POOLS, self.workload / WORKLOADS_PER_TEAM);
+        [(NODE, self.node), (ZONE, zone), (POOL, pool), (TEAM, team), (WORKLOAD, self.workload), (POD, self.pod)]
             .map(|(placeholder, number)| (placeholder, format!("{number:0width$}", width = placeholder.len())))
     }
 
@@ -57,6 +58,11 @@ pub fn node_name(node: usize) -> String {
     Place { node, ..Place::default() }.fill(&templates::node_name())
 }
 
+/// The value of label `pool` on the nodes of one pool.
+pub fn pool_name(pool: usize) -> String {
+    Place { node: pool, ..Place::default() }.fill(&format!("pool-{POOL}"))
+}
+
 pub fn agent_pod_path(agent: &str, node: usize) -> String {
     Place { node, ..Place::default() }.fill(&format!("/api/v1/namespaces/kube-system/pods/{agent}-{NODE}"))
 }
@@ -78,7 +84,7 @@ impl Original {
         let key = [resource, object.text("/metadata/namespace"), object.name()].join("/").replace("//", "/");
         let owner = Some(object.text("/metadata/ownerReferences/0/uid")).filter(|_| !is_agent(object));
         let uids = [object.uid(), owner.filter(|uid| !uid.is_empty()).unwrap_or(object.uid())].map(String::from);
-        let placeholders = [NODE, ZONE, TEAM, WORKLOAD, POD, &uids[1], &uids[0]];
+        let placeholders = [NODE, ZONE, POOL, TEAM, WORKLOAD, POD, &uids[1], &uids[0]];
         Ok(Self { mould: Mould::new(etcd.take(&key).await?, &placeholders), uids })
     }
 

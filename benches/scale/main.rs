@@ -64,6 +64,7 @@ async fn on_a_control_plane(nodes: usize, window: Duration) -> Result<()> {
     let peer = peer::measure(&cluster, window).await?;
     let mut run = controller::Run::start(&cluster, nodes, window, &peer).await?;
     run.idle(&cluster, &peer).await?;
+    run.idle_with_pools(&cluster).await?;
     webhook::measure(&cluster, &run.controller, nodes).await?;
     run.outage(&cluster).await?;
     run.relist(&mut cluster, &peer).await

@@ -5,6 +5,7 @@ use testbed::{Object, objects};
 
 pub const NODE: &str = "nnnnn";
 pub const ZONE: &str = "zzz";
+pub const POOL: &str = "vvv";
 pub const TEAM: &str = "qqq";
 pub const WORKLOAD: &str = "jjjjj";
 pub const POD: &str = "xxxxxx";
@@ -38,7 +39,8 @@ pub fn node() -> Value {
         "metadata": {
             "labels": {
                 "beta.kubernetes.io/os": "linux", "beta.kubernetes.io/arch": "amd64", "kubernetes.io/arch": "amd64",
-                "node.kubernetes.io/instance-type": "large", "topology.kubernetes.io/region": "eu-west-1", "pool": "general",
+                "node.kubernetes.io/instance-type": "large", "topology.kubernetes.io/region": "eu-west-1",
+                "pool": format!("pool-{POOL}"),
             },
             "annotations": {"node.alpha.kubernetes.io/ttl": "0", "volumes.kubernetes.io/controller-managed-attach-detach": "true"},
         },
