@@ -6,6 +6,7 @@ use crate::{
         PodWait, Reason, RequestError, ScopeKind, Selector, Status, Time,
     },
     sim,
+    state::{Release, Released},
 };
 
 const NOW: Time = Time::from_secs(100_000);
@@ -79,6 +80,21 @@ fn a_node_that_the_report_omits_gets_the_leaders_holds_and_not_those_of_a_fleet_
 fn the_brake_of_another_zone_or_agent_is_not_in_the_way() {
     assert_eq!(blocker_of_kernel(held(ScopeKind::Domain, "b")), None);
     assert_eq!(blocker_of_kernel(held(ScopeKind::Agent, "disk")), None);
+}
+
+#[test]
+fn a_node_that_the_report_omits_passes_the_brake_only_if_a_release_names_it_and_the_action() {
+    let is_held = |nodes: &str, action| {
+        let mut overview = Overview::of(Report { at: NOW, ..held(ScopeKind::Domain, "a") }, CONFIG, NOW);
+        let (target, until) = (Released::Nodes { nodes: nodes.parse().unwrap() }, NOW + Duration::from_secs(60));
+        let release = Release { target, action, until, reason: "power".into(), by: None };
+        overview.state.as_mut().unwrap().stored.controls.releases.push(release);
+        let explanation = explain("n1", objects("main", &["Deadlock"]), &overview).unwrap();
+        explanation.agents[0].next.as_ref().unwrap().blocked.is_some()
+    };
+    assert!(!is_held("pool=main", None));
+    assert!(is_held("pool=spare", None));
+    assert!(is_held("pool=main", Some(Action::Evict)));
 }
 
 #[test]

@@ -1,7 +1,11 @@
 use super::*;
 use crate::{
-    controller::{AgentReport, BlockedNodes, BlockedPods, ClaimedNodes, Disruption, NodeReport, ScopeReport},
-    model::{Hold, Ineligible, NodeWait, PodProgress, PodWait, Scope, ScopeKind, Time},
+    controller::{
+        AgentReport, BlockedNodes, BlockedPods, ClaimedNodes, Disruption, LevelReport, NodeReport, Outage,
+        RevisionReport, ScopeReport,
+    },
+    model::{Hold, Ineligible, NodeWait, ObjectName, PodProgress, PodWait, Scope, ScopeKind, Time},
+    state::Released,
 };
 
 const NOW: Time = Time::from_secs(1000);
@@ -160,4 +164,50 @@ fn pods_left_behind_and_nodes_that_others_work_on_are_named() {
     for words in ["LocalStorage  it has local storage", "3 nodes by Karpenter", "4 nodes shut down"] {
         assert!(text.contains(words), "{text}");
     }
+}
+
+#[test]
+fn released_nodes_are_an_exception_to_the_brake_and_to_no_other_hold() {
+    let headline_under = |hold: Hold| {
+        let mut report = report(9);
+        report.evict.holds.push(hold.into());
+        let mut overview = Overview::of(report, "", NOW);
+        let target = Released::Nodes { nodes: "rack=7".parse().unwrap() };
+        let release = Release { target, action: None, until: Time::from_secs(2000), reason: "power".into(), by: None };
+        overview.state.as_mut().unwrap().stored.controls.releases.push(release);
+        headline(&overview).text().to_owned()
+    };
+    assert!(headline_under(Hold::FleetDisrupted).starts_with("HELD: no evictions except on released nodes: "));
+    assert!(headline_under(Hold::StaleWatch).starts_with("HELD: no evictions: "));
+}
+
+#[test]
+fn a_revision_that_is_being_replaced_is_not_rolled_back_again_and_an_agent_is_never_released() {
+    let advice_for = |scope, revision| {
+        let outage = Outage { scope, failing: 5, total: 5, node_selector: None, revision };
+        text(Report { outage: Some(outage), ..report(5) }, false)
+    };
+    let revision = RevisionReport { daemon_set: ObjectName::new("system", "cni"), images: None, replaced: true };
+    let page = advice_for(Scope::new(ScopeKind::Revision, "cni/5d9c"), Some(revision));
+    assert!(page.contains("rollout status daemonset/cni") && !page.contains("undo"), "{page}");
+    let page = advice_for(Scope::new(ScopeKind::Agent, "cni"), None);
+    assert!(!page.contains("fleetwarden release"), "{page}");
+}
+
+#[test]
+fn a_pool_at_its_cap_is_listed_and_one_with_room_only_on_request() {
+    let level = |name: &str, cap_used| LevelReport {
+        action: Action::Evict,
+        scope: Scope::new(ScopeKind::Pool, name),
+        dry_run: false,
+        has_windows: false,
+        next_window: None,
+        nodes_per_second: None,
+        cap_used,
+        cap_limit: Some(2),
+    };
+    let report = Report { levels: vec![level("gpu", 2), level("storage", 1)], ..report(0) };
+    let short = text(report.clone(), false);
+    assert!(short.contains("pool/gpu   evict  capped") && !short.contains("pool/storage"), "{short}");
+    assert!(text(report, true).contains("pool/storage  evict  open"));
 }
