@@ -11,6 +11,10 @@ pub fn pools(field: Field) -> Parsed<Vec<Pool>> {
         if pools.iter().any(|earlier| earlier.name == new.name) {
             return Err(item.at("name").error(format!("two pools are named {}", new.name)));
         }
+        if let Some(all) = pools.iter().find(|earlier| earlier.node_selector.requirements.is_empty()) {
+            let cause = format!("can have no node, as pool {} has no nodeSelector and takes them all", all.name);
+            return Err(item.error(cause).suggest(format!("put pool {} last", all.name)));
+        }
         pools.push(new);
     }
     Ok(pools)

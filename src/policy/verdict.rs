@@ -35,12 +35,14 @@ impl Policy {
     pub fn verdict(&self, action: Action, node: &NodeState, agent: &AgentState, now: Time) -> Result<(), Refusal> {
         let restrictions = self.of(action);
         check_node(action, node, agent, now)?;
+        let is_due = agent.phase().action().is_some_and(|(_, due)| due <= now);
+        // A wait for a window is planned, so it comes first, and no alert blames a brake for it.
+        refuse_for(restrictions.closure_of(node.levels(agent.id())).filter(|_| is_due))?;
         refuse_for(self.hold_or_brake_on(action, node, agent))?;
         // The remaining reasons may be gone by the due time, so they are not given before it.
-        if agent.phase().action().is_none_or(|(_, due)| now < due) {
+        if !is_due {
             return Ok(());
         }
-        refuse_for(restrictions.closure_of(node.levels(agent.id())))?;
         refuse_for(restrictions.failing_writes.get(&node.name))?;
         if restrictions.throttled {
             return Err(RequestError::Throttled.into());

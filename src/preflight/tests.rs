@@ -259,7 +259,7 @@ fn a_pool_with_no_node_is_a_warning() {
         &["pool gpu", "scaled to zero"],
     );
     let (site, config) = pool_with("dryRun: false");
-    let shadowed = config.replace("pools:", "pools:\n- {name: all}");
+    let shadowed = config.replace("pools:", "pools:\n- {name: all, nodeSelector: pool}");
     site.finds(&shadowed, Severity::Warning, Check::MatchesNothing, &["pool all comes first"]);
 }
 

@@ -124,7 +124,12 @@ fn time_zone<'de, D: Deserializer<'de>>(input: D) -> Result<Option<TimeZone>, D:
         return Ok(Some(zone));
     }
     let known: Vec<String> = zones.available().map(|name| name.to_string()).collect();
-    let hint = nearest(&name, known.iter().map(String::as_str))
+    let names = known.iter().map(String::as_str);
+    let by_city =
+        names.clone().find(|zone| zone.rsplit('/').next().is_some_and(|city| city.eq_ignore_ascii_case(&name)));
+    // The nearest name to an offset such as UTC+2 would be hours off.
+    let hint = by_city
+        .or_else(|| nearest(&name, names).filter(|_| !name.contains(|c: char| c.is_ascii_digit())))
         .map_or("write an IANA name, such as Europe/Berlin or UTC".into(), |name| format!("did you mean {name}?"));
     Err(with_hint(format!("unknown time zone \"{}\"", inert(&name, 80)), hint))
 }
