@@ -2,7 +2,7 @@
 
 use super::{
     Checker, Observed, ROUNDING, Violation,
-    facts::{is_ours, pods_of, taint_of, taints_on, would_lock_out},
+    facts::{is_ours, our_taints, pods_of, taint_of, taints_on, would_lock_out},
     holds::closure,
     levels::{Level, is_dry_run},
     pace::{Start, cap},
@@ -173,7 +173,14 @@ impl Checker {
     }
 
     /// Checks what a write did to the cluster.
-    pub fn wrote(&mut self, write: &SetTaints, before: &[Taint], after: &[Taint], now: Time) -> Result<(), Violation> {
+    pub fn wrote(
+        &mut self,
+        write: &SetTaints,
+        before: &[Taint],
+        after: &[Taint],
+        truth: &Fleet,
+        now: Time,
+    ) -> Result<(), Violation> {
         let node = &write.node;
         let foreign = |taints: &[Taint]| taints.iter().filter(|taint| !is_ours(taint)).cloned().collect::<Vec<_>>();
         let are_untouched = foreign(before) == foreign(after);
@@ -186,7 +193,7 @@ impl Checker {
         if after.iter().any(|taint| is_ours(taint) && lacks(before, taint)) {
             self.unlanded.remove(node);
         }
-        if before.iter().any(is_ours) && !after.iter().any(is_ours) {
+        if before.iter().any(is_ours) && our_taints(truth, node).next().is_none() {
             self.draining.remove(node);
         }
         Ok(())

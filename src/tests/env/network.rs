@@ -348,7 +348,7 @@ impl TestEnv {
                     let changed = to.iter().filter(|taint| from.iter().all(|other| other.key != taint.key));
                     self.taints.extend(changed.map(|taint| (now, write.node.clone(), taint.key.clone(), added)));
                 }
-                let verdict = self.checker.wrote(&write, &before, &after, now);
+                let verdict = self.checker.wrote(&write, &before, &after, self.cluster.objects(), now);
                 self.enforce(verdict)?;
                 self.maybe_crash(id);
                 reply
