@@ -25,7 +25,7 @@ evict:
 # A pool gives some of the nodes tighter limits and a brake of their own. See docs/limits.md.
 # pools:
 #   - name: training
-#     nodeSelector: nvidia.com/gpu.count=8
+#     nodeSelector: node.kubernetes.io/instance-type=p5.48xlarge
 #     evict: {maxNodesPerHour: 1}
 
 arbiter:

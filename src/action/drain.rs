@@ -45,9 +45,10 @@ impl Drainer {
             Mode::Live => ("Draining", "draining"),
             Mode::DryRun => ("WouldDrain", "dry run: would drain"),
         };
+        turn.agents.iter().filter_map(|id| node.agent(id)).for_each(|agent| self.spent.start(node, agent, now));
         for agent in node.agents.iter_mut().filter(|agent| turn.agents.contains(agent.id())) {
             agent.step(Trigger::DrainStarted, now);
-            self.spent.start(&node.uid, node.pool.as_ref(), agent, now);
+
             let cause = agent.record.cause().map_or("", |cause| cause);
             let message = format!("{verb} the node, as agent {} is still failing: {cause}", agent.id());
             outbox.notices.push(Notice { subject: subject.clone(), warning: true, reason, message });
@@ -88,7 +89,7 @@ impl Drainer {
 fn is_evicted_by_any(node: &NodeState, pod: &Pod, pass: Pass<'_>) -> bool {
     node.agents.iter().any(|agent| {
         let evicts = agent.config.evict.as_ref().is_some_and(|rule| rule.method == Method::Evict);
-        evicts && agent.record.is_failure() && node.selects(&agent.config, pod, pass)
+        evicts && agent.record.is_failure() && node.eligibility(&agent.config, pod, pass).is_ok()
     })
 }
 

@@ -55,19 +55,19 @@ impl Tainter {
         now: Time,
     ) -> Restrictions {
         let caps = &mut restrictions.caps;
-        let levels = |node: &NodeState, agent| node.levels(agent).chain(node.failed_in.as_ref().map(Scope::pool));
+
         let counted = nodes.active().filter(|it| it.unreachable_since.is_none() && it.presence == Presence::Present);
         for node in counted {
             for agent in node.agents.iter().filter(|it| it.record.tainted_at.is_some() && it.record.is_counted()) {
                 let is_real = agent.config.find_taint(node.real_taints()).is_some();
                 let mode = if is_real { Mode::Live } else { agent.mode(Action::Taint) };
-                caps.spend(mode, &node.uid, levels(node, agent.id()));
+                caps.spend(mode, &node.uid, node.levels(agent.id()));
             }
         }
         for edit in self.writer.unseen_additions() {
             for Item { agent, .. } in &edit.items {
                 match nodes.get(&edit.node) {
-                    Some(node) => caps.spend(Mode::Live, &edit.uid, levels(node, agent)),
+                    Some(node) => caps.spend(Mode::Live, &edit.uid, node.levels(agent)),
                     None => caps.spend(Mode::Live, &edit.uid, Scope::levels(None, agent)),
                 }
             }
@@ -129,12 +129,16 @@ fn obsolete_taints(node: &NodeState) -> Vec<Item> {
         items.push(Item { agent: agent.id().clone(), target: rule.target, taint: rule.taint(), why, mode });
     }
     // An orphan stays while another taint may be on its way, so that changing a taint's key leaves no gap.
-    let awaits_taint = |it: &AgentState| it.config.has(Action::Taint) && !it.record.has_taint && !it.record.is_well();
+    let awaits_taint = |it: &AgentState, orphan: Mode| {
+        // A simulated taint replaces no real one.
+        let has_taint = it.record.has_taint && it.mode(Action::Taint).counts_towards(orphan);
+        it.config.has(Action::Taint) && !has_taint && !it.record.is_well()
+    };
     for orphan in &node.orphans {
         // We never write a CustomNodeResource's taint without a level, so the server must have dropped it.
         let why = if orphan.target == TaintTarget::CustomNodeResource && orphan.taint.qos_level.is_none() {
             "the API server stored it without its qosLevel"
-        } else if orphan.blocks_agent_pod || !node.agents.iter().any(awaits_taint) {
+        } else if orphan.blocks_agent_pod || !node.agents.iter().any(|agent| awaits_taint(agent, orphan.mode)) {
             "no agent of the configuration claims it on this node"
         } else {
             continue;

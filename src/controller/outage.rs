@@ -6,7 +6,7 @@ use super::{Controller, Disruption, Outage, RevisionReport, ScopeReport};
 use crate::{
     config::Handler,
     health::{is_replaced, revision_images},
-    model::{Node, Scope, ScopeKind, Selector},
+    model::{Name, Node, Scope, ScopeKind, Selector},
     node::{NodeState, Summary},
 };
 
@@ -15,7 +15,16 @@ const MAX_NAMED_NODES: usize = 5;
 
 impl Controller {
     pub(super) fn outage(&self, scopes: &[ScopeReport], summary: &Summary) -> Option<Outage> {
-        let held = scopes.iter().filter(|it| it.held && it.state != Disruption::Normal);
+        // An agent in dry run holds nothing real, so it must not draw attention away from an outage that does.
+        let is_dry_run = |it: &ScopeReport| {
+            let is_of = |agent: &Name| {
+                it.scope == Scope::agent(agent)
+                    || it.scope == Scope::cordoned(Some(agent))
+                    || it.scope.as_revision().is_some_and(|(own, _)| own == &**agent)
+            };
+            self.config.agents.iter().any(|agent| !self.config.shares_brakes(it.action, agent) && is_of(&agent.name))
+        };
+        let held = scopes.iter().filter(|it| it.held && it.state != Disruption::Normal && !is_dry_run(it));
         let worst = held.clone().max_by_key(|it| (it.failing, Reverse(it.total), it.scope.kind))?;
         let action = worst.action;
         let disruption = |scope: &Scope, failing: usize, total: usize| {

@@ -73,7 +73,7 @@ pub struct Store {
     conflicts: u32,
     /// The watch is listing again after a restore, so the next state counts whatever its version.
     expects_older: bool,
-    /// A restore has dropped these from the ConfigMap, so the next write must set them again.
+    /// A restore or a deletion has dropped these from the ConfigMap, so the next write must set them again.
     lost_pauses: Vec<Pause>,
     restores: u64,
 }
@@ -124,7 +124,8 @@ impl Store {
                 self.ledger = state.ledger.unwrap_or_default();
                 self.inheritance |= !self.owned;
             }
-            None => (self.read_error, self.stored) = (None, None),
+            // Whoever creates the ConfigMap again knows nothing of the pauses that it had.
+            None => (self.read_error, self.stored, self.lost_pauses) = (None, None, self.controls.all_pauses()),
         }
     }
 

@@ -130,8 +130,9 @@ impl Evictor {
             let Some(pod) = current(&eviction.pod) else { return matches!(eviction.stage, Stage::Sent(_)) };
             eviction.pod = pod.clone();
             let Stage::Terminating(until) = eviction.stage else { return true };
+            // A stale watch may still owe us the pod's deletion, so it frees no slot.
             leaving(pod, pass.config.arbiter.stuck_after, pass.now)
-                .map_or(pass.now < until, |it| !it.is(PodProgress::Stuck))
+                .map_or(pass.now < until || !may_send, |it| !it.is(PodProgress::Stuck))
         });
     }
 

@@ -71,10 +71,12 @@ impl AgentState {
         Mode::dry_if(self.dry_run_from.is_some_and(|first| first <= action))
     }
 
-    /// Takes over what the configuration says of this agent in the node's pool.
-    pub(super) fn configure(&mut self, config: &Config, pool: Option<&Name>, now: Time) {
+    /// Takes over what the configuration says of this agent in the node's pools.
+    pub(super) fn configure(&mut self, config: &Config, pools: [Option<&Name>; 2], now: Time) {
         let (agent, drained_in) = (&*self.config, self.mode(Action::Evict));
-        self.dry_run_from = Action::ALL.into_iter().find(|action| config.mode(*action, pool, Some(agent)).is_dry_run());
+        let is_dry_run =
+            |action: &Action| pools.iter().any(|pool| config.mode(*action, *pool, Some(agent)).is_dry_run());
+        self.dry_run_from = Action::ALL.into_iter().find(is_dry_run);
         self.shared_brakes = Action::ALL.map(|action| config.shares_brakes(action, agent).then_some(action));
         // A drain that began in one mode needs a new token in the other.
         if self.mode(Action::Evict) != drained_in {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{index::NodeIndex, state::NodeState};
+use super::{agent::AgentState, index::NodeIndex, state::NodeState};
 use crate::{
     model::{Name, Node, Placement, Pod, Status},
     pass::Pass,
@@ -33,8 +33,10 @@ impl<'a> NodeFit<'a> {
     }
 
     fn is_healthy(&self, node: &Node) -> bool {
-        let agents_work =
-            |state: &NodeState| state.agents.iter().all(|it| it.record.cause().is_none() && !it.record.is_failure());
+        // An agent that is wholly in dry run must not hold up the drains of a live one.
+        let works =
+            |it: &AgentState| it.config.is_wholly_dry_run() || (it.record.cause().is_none() && !it.record.is_failure());
+        let agents_work = |state: &NodeState| state.agents.iter().all(works);
         !node.unschedulable
             && !node.deleting
             && node.condition("Ready").is_some_and(|ready| ready.status == Status::True)

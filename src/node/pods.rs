@@ -19,7 +19,7 @@ impl NodeState {
         !is_gone && self.eligibility(agent, pod, pass).is_ok()
     }
 
-    fn eligibility(&self, agent: &Agent, pod: &Pod, pass: Pass<'_>) -> Result<(), Refusal> {
+    pub fn eligibility(&self, agent: &Agent, pod: &Pod, pass: Pass<'_>) -> Result<(), Refusal> {
         eligibility::for_health(pod, agent, pass).and_then(|()| self.replacements.check(pod, pass.fleet))
     }
 

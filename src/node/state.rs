@@ -59,7 +59,7 @@ pub struct NodeState {
     pub labels: Labels,
     pub domains: Vec<Scope>,
     pub pool: Option<Name>,
-    /// The pool in which the node's open failures began. They go on counting there, so a new label ends no hold.
+    /// The pool in which the node's open failures began. Its limits go on applying, so a new label gets round none of them.
     pub failed_in: Option<Name>,
     /// One for each configured agent, whether or not it is expected on this node.
     pub agents: Vec<AgentState>,
@@ -174,15 +174,21 @@ impl NodeState {
 
     fn observe_modes(&mut self, real_taints: &[(TaintTarget, Taint)], config: &Config, now: Time) {
         let pool = self.pool.as_ref();
-        self.agents.iter_mut().for_each(|agent| agent.configure(config, pool, now));
+        let pools = [pool, self.failed_in.as_ref()];
+        self.agents.iter_mut().for_each(|agent| agent.configure(config, pools, now));
         // If any action is a dry run, then the last one is.
         let modes = self.agents.iter().map(|agent| agent.mode(Action::Evict));
         let has_dry_run = modes.chain([config.mode(Action::Evict, pool, None)]).any(Mode::is_dry_run);
         self.dry_run = has_dry_run.then(|| self.dry_run.take().unwrap_or_default());
-        self.dry_run.iter_mut().for_each(|dry_run| dry_run.observe(real_taints, |it| config.taint_mode(&it.key, pool)));
+        let mode_of = |taint: &Taint| config.taint_mode(&taint.key, pool).max(config.taint_mode(&taint.key, pools[1]));
+        self.dry_run.iter_mut().for_each(|dry_run| dry_run.observe(real_taints, mode_of));
     }
 
     fn note_pool_of_failure(&mut self) {
+        if self.former_pool().is_some() && !self.is_failing() {
+            // The former pool may have made the node's actions a dry run.
+            self.reassess_at = Some(Time::ALWAYS);
+        }
         self.failed_in = self.failed_in.take().or_else(|| self.pool.clone()).filter(|_| self.is_failing());
     }
 
@@ -267,8 +273,16 @@ impl NodeState {
     }
 
     /// The node's pool, and any other in which its failure began.
+    pub fn pool_names(&self) -> impl Iterator<Item = &Name> + Clone {
+        self.pool.iter().chain(self.former_pool())
+    }
+
+    fn former_pool(&self) -> Option<&Name> {
+        self.failed_in.as_ref().filter(|_| self.failed_in != self.pool)
+    }
+
     pub fn pools(&self) -> impl Iterator<Item = Scope> {
-        self.pool.iter().chain(self.failed_in.iter().filter(|_| self.failed_in != self.pool)).map(Scope::pool)
+        self.pool_names().map(Scope::pool)
     }
 
     /// The scopes within the fleet that this node is in for this agent. `cordoned` adds those of the cordoned nodes.
@@ -280,7 +294,7 @@ impl NodeState {
 
     /// The levels whose limits this agent's actions must pass here.
     pub fn levels(&self, agent: &AgentId) -> impl Iterator<Item = Scope> + Clone + use<> {
-        Scope::levels(self.pool.as_ref(), agent)
+        Scope::levels(self.pool.as_ref(), agent).chain(self.former_pool().map(Scope::pool))
     }
 
     pub fn is_failing(&self) -> bool {

@@ -54,6 +54,8 @@ pub struct TestEnv {
     pub interceptor: Option<Interceptor>,
     /// Objects that live reads find and watches do not show.
     pub unwatched: Vec<Object>,
+    /// The node and the owner of each new pod that a silent watch has shown late.
+    pub shown_late: Vec<(Name, Uid)>,
     /// Whether a run stops when the checker finds a broken promise.
     pub checks_promises: bool,
     /// Whether to print everything that happens.
@@ -90,6 +92,7 @@ impl TestEnv {
             random: fastrand::Rng::with_seed(seed),
             interceptor: None,
             unwatched: Vec::new(),
+            shown_late: Vec::new(),
             checks_promises: true,
             trace: false,
             taints: Vec::new(),

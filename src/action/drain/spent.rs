@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
     model::{Action, Mode, Name, Scope, Time, Uid},
-    node::{AgentId, AgentState},
+    node::{AgentId, AgentState, NodeState},
     pass::Pass,
     policy::Caps,
     state::{Ledger, PoolRenames, SpentDrain},
@@ -43,7 +43,8 @@ impl SpentDrains {
         }
     }
 
-    pub fn start(&mut self, node: &Uid, pool: Option<&Name>, agent: &AgentState, now: Time) {
+    pub fn start(&mut self, node: &NodeState, agent: &AgentState, now: Time) {
+        let (node, pools) = (&node.uid, node.pool_names().cloned());
         let dry_run = agent.mode(Action::Evict).is_dry_run();
         // A drain that only resumes keeps its first start, or a flapping node would occupy the cap for ever.
         let is_resumed = |drain: &&mut SpentDrain| {
@@ -52,9 +53,9 @@ impl SpentDrains {
                 && Some(drain.at) >= agent.record.tainted_at
         };
         if let Some(drain) = self.drains.iter_mut().find(is_resumed) {
-            return add(&mut drain.pools, pool.cloned());
+            return add(&mut drain.pools, pools);
         }
-        let (agents, pools) = (vec![agent.id().clone()], pool.into_iter().cloned().collect());
+        let (agents, pools) = (vec![agent.id().clone()], pools.collect());
         self.record(SpentDrain { node: node.clone(), agents, pools, at: now, dry_run });
     }
 

@@ -23,7 +23,13 @@ const MAX_PLAIN_PAUSES: usize = 8;
 impl StateStore {
     /// Adds a pause, and creates the ConfigMap if it is missing.
     pub async fn pause(&self, pause: &Pause, now: Time) -> Result<(), StateError> {
-        self.edit_pauses(now, |pauses| with_pause(pauses.to_vec(), pause)).await.map(drop)
+        match self.edit_pauses(now, |pauses| with_pause(pauses.to_vec(), pause)).await {
+            // No failure to read the list may keep a plain pause from working. The annotation alone is one more pause.
+            Err(error @ (StateError::Api(_) | StateError::Contended)) if pause.is_plain() => {
+                self.patch(format::direct_pause(pause), None).await.map(drop).map_err(|_| error)
+            }
+            result => result.map(drop),
+        }
     }
 
     /// Ends the pauses that `ends` picks, and returns them.

@@ -15,7 +15,7 @@ use super::NAME;
 use crate::{
     controller::{Report, SaveState},
     model::ScopeKind,
-    state::{Controls, Ledger, Release, Released, StoredState},
+    state::{Controls, Ledger, Pause, Release, Released, StoredState},
 };
 
 const PAUSED_ANNOTATION: &str = "fleetwarden.io/paused";
@@ -130,6 +130,10 @@ pub(super) fn altered_key(sent: &Value, stored: &ConfigMap) -> Option<&'static s
 fn pause_annotations(controls: &Controls) -> BTreeMap<&'static str, Option<String>> {
     let pauses = (!controls.pauses.is_empty()).then(|| to_json(&controls.pauses));
     [(PAUSED_ANNOTATION, controls.paused.clone()), (PAUSES_ANNOTATION, pauses)].into()
+}
+
+pub(super) fn direct_pause(pause: &Pause) -> Value {
+    json!({"metadata": {"annotations": {PAUSED_ANNOTATION: Pause::note_of(std::slice::from_ref(pause))}}})
 }
 
 /// These annotations, with the pauses of `controls` in place of their own.

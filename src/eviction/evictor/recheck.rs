@@ -145,6 +145,7 @@ impl Evidence {
             (Claim::of(node).is_some(), "another system has claimed the node"),
             (eligibility::of_node(node).is_err(), "the node is marked not to be disrupted"),
             (!pass.config.selects(agent, node), "the node is out of scope"),
+            (pass.config.pool_of(node) != pass.config.pool_of(cached), "the node has moved to another pool"),
             (needs_taint && !has_taint, "our taint is not on the node"),
             (
                 self.batch.agent_pods.iter().any(|(name, uid)| self.active(name, uid).is_none()),

@@ -78,7 +78,10 @@ fn only_the_sick_node_is_handled(env: &TestEnv, sick_node: &Name, agent: &Agent)
         // Some budgets never allow an eviction, and one workload keeps coming back.
         // Their pods must not keep the others back.
         let guarded = |pod: &Pod| matches!(pod.labels.get("workload"), Some("blocked" | "overlapped" | "returning"));
-        let left = fleet.pods_on(name).iter().find(|pod| may_move(agent, pod, now) && !guarded(pod));
+        // A pod that the watch showed late can pass for a replacement that has come back, which errs on the safe side.
+        let was_late =
+            |pod: &Pod| env.shown_late.iter().any(|(node, owner)| node == name && pod.owner_uid() == Some(owner));
+        let left = fleet.pods_on(name).iter().find(|pod| may_move(agent, pod, now) && !guarded(pod) && !was_late(pod));
         promise!(3, now, left.is_none(), "{name} is never drained of {:?}", left.map(|pod| &pod.name));
     }
     Ok(())

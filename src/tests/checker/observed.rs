@@ -10,7 +10,7 @@ use strum::IntoEnumIterator;
 
 use super::{
     ROUNDING,
-    facts::{has_no_devices, in_scope, is_claimed, is_healthy},
+    facts::{has_no_devices, in_scope, is_claimed, is_healthy, taint_of},
     holds::disrupted_scopes,
 };
 use crate::{
@@ -231,7 +231,8 @@ impl NodeHistory {
                 _ => {}
             }
             history.healthy = is_healthy(config, agent, fleet, node);
-            history.ever_unhealthy |= history.healthy != Some(true) || node.is_unreachable();
+            history.ever_unhealthy |=
+                history.healthy != Some(true) || node.is_unreachable() || taint_of(agent, fleet, &node.name).is_some();
             let grown = self.booted + agent.startup_grace + ROUNDING;
             history.may_be_starting = now < grown;
             if history.healthy.is_none() || history.may_be_starting || node.deleting {

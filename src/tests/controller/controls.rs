@@ -156,3 +156,18 @@ fn the_outage_is_the_narrowest_scope_that_explains_the_brake() {
         assert_eq!([outage.scope.to_string(), outage.node_selector.unwrap().to_string()], [scope, nodes]);
     }
 }
+
+#[test]
+fn a_script_that_creates_the_deleted_state_again_ends_no_pause() {
+    let mut env = fleet(json!({}));
+    env.pause(pause("person", None));
+    env.run(seconds(5));
+    env.delete_state();
+    env.pause(Pause { until: Some(env.now() + seconds(5)), ..pause("script", None) });
+    env.fail([0]);
+    env.run(seconds(60));
+    assert_eq!(
+        (env.tainted(), env.cluster.state.clone().unwrap().controls.pauses),
+        (vec![], vec![pause("person", None)])
+    );
+}

@@ -106,3 +106,32 @@ fn a_drain_stops_when_its_node_moves_into_a_pool_in_dry_run() {
     env.run(seconds(60));
     assert_eq!((env.tainted(), env.drained(), env.count_notices("WouldEvict")), (vec![20], vec![], 1));
 }
+
+#[test]
+fn a_rehearsed_eviction_still_protects_the_pod_from_another_agents_delete() {
+    let mut env = fleet(json!({"agent": {"evict": {"method": "delete"}}, "second": logs()}));
+    start_logs(&mut env, 1);
+    env.fail([0]);
+    env.run(seconds(60));
+    assert_eq!(env.removals().iter().map(|(_, removal)| removal.method).collect::<Vec<_>>(), [Method::Evict]);
+}
+
+#[test]
+fn an_agent_in_dry_run_neither_hides_an_outage_nor_leaves_a_pod_without_a_node_that_fits() {
+    let mut changes = with_pool("gpu", json!({}));
+    (changes["second"], changes["arbiter"]) = (logs(), json!({"nodeFit": true}));
+    let mut env = fleet(changes);
+    start_logs(&mut env, 40);
+    env.fail([0, 1, 2, 20]);
+    env.run(seconds(60));
+    assert_eq!((env.drained(), env.report().outage.unwrap().scope.to_string()), (vec![20], "pool/gpu".into()));
+}
+
+#[test]
+fn a_simulated_taint_does_not_replace_the_real_one_of_a_renamed_agent() {
+    let mut env = web_on_failing_node(20, json!({}));
+    env.run(seconds(15));
+    env.reconfigure(json!({"agent": {"name": "net", "dryRun": true}}));
+    env.run(seconds(60));
+    assert_eq!(env.taint_keys("n0"), ["fleetwarden.io/cni"]);
+}

@@ -177,3 +177,28 @@ fn an_agents_threshold_can_lower_the_fleets_and_not_raise_it() {
         assert_eq!((env.tainted(), env.blocked(0)), (vec![], Some::<Reason>(reason)));
     }
 }
+
+#[test]
+fn a_failing_node_does_not_escape_its_pools_window_cap_or_dry_run_by_a_new_label() {
+    for keys in [json!({"windows": [{"days": "Sun"}]}), json!({"maxNodesPerHour": 0}), json!({"dryRun": true})] {
+        let mut env = fleet(with_pool("gpu", json!({"evict": keys})));
+        env.fail([0]);
+        env.run(seconds(20));
+        env.label("n0", "pool", None);
+        env.run(seconds(60));
+        assert!(env.drained().is_empty(), "{keys}");
+        env.heal([0]);
+        env.run(seconds(60));
+        env.fail([0]);
+        env.run(seconds(60));
+        assert_eq!(env.drained(), [0], "{keys}");
+    }
+}
+
+#[test]
+fn nothing_is_evicted_when_the_live_read_shows_the_node_in_another_pool() {
+    let mut env = about_to_drain(with_pool("gpu", json!({"dryRun": true})));
+    env.unwatched.push(Object::Node(Node { labels: label("pool", "gpu"), ..env.node("n0") }));
+    env.run(seconds(10));
+    assert_eq!((env.removed_pods(), env.state_of("web-0")), (vec![], Some(RequestError::RecheckFailed.into())));
+}

@@ -83,3 +83,18 @@ fn custom_node_resources_are_watched_until_our_last_taint_is_off_and_again_by_ea
     env.send(Input::Leading(Some(env.now() + seconds(10))));
     assert_eq!(need(&env), Need::IfAllowed);
 }
+
+#[test]
+fn an_evicted_pod_keeps_its_slot_while_a_stale_watch_has_not_shown_it_terminating() {
+    let mut env = web_on_failing_node(20, json!({"staleAfter": "15s", "arbiter": {"maxMigrating": 1}}));
+    env.deploy("db", &["n0"]);
+    env.answer(Outcome::Done, |request| matches!(request, Request::RemovePod(_)));
+    env.run(seconds(31));
+    env.stop_heartbeats(Kind::Pod);
+    env.run(seconds(40));
+    let deletion = Deletion { deadline: env.now() + minutes(1), grace_seconds: 100 };
+    env.edit_pod("db-0", |pod| pod.deletion = Some(deletion));
+    env.resume_heartbeats();
+    env.run(seconds(30));
+    assert_eq!(env.removed_pods(), ["db-0"]);
+}

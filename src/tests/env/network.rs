@@ -201,7 +201,14 @@ impl TestEnv {
             let kind = kind_of(&event);
             for id in self.replica_ids() {
                 match self.watch(id, kind).and_then(|watch| watch.silence.as_mut()) {
-                    Some((_, held)) => held.push(event.clone()),
+                    Some((_, held)) => {
+                        held.push(event.clone());
+                        if let WatchEvent::Changed(Change::Put(Object::Pod(pod))) = &event
+                            && pod.phase == PodPhase::Pending
+                        {
+                            self.shown_late.extend(pod.node.clone().zip(pod.owner_uid().cloned()));
+                        }
+                    }
                     None => self.stream(id, kind, event.clone().into()),
                 }
             }
