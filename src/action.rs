@@ -1,9 +1,12 @@
-//! The actions on a node, in the order in which a failure meets them.
+//! The four actions on a node. Each turns the turns of its queue into a plan, which the controller carries out.
 
 mod drain;
+pub mod repair;
+mod spent;
 mod taint;
 
 pub use self::{
     drain::Drainer,
+    repair::Repairer,
     taint::{TaintEdit, Tainter},
 };

@@ -12,7 +12,7 @@ pub mod crd;
 pub mod decode;
 pub mod drain;
 pub mod events;
-mod execute;
+pub mod execute;
 pub mod lease;
 mod list;
 pub mod overview;

@@ -15,6 +15,7 @@ mod limit;
 mod pool;
 mod scope;
 mod source;
+mod step;
 mod taint;
 pub mod values;
 mod window;
@@ -29,6 +30,7 @@ pub use scope::OutOfScope;
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 pub use source::{CONFIG_MAP_KEY, Loaded, MAX_BYTES, read, read_text};
+pub use step::{Manifest, Step, StepAction};
 pub use values::parse_duration;
 pub use window::Windows;
 pub use yaml::{Documents, Field, Parsed};
@@ -58,6 +60,7 @@ pub struct Config {
     pub failure_domains: Vec<Name>,
     pub taint: TaintQueue,
     pub evict: EvictQueue,
+    pub repair: RepairQueue,
     pub arbiter: Arbiter,
     /// A node belongs to the first that matches, or to none.
     #[serde(skip)]
@@ -99,6 +102,25 @@ pub struct EvictQueue {
     pub dry_run: bool,
 }
 
+#[derive(Clone, Debug, PartialEq, SmartDefault, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RepairQueue {
+    #[default(0.02)]
+    #[serde(deserialize_with = "values::rate")]
+    pub nodes_per_second: f64,
+    #[default(1)]
+    #[serde(deserialize_with = "values::burst")]
+    pub burst: u32,
+    #[default(Share::percent(20))]
+    pub disruption_threshold: Share,
+    #[default(Limit::Share(Share::percent(5)))]
+    pub max_nodes: Limit,
+    #[default(Limit::Share(Share::percent(5)))]
+    pub max_nodes_per_hour: Limit,
+    pub windows: Windows,
+    pub dry_run: bool,
+}
+
 /// `name` is required, and `pool.rs` reads it in place of its default.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -110,6 +132,7 @@ pub struct Pool {
     pub dry_run: bool,
     pub taint: TaintLimits,
     pub evict: EvictLimits,
+    pub repair: RepairLimits,
 }
 
 /// The keys of [`TaintQueue`] for a pool or an agent. A key that is not given adds no limit.
@@ -134,6 +157,21 @@ pub struct EvictLimits {
     #[serde(deserialize_with = "values::burst")]
     pub burst: Option<u32>,
     pub disruption_threshold: Option<Share>,
+    pub max_nodes_per_hour: Option<Limit>,
+    pub windows: Windows,
+    pub dry_run: bool,
+}
+
+/// The keys of [`RepairQueue`] for a pool or an agent. A key that is not given adds no limit.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RepairLimits {
+    #[serde(deserialize_with = "values::rate")]
+    pub nodes_per_second: Option<f64>,
+    #[serde(deserialize_with = "values::burst")]
+    pub burst: Option<u32>,
+    pub disruption_threshold: Option<Share>,
+    pub max_nodes: Option<Limit>,
     pub max_nodes_per_hour: Option<Limit>,
     pub windows: Windows,
     pub dry_run: bool,
@@ -184,8 +222,12 @@ pub struct Agent {
     pub recover_after: Duration,
     pub dry_run: bool,
     pub taint: Option<TaintRule>,
+    /// Present only beside a taint, and a handler that reads pods.
+    pub restart: Option<RestartRule>,
     /// Present only beside a `NoSchedule` taint.
     pub evict: Option<EvictRule>,
+    /// Present only beside `evict`.
+    pub repair: Option<RepairRule>,
 }
 
 /// Where an agent's health is read. Each variant is a key of an agent.
@@ -264,6 +306,33 @@ pub struct PodFilter {
     pub only_unready: bool,
     pub include_local_storage: bool,
     pub include_bare_pods: bool,
+}
+
+/// The fleet and the pools pace and brake restarts by their `evict` keys, so only an agent has keys for them.
+#[derive(Clone, Debug, PartialEq, SmartDefault, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RestartRule {
+    /// From the taint. It is less than `evict.after`.
+    #[default(Duration::from_mins(2))]
+    #[serde(deserialize_with = "values::duration")]
+    pub after: Duration,
+    #[serde(deserialize_with = "values::rate")]
+    pub nodes_per_second: Option<f64>,
+    #[serde(deserialize_with = "values::burst")]
+    pub burst: Option<u32>,
+    pub disruption_threshold: Option<Share>,
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RepairRule {
+    /// At least one, and no two with the same name.
+    #[serde(deserialize_with = "step::steps")]
+    pub steps: Vec<Step>,
+    /// Its keys stand among this struct's own. See [`deserializer::INLINE`].
+    #[serde(rename = "...")]
+    pub limits: RepairLimits,
 }
 
 impl Config {

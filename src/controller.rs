@@ -200,6 +200,7 @@ impl Controller {
                     self.store.begin_leadership();
                     self.custom_nodes_clean = false;
                     self.pipeline.evictor.withdraw_unsent();
+                    self.pipeline.repairer.forget_answers();
                 }
                 begins
             }
@@ -263,6 +264,7 @@ impl Controller {
         let is_busy = |action| match action {
             Action::Taint => self.pipeline.tainter.writer.is_adding(),
             Action::Evict => self.pipeline.evictor.unanswered() > 0,
+            Action::Restart | Action::Repair => self.pipeline.repairer.is_sending(action),
         };
         let is_still = |pause: &Pause| !Action::ALL.into_iter().any(|action| pause.holds(action) && is_busy(action));
         controls.paused.as_ref().filter(|_| controls.all_pauses().iter().all(is_still))

@@ -13,7 +13,7 @@ mod jobs;
 pub use self::{
     arbiter::{Arbiter, Context},
     candidate::*,
-    evictor::{Evictor, Removal},
+    evictor::{Batch, Evictor, Evidence, Removal},
     jobs::Jobs,
 };
 use crate::{

@@ -13,6 +13,7 @@ mod node;
 mod placement;
 mod pod;
 mod reason;
+pub mod repair;
 mod scope;
 pub mod selector;
 mod taint;
@@ -20,7 +21,7 @@ mod text;
 mod time;
 mod workload;
 
-pub use action::{Action, Mode};
+pub use action::{Action, CapKind, Mode};
 pub use budget::{
     BudgetBound, BudgetCondition, BudgetRule, BudgetStatus, BudgetSubject, PodAmount, PodOperation, Reservation,
     Unavailability, UnavailableBudget, UnavailablePod,
@@ -35,7 +36,7 @@ pub use node::{Condition, CustomNodeResource, Node, NodeResource, Status};
 pub use placement::{NodeTerm, Placement};
 pub use pod::{Deletion, ImageMismatch, Method, Pod, PodPhase, PodSpec, QosClass};
 pub use reason::{
-    Hold, Ineligible, JobReason, NodeWait, PodProgress, PodWait, Reason, Refusal, RequestError, WriteError,
+    Hold, Ineligible, JobReason, NodeWait, PodProgress, PodWait, Reason, Refusal, RepairWait, RequestError, WriteError,
 };
 pub use scope::{Scope, ScopeKind};
 pub use selector::Selector;

@@ -13,6 +13,7 @@ mod notices;
 mod phase;
 mod pods;
 mod record;
+mod remedies;
 mod replacements;
 mod state;
 mod summary;

@@ -2,9 +2,10 @@
 
 mod backoff;
 mod outbox;
+mod repair;
 mod request;
 
-pub use self::{backoff::*, outbox::*, request::*};
+pub use self::{backoff::*, outbox::*, repair::*, request::*};
 use crate::{
     config::Config,
     model::{Fleet, Time},

@@ -10,10 +10,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    controls::{Controls, Pause, Release, Released},
+    controls::{Controls, Pause, Release, Released, Reset, ResetTarget},
     pools::{PoolRenames, SavedPool},
 };
-use crate::model::{Action, Fingerprints, Name, ObjectName, Scope, Time, Uid, claim::Maintenance};
+use crate::model::{
+    Action, Fingerprints, Name, ObjectName, Scope, Time, Uid,
+    claim::Maintenance,
+    repair::{AgentRef, TriedStep},
+};
 
 /// What the next leader must know. Each list is bounded, and with names of usual length the whole
 /// stays under 600 KiB.
@@ -25,9 +29,9 @@ pub struct Ledger {
     pub in_flight: Vec<SavedEviction>,
     pub paced: Vec<PacedWorkload>,
     pub brakes: Vec<SavedBrake>,
-    /// These are apart from `brakes`, where a release that knows no pools could not read them.
+    /// The brakes of pools, restarts and repairs, which the first release could not read among `brakes`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub pool_brakes: Vec<SavedBrake>,
+    pub more_brakes: Vec<SavedBrake>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pools: Vec<SavedPool>,
     pub relapses: Vec<SavedRelapses>,
@@ -47,15 +51,28 @@ pub struct Ledger {
     pub evicted_workloads: Vec<EvictedWorkload>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub boots: Option<SavedBoots>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub repairs: Vec<SpentDrain>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tried_steps: Vec<SavedSteps>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub step_failures: Vec<StepFailures>,
+    /// The time of the last reset that the relapses and resources above already show.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reset_until: Option<Time>,
 }
 
 impl Ledger {
     /// The format of the state ConfigMap.
     pub const VERSION: u32 = 1;
-    pub const MAX_DRAINS: usize = 1500;
+
+    /// How many drains or repairs the ledger has room for.
+    pub fn most_per_hour(action: Action) -> usize {
+        if action == Action::Repair { 500 } else { 1500 }
+    }
 }
 
-/// A node that started draining within the last hour.
+/// A node whose drain or repair began within the last hour.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SpentDrain {
@@ -163,6 +180,25 @@ pub struct SavedBoots {
 pub struct SavedReboot {
     pub node: Uid,
     pub at: Time,
+}
+
+/// The repair steps that a node has had lately, so that a relapse resumes at the next one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SavedSteps {
+    pub node: Uid,
+    pub tried: Vec<TriedStep>,
+}
+
+/// The nodes that one step has failed to heal since it last healed one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StepFailures {
+    #[serde(flatten)]
+    pub agent: AgentRef,
+    pub step: Name,
+    pub nodes: Vec<Uid>,
+    /// The results until then no longer count.
+    pub cleared_at: Time,
 }
 
 /// The state ConfigMap as it was read.

@@ -1,7 +1,8 @@
 //! Tests of the core, which run it on a virtual clock against the simulator's cluster.
 //!
 //! All of them use [`env::TestEnv`], in which the [`checker`] verifies every request against the promises.
-//! [`controller`] tests one rule at a time, [`incidents`] plays whole failures, and [`chaos`] injects random faults.
+//! [`controller`] tests one rule at a time, [`incidents`] and [`repair`] play whole failures, and
+//! [`chaos`] injects random faults.
 
 mod chaos;
 mod checker;
@@ -10,6 +11,7 @@ mod controller;
 mod env;
 mod incidents;
 mod objects;
+mod repair;
 
 pub use incidents::after_churn;
 
@@ -25,7 +27,14 @@ mod prelude {
         controller::{AgentStatus, Input},
         model::*,
         pass::*,
-        sim::{BUILT_IN_CONFIG, Cluster, EPOCH, Shape, cluster::faults::NodeFault, generate},
-        state::{Pause, Release, Released},
+        sim::{
+            BUILT_IN_CONFIG, Cluster, EPOCH, Shape,
+            cluster::{
+                faults::NodeFault,
+                repairers::{Behaviour, Remedy},
+            },
+            generate,
+        },
+        state::{Pause, Release, Released, Reset, ResetTarget},
     };
 }

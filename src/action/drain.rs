@@ -1,16 +1,18 @@
 //! Starts drains through the evict queue, and asks for the pods of the nodes that are draining to be moved.
 
-mod spent;
-
 use std::time::Duration;
 
 use smart_default::SmartDefault;
 
-use self::spent::SpentDrains;
+use super::spent::SpentNodes;
 use crate::{
-    eviction::{Demand, PodStatuses, Source, leaving},
+    eviction::{
+        Demand, PodStatuses, Source,
+        eligibility::{Purpose, turn_in_repair},
+        leaving,
+    },
     model::{Action, Method, Mode, Pod, Time},
-    node::{AgentState, NodeIndex, NodeState, Trigger},
+    node::{NodeIndex, NodeState, Trigger},
     pass::{Notice, Outbox, Pass},
     policy::{Policy, Queue, Turn},
 };
@@ -19,21 +21,14 @@ use crate::{
 pub struct Drainer {
     #[default(Queue::new(Action::Evict))]
     pub queue: Queue,
-    pub spent: SpentDrains,
+    #[default(SpentNodes::new(Action::Evict))]
+    pub spent: SpentNodes,
 }
 
 impl Drainer {
     /// Stops the drains that the policy no longer allows, and gives the turns of those that may start.
     pub fn plan(&mut self, nodes: &mut NodeIndex, policy: &mut Policy, pass: Pass<'_>) -> Vec<Turn> {
-        for node in nodes.active_mut() {
-            // A stopped drain needs a new token, or all that a hold had stopped would resume at once.
-            let must_stop = |agent: &&AgentState| {
-                agent.phase().is_draining() && policy.verdict(Action::Evict, node, agent, pass.now).is_err()
-            };
-            let stopped: Vec<_> = node.agents.iter().filter(must_stop).map(|agent| agent.id().clone()).collect();
-            let agents = node.agents.iter_mut().filter(|agent| stopped.contains(agent.id()));
-            agents.for_each(|agent| agent.step(Trigger::DrainStopped, pass.now));
-        }
+        self.queue.stop_forbidden(nodes, policy, pass.now);
         let waiting = self.queue.list(nodes, policy, pass);
         self.queue.serve(waiting, nodes, policy, pass.now, |tokens| tokens.take(pass.now))
     }
@@ -47,7 +42,7 @@ impl Drainer {
         };
         turn.agents.iter().filter_map(|id| node.agent(id)).for_each(|agent| self.spent.start(node, agent, now));
         for agent in node.agents.iter_mut().filter(|agent| turn.agents.contains(agent.id())) {
-            agent.step(Trigger::DrainStarted, now);
+            agent.step(Trigger::Started, now);
 
             let cause = agent.record.cause().map_or("", |cause| cause);
             let message = format!("{verb} the node, as agent {} is still failing: {cause}", agent.id());
@@ -64,15 +59,22 @@ impl Drainer {
             let Some(rule) = agent.config.evict.as_ref().filter(|_| is_moving || agent.pods.terminating > 0) else {
                 continue;
             };
-            for pod in pass.fleet.pods_on(&node.name).iter().filter(|pod| node.selects(&agent.config, pod, pass)) {
+            let selected = pass.fleet.pods_on(&node.name).iter().filter(|pod| node.selects(&agent.config, pod, pass));
+            let purpose = if agent.remedies.is_emptying() { Purpose::Repair } else { Purpose::Drain };
+            let turn = |pod: &Pod| if purpose == Purpose::Repair { turn_in_repair(pod) } else { 0 };
+            let selected: Vec<_> = selected.collect();
+            let first_turn = selected.iter().filter(|pod| pod.is_active()).map(|pod| turn(pod)).min();
+            for pod in selected {
                 if let Some(status) = leaving(pod, pass.config.arbiter.stuck_after, pass.now) {
                     terminating.set(pod, status);
-                } else if is_moving {
-                    let must_evict = rule.method == Method::Delete && is_evicted_by_any(node, pod, pass);
+                } else if is_moving && Some(turn(pod)) == first_turn {
+                    // The pods that only a repair moves may be working well, so their budgets are always asked.
+                    let must_evict = rule.method == Method::Delete
+                        && (purpose == Purpose::Repair || is_evicted_by_any(node, pod, pass));
                     let needs_taint = agent.mode(Action::Taint) == Mode::Live;
                     demands.push(Demand {
                         pod: pod.clone(),
-                        source: Source::Agent { agent: agent.config.clone(), needs_taint },
+                        source: Source::Agent { agent: agent.config.clone(), needs_taint, purpose },
                         mode: agent.mode(Action::Evict),
                         method: if must_evict { Method::Evict } else { rule.method },
                         grace_seconds: rule.grace_period.map(whole_seconds),

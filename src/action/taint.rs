@@ -47,13 +47,7 @@ impl Tainter {
     }
 
     /// Adds the failing writes, and counts the tainted nodes towards the caps.
-    pub fn restrict(
-        &self,
-        mut restrictions: Restrictions,
-        holds: &Holds,
-        nodes: &NodeIndex,
-        now: Time,
-    ) -> Restrictions {
+    pub fn restrict(&self, restrictions: &mut Restrictions, holds: &Holds, nodes: &NodeIndex, now: Time) {
         let caps = &mut restrictions.caps;
 
         let counted = nodes.active().filter(|it| it.unreachable_since.is_none() && it.presence == Presence::Present);
@@ -72,12 +66,12 @@ impl Tainter {
                 }
             }
         }
-        Restrictions { failing_writes: self.writer.failing_additions(now), throttled: holds.throttled, ..restrictions }
+        (restrictions.failing_writes, restrictions.throttled) = (self.writer.failing_additions(now), holds.throttled);
     }
 
     /// The taints whose turn in the queue has come.
     pub fn plan_additions(&mut self, nodes: &mut NodeIndex, policy: &mut Policy, pass: Pass<'_>) -> Vec<TaintEdit> {
-        self.last_token.expire(!policy.taint.is_open(), pass);
+        self.last_token.expire(!policy.of(Action::Taint).is_open(), pass);
         let mut waiting = self.queue.list(nodes, policy, pass);
         for turn in &mut waiting {
             // A node whose writes fail goes to the back, or it could take every token of a slow queue.

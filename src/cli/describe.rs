@@ -124,7 +124,9 @@ pub fn paused_actions(pauses: &[Pause]) -> String {
 pub fn noun(action: Action) -> &'static str {
     match action {
         Action::Taint => "taint",
+        Action::Restart => "restart",
         Action::Evict => "eviction",
+        Action::Repair => "repair",
     }
 }
 
@@ -157,7 +159,7 @@ pub fn queues(page: &mut Page, report: &Report) {
         };
         [action.into(), state, rate.into(), queue.depth.into(), cap(action, queue.cap_used, queue.cap_limit)]
     };
-    page.table(["QUEUE", "STATE", "NODES/S", "DUE", "CAP"], Action::ALL.map(row));
+    page.table(["QUEUE", "STATE", "NODES/S", "DUE", "CAP"], report.queues().map(|(action, _)| row(action)));
     holds(page, report);
 }
 

@@ -190,13 +190,14 @@ fn adopt_status(outline: &Outline, detail: &mut NodeReport, config: &Config, now
     let step = if tainted_at.is_some() { Step::Drain } else { Step::Taint };
     let action = if tainted_at.is_some() { Action::Evict } else { Action::Taint };
     let dry_run = config.mode(action, detail.pool.as_ref(), config.agent(agent)).is_dry_run();
-    let next = blocked.map(|reason| NextStep { step, at: now, blocked: Some(reason.into()), dry_run });
+    let next = blocked.map(|reason| NextStep { step, name: None, at: now, blocked: Some(reason.into()), dry_run });
     detail.agents.push(AgentOnNode {
         agent: agent.clone(),
         status: *status,
         since: None,
         cause: None,
         tainted_at,
+        restarted_at: None,
         next,
     });
     detail.agents.sort_by_key(|here| config.agents.iter().position(|agent| agent.name == here.agent));

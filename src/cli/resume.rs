@@ -10,7 +10,7 @@ use crate::{
         state::StateError,
     },
     controller::Report,
-    model::{Action, Hold, Name},
+    model::{Hold, Name},
     state::Pause,
 };
 
@@ -56,5 +56,5 @@ pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
 fn shows_pauses(report: &Report, overview: &Overview) -> bool {
     let is_paused = |action| overview.pauses().iter().any(|pause| pause.holds(action));
     let is_held = |action| report.queue(action).holds.iter().any(|hold| hold.is(Hold::Paused));
-    Action::ALL.into_iter().all(|action| is_held(action) == is_paused(action))
+    report.queues().all(|(action, _)| is_held(action) == is_paused(action))
 }

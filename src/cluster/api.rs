@@ -20,6 +20,7 @@ pub type Decoder<T> = fn(&[u8]) -> anyhow::Result<T>;
 pub const JSON: &str = "application/json";
 pub const MERGE_PATCH: &str = "application/merge-patch+json";
 pub const JSON_PATCH: &str = "application/json-patch+json";
+pub const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
 pub const PROTOBUF_MAGIC: &[u8] = b"k8s\0";
 
 /// The buffer limit for one object. etcd stores 1.5 MiB by default, and the JSON form is larger.
@@ -35,6 +36,9 @@ pub enum Failure {
     /// The API server dropped or changed part of a write, or would have.
     #[error("{0}")]
     NotStored(String),
+    /// What the cluster holds, or lacks, keeps the request from being made.
+    #[error("{0}")]
+    Impossible(String),
 }
 
 impl Failure {
@@ -56,7 +60,7 @@ impl Failure {
     pub fn code(&self) -> Option<u16> {
         match self {
             Self::Refused { status, .. } => Some(status.code),
-            Self::Unanswered(_) | Self::NotStored(_) => None,
+            Self::Unanswered(_) | Self::NotStored(_) | Self::Impossible(_) => None,
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod outcome;
 mod read;
+pub mod repair;
 mod taints;
 
 use http::Method as Verb;
@@ -11,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{
     Failure, MIGRATION_JOBS, PODS,
-    api::{self, MERGE_PATCH},
+    api::{self, MERGE_PATCH, STRATEGIC_PATCH},
     budget,
     crd::job::PodMigrationJobStatus,
 };
@@ -19,8 +20,6 @@ use crate::{
     model::{Method, Object, Time, inert},
     pass::{Outcome, REPLY_DEADLINE, RemovePod, Reply, Request, WriteJob},
 };
-
-const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
 
 pub async fn execute(client: &Client, request: Request) -> Reply {
     match request {
@@ -51,6 +50,10 @@ pub async fn execute(client: &Client, request: Request) -> Reply {
         Request::Recheck(request) => {
             let objects = with_deadline(read::recheck(client, &request)).await;
             Reply::Recheck(request, objects)
+        }
+        Request::Repair(request) => {
+            let answer = with_deadline(repair::execute(client, &request)).await;
+            Reply::Repair(request, answer)
         }
         Request::ReadScale(request) => {
             let replicas = with_deadline(read::scale(client, &request)).await.flatten();

@@ -45,6 +45,8 @@ pub enum StateError {
     TooManyReleases,
     #[error("{MAX_NARROW_PAUSES} named, timed or per-action pauses are in force already; a plain pause always works")]
     TooManyPauses,
+    #[error("too many resets wait for a leader to carry them out")]
+    TooManyResets,
     #[error("the text is longer than {} bytes", Pause::MAX_REASON_BYTES)]
     TextTooLong,
 }

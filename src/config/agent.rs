@@ -1,10 +1,11 @@
 //! Reads the `agents` list, and refuses keys that contradict each other.
 
+use humantime::format_duration;
 use serde::de::Error;
 use strum::VariantNames;
 
-use super::{Agent, ConfigError, Field, Handler, MAX_AGENTS, Parsed, TaintRule, values::name};
-use crate::model::{TaintEffect, TaintTarget};
+use super::{Agent, ConfigError, Field, Handler, MAX_AGENTS, Parsed, Step, StepAction, TaintRule, values::name};
+use crate::model::{Fingerprint, TaintEffect, TaintTarget, repair::AgentRef};
 
 pub fn agents(field: Field) -> Parsed<Vec<Agent>> {
     let mut agents: Vec<Agent> = Vec::new();
@@ -38,7 +39,49 @@ fn agent(map: &Field) -> Parsed<Agent> {
         let error = map.at("evict").error("needs a NoSchedule taint, or the evicted pods could land on the same node");
         return Err(error.suggest("give the agent a taint with effect: NoSchedule"));
     }
+    check_restart(&agent, &map.at("restart"))?;
+    check_repair(&agent, &map.at("repair"))?;
     Ok(agent)
+}
+
+fn check_restart(agent: &Agent, map: &Field) -> Parsed<()> {
+    let Some(restart) = &agent.restart else { return Ok(()) };
+    if !matches!(agent.handler, Handler::DaemonSet(_) | Handler::Pods { .. }) {
+        Err(map.error("needs a daemonSet or pods handler, which says what pod to delete"))
+    } else if agent.taint.is_none() {
+        Err(map.error("needs a taint, from which its time is counted").suggest("give the agent taint: {}"))
+    } else if let Some(evict) = agent.evict.as_ref().filter(|evict| evict.after <= restart.after) {
+        let [restart, evict] = [restart.after, evict.after].map(format_duration);
+        let error =
+            map.at("after").error(format!("a restart after {restart} would not come before the drain after {evict}"));
+        Err(error.suggest("make restart.after less than evict.after, by the time that the agent needs to start"))
+    } else {
+        Ok(())
+    }
+}
+
+fn check_repair(agent: &Agent, map: &Field) -> Parsed<()> {
+    let Some(repair) = &agent.repair else { return Ok(()) };
+    let sets_own_condition = |step: &Step| matches!((&step.action, &agent.handler), (StepAction::Condition(set), Handler::Condition { kind, .. }) if set == kind);
+    if agent.evict.is_none() {
+        Err(map.error("needs evict, since every workload leaves before a repair").suggest("give the agent evict: {}"))
+    } else if repair.steps.is_empty() {
+        Err(map.at("steps").error("a repair needs at least one step"))
+    } else if repair.steps.iter().any(sets_own_condition) {
+        Err(map.at("steps").error("a step cannot set the condition from which the agent's health is read"))
+    } else {
+        Ok(())
+    }
+}
+
+impl Agent {
+    pub fn to_ref(&self) -> AgentRef {
+        AgentRef { name: self.name.clone(), handler: Fingerprint::of(&[&self.handler.to_string()]) }
+    }
+
+    pub fn steps(&self) -> &[Step] {
+        self.repair.as_ref().map_or(&[], |repair| &repair.steps)
+    }
 }
 
 /// The handler's key stands among the agent's own. serde's `flatten` would lose the lines under that key.

@@ -20,6 +20,13 @@ use crate::model::selector::SyntaxError;
 /// their lines.
 pub const INLINE: &str = "...";
 
+/// The name of a newtype struct around a `serde_json::Value`, which gets numbers and booleans as such, and not as text.
+const VERBATIM: &str = "Verbatim";
+
+/// Any YAML value, to be passed on to Kubernetes.
+#[derive(Deserialize)]
+pub struct Verbatim(pub serde_json::Value);
+
 impl<'a> Field<'a> {
     /// Reads a struct from a mapping that also has keys which the caller reads. A hint lists those keys
     /// `before` and `after` the struct's own.
@@ -68,7 +75,10 @@ impl<'de> Deserializer<'de> for Field<'de> {
         visitor.visit_some(self.with_role(Role::Optional))
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Parsed<V::Value> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &str, visitor: V) -> Parsed<V::Value> {
+        if name == VERBATIM {
+            return visitor.visit_newtype_struct(self.to_json()?).map_err(ConfigError::new);
+        }
         visitor.visit_newtype_struct(self)
     }
 

@@ -1,37 +1,37 @@
 //! The limits on an action at its three levels: the fleet, a pool and an agent. A node must pass all three.
 
-use super::{Agent, Config, EvictLimits, Limit, Pool, Share, TaintLimits, Windows};
-use crate::model::{Action, Mode, Name, Scope, ScopeKind};
+use super::{Agent, Config, EvictLimits, Limit, Pool, RepairLimits, RestartRule, Share, TaintLimits, Windows};
+use crate::model::{Action, CapKind, Mode, Name, Scope, ScopeKind};
 
-/// What one level says of one action. `None` adds no limit, and the fleet has none of those.
+/// What one level says of one action. `None` adds no limit.
 #[derive(Clone, Copy, Default)]
 pub struct Limits<'c> {
     pub nodes_per_second: Option<f64>,
     pub burst: Option<u32>,
     pub disruption_threshold: Option<Share>,
-    /// `maxNodes` or `maxNodesPerHour`.
-    pub cap: Option<Limit>,
+    pub max_nodes: Option<Limit>,
+    pub max_nodes_per_hour: Option<Limit>,
     pub windows: Option<&'c Windows>,
     pub dry_run: bool,
 }
 
 impl<'c> Limits<'c> {
-    /// `dry_run` is the level's own key. An action after a dry run is one too, since it has nothing real to follow.
-    fn of(action: Action, dry_run: bool, taint: Option<&'c TaintLimits>, evict: Option<&'c EvictLimits>) -> Self {
-        let dry_run = dry_run || taint.is_some_and(|taint| taint.dry_run);
-        match (action, taint, evict) {
-            (Action::Taint, Some(&TaintLimits { nodes_per_second, burst, disruption_threshold, max_nodes, .. }), _) => {
-                Self { nodes_per_second, burst, disruption_threshold, cap: max_nodes, windows: None, dry_run }
-            }
-            (Action::Evict, _, Some(evict)) => Self {
-                nodes_per_second: evict.nodes_per_second,
-                burst: evict.burst,
-                disruption_threshold: evict.disruption_threshold,
-                cap: evict.max_nodes_per_hour,
-                windows: evict.windows.unless_always(),
-                dry_run: dry_run || evict.dry_run,
-            },
-            _ => Self { dry_run, ..Self::default() },
+    /// `dry_run` is the level's own key, and `own` gives its keys for each action. An action after a dry run is one
+    /// too, since it has nothing real to follow.
+    fn of(action: Action, dry_run: bool, own: impl Fn(Action) -> Self) -> Self {
+        let mut so_far = Action::ALL.into_iter().take_while(|earlier| *earlier <= action);
+        Self { dry_run: dry_run || so_far.any(|earlier| own(earlier).dry_run), ..own(action) }
+    }
+
+    /// A restart is paced and braked like an eviction. It disturbs no workload, so it has no cap or window.
+    fn for_restarts(self) -> Self {
+        Self { max_nodes_per_hour: None, windows: None, dry_run: false, ..self }
+    }
+
+    pub fn cap(&self, kind: CapKind) -> Option<Limit> {
+        match kind {
+            CapKind::AtOnce => self.max_nodes,
+            CapKind::Hourly => self.max_nodes_per_hour,
         }
     }
 
@@ -41,23 +41,63 @@ impl<'c> Limits<'c> {
     }
 }
 
+impl TaintLimits {
+    fn limits(&self) -> Limits<'_> {
+        let &Self { nodes_per_second, burst, disruption_threshold, max_nodes, dry_run } = self;
+        Limits { nodes_per_second, burst, disruption_threshold, max_nodes, dry_run, ..Limits::default() }
+    }
+}
+
+impl RestartRule {
+    fn limits(&self) -> Limits<'_> {
+        let &Self { nodes_per_second, burst, disruption_threshold, dry_run, .. } = self;
+        Limits { nodes_per_second, burst, disruption_threshold, dry_run, ..Limits::default() }
+    }
+}
+
+impl EvictLimits {
+    fn limits(&self) -> Limits<'_> {
+        let &Self { nodes_per_second, burst, disruption_threshold, max_nodes_per_hour, dry_run, .. } = self;
+        let (max_nodes, windows) = (None, self.windows.unless_always());
+        Limits { nodes_per_second, burst, disruption_threshold, max_nodes, max_nodes_per_hour, windows, dry_run }
+    }
+}
+
+impl RepairLimits {
+    fn limits(&self) -> Limits<'_> {
+        let &Self { nodes_per_second, burst, disruption_threshold, max_nodes, max_nodes_per_hour, dry_run, .. } = self;
+        let windows = self.windows.unless_always();
+        Limits { nodes_per_second, burst, disruption_threshold, max_nodes, max_nodes_per_hour, windows, dry_run }
+    }
+}
+
 impl Pool {
     pub fn limits(&self, action: Action) -> Limits<'_> {
-        Limits::of(action, self.dry_run, Some(&self.taint), Some(&self.evict))
+        Limits::of(action, self.dry_run, |action| match action {
+            Action::Taint => self.taint.limits(),
+            Action::Restart => self.evict.limits().for_restarts(),
+            Action::Evict => self.evict.limits(),
+            Action::Repair => self.repair.limits(),
+        })
     }
 }
 
 impl Agent {
-    pub fn has(&self, action: Action) -> bool {
+    fn own_limits(&self, action: Action) -> Option<Limits<'_>> {
         match action {
-            Action::Taint => self.taint.is_some(),
-            Action::Evict => self.evict.is_some(),
+            Action::Taint => self.taint.as_ref().map(|rule| rule.limits.limits()),
+            Action::Restart => self.restart.as_ref().map(RestartRule::limits),
+            Action::Evict => self.evict.as_ref().map(|rule| rule.limits.limits()),
+            Action::Repair => self.repair.as_ref().map(|rule| rule.limits.limits()),
         }
     }
 
+    pub fn has(&self, action: Action) -> bool {
+        self.own_limits(action).is_some()
+    }
+
     pub fn limits(&self, action: Action) -> Limits<'_> {
-        let (taint, evict) = (self.taint.as_ref().map(|it| &it.limits), self.evict.as_ref().map(|it| &it.limits));
-        Limits::of(action, self.dry_run, taint, evict)
+        Limits::of(action, self.dry_run, |action| self.own_limits(action).unwrap_or_default())
     }
 
     /// Whether the agent's own keys make all its actions a dry run.
@@ -67,27 +107,42 @@ impl Agent {
 }
 
 impl Config {
-    pub fn limits(&self, action: Action) -> Limits<'_> {
-        let Self { taint, evict, .. } = self;
-        let dry_run = self.dry_run || taint.dry_run;
+    /// The actions that have a queue and a brake.
+    pub fn actions(&self) -> impl Iterator<Item = Action> + Clone {
+        Action::ALL.into_iter().filter(|action| action.is_basic() || self.agents_with(*action).next().is_some())
+    }
+
+    fn own_limits(&self, action: Action) -> Limits<'_> {
+        let Self { taint, evict, repair, .. } = self;
+        let queue = |rate, burst, threshold, dry_run| Limits {
+            nodes_per_second: Some(rate),
+            burst: Some(burst),
+            disruption_threshold: Some(threshold),
+            dry_run,
+            ..Limits::default()
+        };
         match action {
             Action::Taint => Limits {
-                nodes_per_second: Some(taint.nodes_per_second),
-                burst: Some(taint.burst),
-                disruption_threshold: Some(taint.disruption_threshold),
-                cap: Some(taint.max_nodes),
-                windows: None,
-                dry_run,
+                max_nodes: Some(taint.max_nodes),
+                ..queue(taint.nodes_per_second, taint.burst, taint.disruption_threshold, taint.dry_run)
             },
+            Action::Restart => self.own_limits(Action::Evict).for_restarts(),
             Action::Evict => Limits {
-                nodes_per_second: Some(evict.nodes_per_second),
-                burst: Some(evict.burst),
-                disruption_threshold: Some(evict.disruption_threshold),
-                cap: Some(evict.max_nodes_per_hour),
+                max_nodes_per_hour: Some(evict.max_nodes_per_hour),
                 windows: evict.windows.unless_always(),
-                dry_run: dry_run || evict.dry_run,
+                ..queue(evict.nodes_per_second, evict.burst, evict.disruption_threshold, evict.dry_run)
+            },
+            Action::Repair => Limits {
+                max_nodes: Some(repair.max_nodes),
+                max_nodes_per_hour: Some(repair.max_nodes_per_hour),
+                windows: repair.windows.unless_always(),
+                ..queue(repair.nodes_per_second, repair.burst, repair.disruption_threshold, repair.dry_run)
             },
         }
+    }
+
+    pub fn limits(&self, action: Action) -> Limits<'_> {
+        Limits::of(action, self.dry_run, |action| self.own_limits(action))
     }
 
     /// The fleet, each pool, and each agent that has the action.

@@ -2,6 +2,7 @@
 
 mod forms;
 mod refusals;
+mod steps;
 
 use std::{collections::BTreeMap, fs, path::Path, time::Duration};
 
@@ -20,12 +21,16 @@ failureDomains: [rack, row]
 taint: {nodesPerSecond: 100, burst: 2, disruptionThreshold: 12.5%, maxNodes: 3, dryRun: true}
 evict: {nodesPerSecond: 0, burst: 4, disruptionThreshold: 0.5, maxNodesPerHour: unlimited, windows: [{days: Mon}],
         dryRun: true}
+repair: {nodesPerSecond: 9, burst: 10, disruptionThreshold: 11%, maxNodes: 12, maxNodesPerHour: 13, windows: [{days: Mon}],
+         dryRun: true}
 pools:
   - name: gpu
     nodeSelector: pool=gpu
     dryRun: true
     taint: {nodesPerSecond: 1, burst: 2, disruptionThreshold: 3%, maxNodes: 4, dryRun: true}
     evict: {nodesPerSecond: 5, burst: 6, disruptionThreshold: 7%, maxNodesPerHour: 8, windows: [{days: Mon}], dryRun: true}
+    repair: {nodesPerSecond: 9, burst: 10, disruptionThreshold: 11%, maxNodes: 12, maxNodesPerHour: 13, windows: [{days: Mon}],
+             dryRun: true}
 arbiter:
   maxMigrating: 5
   maxMigratingPerNode: 6
@@ -64,6 +69,9 @@ agents:
         onlyUnready: true
         includeLocalStorage: true
         includeBarePods: true
+    restart: {after: 3s, nodesPerSecond: 1, burst: 2, disruptionThreshold: 3%, dryRun: true}
+    repair: {nodesPerSecond: 9, burst: 10, disruptionThreshold: 11%, maxNodes: 12, maxNodesPerHour: 13, windows: [{days: Mon}],
+             dryRun: true, steps: [{name: ask, condition: Sick, timeout: 17s}]}
 ";
 
 fn parse(text: &str) -> Config {
@@ -104,12 +112,22 @@ fn every_key_reaches_its_own_field() {
         windows: windows.clone(),
         dry_run: true,
     };
+    let repair_limits = RepairLimits {
+        nodes_per_second: Some(9.0),
+        burst: Some(10),
+        disruption_threshold: Some(Share::percent(11)),
+        max_nodes: Some(Limit::Count(12)),
+        max_nodes_per_hour: Some(Limit::Count(13)),
+        windows: windows.clone(),
+        dry_run: true,
+    };
     let pool = Pool {
         name: "gpu".into(),
         node_selector: selector("pool=gpu"),
         dry_run: true,
         taint: taint_limits.clone(),
         evict: evict_limits.clone(),
+        repair: repair_limits.clone(),
     };
     let agent = Agent {
         dry_run: true,
@@ -134,6 +152,21 @@ fn every_key_reaches_its_own_field() {
             pods,
             limits: evict_limits,
         }),
+        restart: Some(RestartRule {
+            after: seconds(3),
+            nodes_per_second: Some(1.0),
+            burst: Some(2),
+            disruption_threshold: Some(Share::percent(3)),
+            dry_run: true,
+        }),
+        repair: Some(RepairRule {
+            steps: vec![Step {
+                name: "ask".into(),
+                timeout: seconds(17),
+                action: StepAction::Condition("Sick".into()),
+            }],
+            limits: repair_limits,
+        }),
     };
     let expected = Config {
         dry_run: true,
@@ -147,6 +180,15 @@ fn every_key_reaches_its_own_field() {
             burst: 2,
             disruption_threshold: "0.125".parse().unwrap(),
             max_nodes: Limit::Count(3),
+            dry_run: true,
+        },
+        repair: RepairQueue {
+            nodes_per_second: 9.0,
+            burst: 10,
+            disruption_threshold: Share::percent(11),
+            max_nodes: Limit::Count(12),
+            max_nodes_per_hour: Limit::Count(13),
+            windows: windows.clone(),
             dry_run: true,
         },
         evict: EvictQueue {
@@ -240,10 +282,10 @@ fn respelling_a_value_is_no_change() {
 fn a_change_to_any_key_is_reported() {
     let (old, new) = (with_rules(), parse(NO_DEFAULTS));
     let changes = new.changes_from(&old);
-    // 26 keys above the agents, and of an agent's all but its name and effect.
-    assert_eq!(changes.len(), 26 + 32, "{changes:#?}");
+    // 33 keys above the agents, and of an agent's all but its name and effect. A new section counts once.
+    assert_eq!(changes.len(), 33 + 34, "{changes:#?}");
     let bare_pool = Config { pools: parse("agents: []\npools: [{name: gpu}]").pools, ..new.clone() };
     let changes = new.changes_from(&bare_pool);
-    assert_eq!(changes.len(), 13, "{changes:#?}");
+    assert_eq!(changes.len(), 20, "{changes:#?}");
     assert!(changes.contains(&"pools.gpu.evict.windows: [] -> [Mon 00:00-24:00 UTC]".into()), "{changes:#?}");
 }

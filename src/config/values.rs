@@ -208,7 +208,7 @@ pub fn failure_domains<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Name>,
     list(input, MAX_FAILURE_DOMAINS, |Item(key)| key)
 }
 
-fn parse_namespace(text: &str) -> Result<Name, SyntaxError> {
+pub(super) fn parse_namespace(text: &str) -> Result<Name, SyntaxError> {
     if text.len() <= 63 && !text.contains('.') && check_subdomain(text).is_ok() {
         return Ok(text.into());
     }

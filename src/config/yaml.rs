@@ -18,7 +18,7 @@ pub enum Value {
     Null,
     Text(String),
     /// A number or a boolean. Its spelling is read back from the source, so `1.10` stays `1.10`.
-    Literal,
+    Literal(serde_json::Value),
     List(Vec<Spanned<Value>>),
     Map(Vec<(Spanned<String>, Spanned<Value>)>),
 }
@@ -40,17 +40,17 @@ impl<'de> Visitor<'de> for AnyValue {
     fn visit_unit<E: de::Error>(self) -> Result<Value, E> {
         Ok(Value::Null)
     }
-    fn visit_bool<E: de::Error>(self, _: bool) -> Result<Value, E> {
-        Ok(Value::Literal)
+    fn visit_bool<E: de::Error>(self, value: bool) -> Result<Value, E> {
+        Ok(Value::Literal(value.into()))
     }
-    fn visit_i64<E: de::Error>(self, _: i64) -> Result<Value, E> {
-        Ok(Value::Literal)
+    fn visit_i64<E: de::Error>(self, value: i64) -> Result<Value, E> {
+        Ok(Value::Literal(value.into()))
     }
-    fn visit_u64<E: de::Error>(self, _: u64) -> Result<Value, E> {
-        Ok(Value::Literal)
+    fn visit_u64<E: de::Error>(self, value: u64) -> Result<Value, E> {
+        Ok(Value::Literal(value.into()))
     }
-    fn visit_f64<E: de::Error>(self, _: f64) -> Result<Value, E> {
-        Ok(Value::Literal)
+    fn visit_f64<E: de::Error>(self, value: f64) -> Result<Value, E> {
+        Ok(Value::Literal(value.into()))
     }
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Value, E> {
         Ok(Value::Text(text.into()))
@@ -166,7 +166,7 @@ impl<'a> Field<'a> {
             Value::Null => self.error("has no value").suggest(format!("give it {shape}, or remove it")),
             Value::List(_) => self.error(format!("expected {shape}, found a list")),
             Value::Map(_) => self.error(format!("expected {shape}, found a mapping")),
-            Value::Text(_) | Value::Literal => {
+            Value::Text(_) | Value::Literal(_) => {
                 let found = inert(self.text().unwrap_or_default(), 80);
                 self.error(format!("expected {shape}, found \"{found}\""))
             }
@@ -200,8 +200,19 @@ impl<'a> Field<'a> {
     pub fn text(&self) -> Option<&'a str> {
         match &self.node.value {
             Value::Text(text) => Some(text),
-            Value::Literal => self.source_around().map(|(_, spelling)| spelling),
+            Value::Literal(_) => self.source_around().map(|(_, spelling)| spelling),
             _ => None,
+        }
+    }
+
+    /// The value with YAML's own types, for a part of the file that is passed on to Kubernetes.
+    pub(super) fn to_json(&self) -> Parsed<serde_json::Value> {
+        match &self.node.value {
+            Value::Null => Ok(serde_json::Value::Null),
+            Value::Text(text) => Ok(text.as_str().into()),
+            Value::Literal(value) => Ok(value.clone()),
+            Value::List(_) => self.items(usize::MAX)?.iter().map(Self::to_json).collect(),
+            Value::Map(_) => self.entries()?.iter().map(|(key, field)| Ok((*key, field.to_json()?))).collect(),
         }
     }
 

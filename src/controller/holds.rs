@@ -122,6 +122,8 @@ impl HoldTracker {
         }
         let was_stale = std::mem::take(&mut self.was_stale) || !stale.is_empty();
         let (pauses, releases) = (store.controls().pauses_at(now), store.controls().releases_at(now));
-        Holds { all: holds, pauses, releases, throttled: now < self.throttled_until, was_stale }
+        // A reset waits for its time by our clock, so that it cannot make us forget what we do after it.
+        let resets = store.controls().resets.iter().filter(|reset| reset.at <= now).cloned().collect();
+        Holds { all: holds, pauses, releases, resets, throttled: now < self.throttled_until, was_stale }
     }
 }

@@ -2,9 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::{AgentOnNode, Controller, NextStep, NodeReport, PodReport, Report, Step};
+use super::{
+    AgentOnNode, Controller, NextStep, NodeRepair, NodeReport, PastStep, PodReport, Report, Step, StepUnderWay,
+};
 use crate::{
-    model::{Action, Name, Node, NodeWait, ObjectName, Refusal, Time},
+    model::{
+        Action, Name, Node, NodeWait, ObjectName, Refusal, Time,
+        repair::{CurrentStep, Stage, TriedStep},
+    },
     node::{AgentState, Health, NodeState, Phase, Presence, Summary},
 };
 
@@ -14,7 +19,11 @@ const MAX_PODS_PER_NODE: usize = 110;
 impl Controller {
     /// The report on any node in scope, a healthy one too.
     pub fn explain(&self, node: &str, now: Time) -> Option<NodeReport> {
-        let node = self.pipeline.nodes.get(node).filter(|node| node.in_scope || node.has_taint())?;
+        let node = self
+            .pipeline
+            .nodes
+            .get(node)
+            .filter(|node| node.in_scope || node.has_taint() || node.repair.has_marks())?;
         Some(self.report_with_pods(node, now))
     }
 
@@ -49,6 +58,7 @@ impl Controller {
                 since: record.failing_since.or(record.healthy_since),
                 cause: record.cause().cloned(),
                 tainted_at: record.tainted_at,
+                restarted_at: node.repair.restart_of(agent).filter(|it| it.pod.is_some()).and_then(|it| it.done_at),
                 next: self.untaint_step(node, agent, now).or_else(|| self.action_step(node, agent, now)),
             })
         };
@@ -73,7 +83,31 @@ impl Controller {
             parked: node.presence == Presence::Parked,
             pods: Vec::new(),
             pods_left: node.pods_left.iter().take(MAX_PODS_PER_NODE).map(left).collect(),
+            repair: self.repair_report(node),
         }
+    }
+
+    fn repair_report(&self, node: &NodeState) -> Option<NodeRepair> {
+        let under_way = |current: &CurrentStep| StepUnderWay {
+            agent: current.agent.name.clone(),
+            step: current.step.clone(),
+            stage: current.stage,
+            mark: current.mark.to_string(),
+            times_out_at: (current.stage == Stage::Running).then(|| current.since + current.timeout),
+        };
+        let past = |TriedStep { agent, step, at, result, .. }: &TriedStep| PastStep {
+            agent: agent.name.clone(),
+            step: step.clone(),
+            at: *at,
+            result: *result,
+        };
+        let report = NodeRepair {
+            cordoned: node.repair.has_our_cordon,
+            current: node.repair.current().map(under_way),
+            tried: node.repair.tried.iter().map(past).collect(),
+            error: node.repair.unreadable.as_ref().or(self.pipeline.repairer.last_error(&node.uid)).cloned(),
+        };
+        (report != NodeRepair::default()).then_some(report)
     }
 
     fn report_with_pods(&self, node: &NodeState, now: Time) -> NodeReport {
@@ -91,6 +125,7 @@ impl Controller {
         let (record, is_real) = (&agent.record, agent.config.find_taint(node.real_taints()).is_some());
         ((record.has_taint || is_real) && record.health == Health::Healthy).then(|| NextStep {
             step: Step::Untaint,
+            name: None,
             at: record.recovers_at(&agent.config).or(record.healthy_since).unwrap_or(now),
             blocked: match is_real {
                 true => Some(NodeWait::RealTaint.into()),
@@ -101,11 +136,20 @@ impl Controller {
     }
 
     fn action_step(&self, node: &NodeState, agent: &AgentState, now: Time) -> Option<NextStep> {
+        let unblocked = |action, step, at| NextStep {
+            step,
+            name: None,
+            at,
+            blocked: None,
+            dry_run: agent.mode(action).is_dry_run(),
+        };
         let (action, step, at) = match agent.phase() {
             Phase::Idle | Phase::Recovered => return None,
             Phase::Starting { until } => (Action::Taint, Step::Taint, until + agent.config.taint.as_ref()?.after),
             Phase::Failing { taint_at } => (Action::Taint, Step::Taint, taint_at?),
             Phase::Tainted { drain_at } => (Action::Evict, Step::Drain, drain_at?),
+            Phase::RestartDue { at } | Phase::Restarting { at } => (Action::Restart, Step::Restart, at),
+            Phase::RepairDue { since } | Phase::Repairing { since } => (Action::Repair, Step::Repair, since),
             Phase::DrainDue { since } if agent.pods.active > 0 => (Action::Evict, Step::Drain, since),
             Phase::DrainDue { since } | Phase::Draining { since } => {
                 let step = match (agent.has_nothing_to_drain(), node.pods_left.is_empty()) {
@@ -113,22 +157,27 @@ impl Controller {
                     (true, true) => Step::Drained,
                     (true, false) => Step::PodsLeft,
                 };
-                return Some(NextStep {
-                    step,
-                    at: since,
-                    blocked: None,
-                    dry_run: agent.mode(Action::Evict).is_dry_run(),
-                });
+                return Some(unblocked(Action::Evict, step, since));
+            }
+            Phase::StepRunning => {
+                let current = node.repair.current()?;
+                let next = unblocked(Action::Repair, Step::Repairing, current.since + current.timeout);
+                return Some(NextStep { name: Some(current.step.clone()), ..next });
+            }
+            Phase::NeedsPerson => {
+                let last = node.repair.tried.iter().map(|tried| tried.at).max();
+                return Some(unblocked(Action::Repair, Step::NeedsPerson, last.unwrap_or(now)));
             }
         };
         // Only the queue knows who waits for a token. For all else the verdict has newer figures than a skipped node.
         let in_queue =
             || agent.blocked.as_ref().map(|(_, why)| why.clone()).filter(|why| why.is(NodeWait::RateLimited));
+        // A request that keeps failing is the better answer, also between two of its attempts.
+        let failing = || self.pipeline.repairer.last_error(&node.uid).filter(|_| !action.is_basic()).cloned();
         Some(NextStep {
-            step,
-            at,
-            blocked: self.pipeline.policy.verdict(action, node, agent, now).err().or_else(in_queue),
-            dry_run: agent.mode(action).is_dry_run(),
+            name: agent.next_step().filter(|_| action == Action::Repair).map(|step| step.name.clone()),
+            blocked: self.pipeline.policy.verdict(action, node, agent, now).err().or_else(failing).or_else(in_queue),
+            ..unblocked(action, step, at)
         })
     }
 }

@@ -7,8 +7,9 @@ use std::mem;
 
 use smart_default::SmartDefault;
 
+use super::recorder::announce_resets;
 use crate::{
-    action::{Drainer, Tainter},
+    action::{Drainer, Repairer, Tainter},
     budget::{Budgets, scale::Scales},
     config::Config,
     eviction::{Arbiter, Candidate, Evictor, Jobs, PodStatuses},
@@ -28,6 +29,7 @@ pub struct Pipeline {
     pub brakes: [Brake; Action::ALL.len()],
     pub tainter: Tainter,
     drainer: Drainer,
+    pub repairer: Repairer,
     jobs: Jobs,
     arbiter: Arbiter,
     /// A dry run has an arbiter of its own, so that it delays no real eviction.
@@ -45,8 +47,10 @@ impl Pipeline {
     /// request comes back through [`Self::answer`], for a later pass.
     pub fn run(&mut self, holds: &Holds, pass: Pass<'_>, outbox: &mut Outbox) {
         // Health. The handlers ran as each change arrived, so here only time passes.
+        announce_resets(&self.nodes.reset(&holds.resets), outbox);
         let counts = self.nodes.begin_pass(holds.was_stale, pass, outbox);
         self.brakes.iter_mut().for_each(|brake| brake.update(counts, &holds.releases, pass, outbox));
+        self.repairer.observe(&self.nodes, holds, pass, outbox);
 
         // Undo our taints where they are no longer needed. No brake or cap holds this.
         self.tainter.writer.settle(pass, outbox);
@@ -59,10 +63,12 @@ impl Pipeline {
         self.write_taints(taints, pass, outbox);
         let drains = self.drainer.plan(&mut self.nodes, &mut policy, pass);
         self.start_drains(&drains, pass, outbox);
+        let remedies = self.repairer.plan(&mut self.nodes, &mut policy, pass);
+        self.restart_and_repair(&remedies, holds.may_send(), pass, outbox);
 
         // The pods that drains and PodMigrationJobs want moved.
         let (for_drains, terminating) = Drainer::demands(&self.nodes, pass);
-        let hold_on = |node: Option<&Node>| policy.evict.hold_on(node.map(|node| &node.labels)).cloned();
+        let hold_on = |node: Option<&Node>| policy.of(Action::Evict).hold_on(node.map(|node| &node.labels)).cloned();
         let for_jobs = self.jobs.demands(&hold_on, holds.is_in_charge(), &self.evictor, pass);
         let candidates = Candidate::group(for_drains.into_iter().chain(for_jobs));
         let screened = self.evictor.screen(candidates, holds.may_send(), pass);
@@ -84,19 +90,21 @@ impl Pipeline {
 
     /// Gathers what can stand in the way of each action in this pass.
     fn next_policy(&mut self, holds: &Holds, pass: Pass<'_>) -> Policy {
-        let ([taint_brake, evict_brake], Pass { config, now, .. }) = (&self.brakes, pass);
-        let brakes_on = |action, brake: &Brake| BrakesOn::new(action, brake.braked_scopes(), &holds.releases);
-        let [taint, mut evict] = [taint_brake, evict_brake].map(|brake @ &Brake { action, .. }| {
+        let Pass { config, now, .. } = pass;
+        let braked: Vec<_> = self.brakes.iter().flat_map(Brake::braked_scopes).collect();
+        let mut policy = Policy::default();
+        for action in config.actions() {
             let total = |mode, level: &_| self.nodes.counts().map_or(0, |counts| counts.total(action, mode, level));
-            Restrictions::new(action, holds, brakes_on(action, brake), Caps::new(action, config, total), config, now)
-        });
-        let taint = self.tainter.restrict(taint, holds, &self.nodes, now);
-        self.drainer.spent.count_towards(&mut evict.caps, pass);
-        evict.failing_writes = self.tainter.writer.unreliable_taints(now);
-        let policy = Policy { taint, evict, taint_brakes_on_drains: brakes_on(Action::Evict, taint_brake) };
+            let (brakes, caps) = (BrakesOn::new(action, &braked, &holds.releases), Caps::new(action, config, total));
+            *policy.of_mut(action) = Restrictions::new(action, holds, brakes, caps, config, now);
+        }
+        self.tainter.restrict(policy.of_mut(Action::Taint), holds, &self.nodes, now);
+        self.drainer.spent.count_towards(&mut policy.of_mut(Action::Evict).caps, pass);
+        policy.of_mut(Action::Evict).failing_writes = self.tainter.writer.unreliable_taints(now);
+        self.repairer.restrict(&mut policy, &self.nodes, holds, pass);
 
         let earlier = mem::take(&mut self.policy);
-        for queue in [&mut self.tainter.queue, &mut self.drainer.queue] {
+        for queue in [&mut self.tainter.queue, &mut self.drainer.queue].into_iter().chain(&mut self.repairer.queues) {
             queue.forget_healed(&self.nodes, &policy, &earlier);
         }
         if policy.differs_from(&earlier) {
@@ -117,6 +125,7 @@ impl Pipeline {
                     self.arbiter.note_answer(&answered.pod, answered.may_be_removed, pass);
                 }
             }
+            Reply::Repair(request, result) => self.repairer.answer(&request, result, pass, outbox),
             Reply::ReadScale(request, result) => {
                 self.scales.answer(&request, result, now);
                 self.budgets.scale_read(&request, pass.fleet, now);
@@ -132,18 +141,24 @@ impl Pipeline {
         let pools = PoolRenames::between(old, new);
         self.nodes.configure(old, new, &pools);
         self.evictor.withdraw_unsent();
+        self.repairer.forget_answers();
         self.brakes.iter_mut().for_each(|brake| brake.rename_pools(&pools));
-        self.drainer.spent.rename_pools(&pools);
+        let mut spent = [&mut self.drainer.spent, &mut self.repairer.spent];
+        spent.iter_mut().for_each(|spent| spent.rename_pools(&pools));
         for agent in &new.agents {
             if let Some(earlier) = node::predecessor(agent, old).filter(|earlier| earlier.name != agent.name) {
                 self.brakes.iter_mut().for_each(|brake| brake.rename_agent(&earlier.name, &agent.name));
-                self.drainer.spent.rename_agent(&earlier.name, &agent.name);
+                spent.iter_mut().for_each(|spent| spent.rename_agent(&earlier.name, &agent.name));
             }
         }
     }
 
     /// When the next token arrives for a node that waits for one.
     pub fn next_token(&self) -> Option<Time> {
-        [&self.tainter.queue, &self.drainer.queue].into_iter().filter_map(Queue::next_token).min()
+        [&self.tainter.queue, &self.drainer.queue]
+            .into_iter()
+            .chain(&self.repairer.queues)
+            .filter_map(Queue::next_token)
+            .min()
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     model::{Hold, JobReason, Name, NodeWait, Reason, Refusal, Time, Uid, inert},
     pass::{Notice, Outbox, Pass, Subject},
     policy::Holds,
-    state::{Pause, Release},
+    state::{Pause, Release, Reset},
 };
 
 /// [`Outbox::notify_limited`] accepts this many notices at once, and then one a second.
@@ -33,6 +33,13 @@ pub struct EventRecorder {
 
 fn about_controller(warning: bool, reason: &'static str, message: String) -> Notice {
     Notice { subject: Subject::Controller, warning, reason, message }
+}
+
+pub fn announce_resets(resets: &[&Reset], outbox: &mut Outbox) {
+    for Reset { target, by, .. } in resets {
+        let author = by.as_ref().map(|user| format!(" by {user}")).unwrap_or_default();
+        outbox.notices.push(about_controller(false, "Reset", inert(format_args!("{target} is reset{author}"))));
+    }
 }
 
 impl EventRecorder {

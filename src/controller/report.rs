@@ -2,10 +2,15 @@
 //!
 //! A stored format, and the JSON output: add fields with defaults, and never rename one.
 
+use std::sync::LazyLock;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Action, Fingerprints, Kind, Name, ObjectName, Reason, Refusal, Scope, Selector, Time, Uid},
+    model::{
+        Action, Fingerprints, Kind, Name, ObjectName, Reason, Refusal, Scope, Selector, Time, Uid,
+        repair::{Stage, StepResult},
+    },
     node::Summary,
 };
 pub use crate::{node::AgentStatus, policy::brake::Disruption};
@@ -38,6 +43,14 @@ pub struct Report {
     pub really_tainted_nodes: usize,
     pub taint: QueueReport,
     pub evict: QueueReport,
+    /// These two are present if some agent has the action.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restart: Option<QueueReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repair: Option<QueueReport>,
+    /// The time of the last reset that the leader has carried out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reset_acknowledged: Option<Time>,
     /// Held scopes first, then the fleet, agents and pools, then by failing share; at most [`Report::MAX_SCOPES`].
     pub scopes: Vec<ScopeReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -77,11 +90,37 @@ impl Report {
     pub const MAX_OUTLINED: usize = 10_000;
     pub const MAX_DETAIL_BYTES: usize = 256 * 1024;
 
+    /// The queues of the actions that are configured.
+    pub fn queues(&self) -> impl Iterator<Item = (Action, &QueueReport)> + Clone {
+        let all = [Some(&self.taint), self.restart.as_ref(), Some(&self.evict), self.repair.as_ref()];
+        Action::ALL.into_iter().zip(all).filter_map(|(action, queue)| Some((action, queue?)))
+    }
+
+    /// An action that is not configured has an empty queue.
     pub fn queue(&self, action: Action) -> &QueueReport {
-        match action {
-            Action::Taint => &self.taint,
-            Action::Evict => &self.evict,
-        }
+        static EMPTY: LazyLock<QueueReport> = LazyLock::new(QueueReport::default);
+        self.queues().find(|(own, _)| *own == action).map_or(&EMPTY, |(_, queue)| queue)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CapReport {
+    pub used: usize,
+    /// `None` is unlimited.
+    pub limit: Option<usize>,
+}
+
+impl QueueReport {
+    /// In the order of [`Action::caps`].
+    pub fn caps(&self) -> Vec<CapReport> {
+        [CapReport { used: self.cap_used, limit: self.cap_limit }].into_iter().chain(self.hourly_cap).collect()
+    }
+}
+
+impl LevelReport {
+    /// In the order of [`Action::caps`].
+    pub fn caps(&self) -> Vec<CapReport> {
+        [CapReport { used: self.cap_used, limit: self.cap_limit }].into_iter().chain(self.hourly_cap).collect()
     }
 }
 
@@ -102,6 +141,9 @@ pub struct QueueReport {
     pub cap_used: usize,
     /// `None` is unlimited.
     pub cap_limit: Option<usize>,
+    /// Only for repairs, whose other cap counts the nodes in repair at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hourly_cap: Option<CapReport>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -168,6 +210,9 @@ pub struct LevelReport {
     pub nodes_per_second: Option<f64>,
     pub cap_used: usize,
     pub cap_limit: Option<usize>,
+    /// Only for repairs, whose other cap counts the nodes in repair at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hourly_cap: Option<CapReport>,
     pub has_windows: bool,
     /// When the next window opens. It is `None` while one is open.
     pub next_window: Option<Time>,
@@ -185,6 +230,19 @@ pub struct AgentReport {
     pub tainted: usize,
     pub oldest_taint: Option<Time>,
     pub daemon_set_missing: bool,
+    /// Present if the agent has `repair`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repair: Option<AgentRepairs>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct AgentRepairs {
+    /// Nodes that are cordoned for a step, or whose step is running.
+    pub in_repair: usize,
+    /// Failing nodes with no step left.
+    pub need_person: usize,
+    pub held_steps: Vec<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -258,6 +316,42 @@ pub struct NodeReport {
     /// The workloads' pods that a drain of this tainted node leaves behind.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pods_left: Vec<PodReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repair: Option<NodeRepair>,
+}
+
+/// A node's restarts and repair steps.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct NodeRepair {
+    /// The node's cordon is ours.
+    pub cordoned: bool,
+    pub current: Option<StepUnderWay>,
+    /// The steps of this failure, and of the earlier ones that it is a relapse of.
+    pub tried: Vec<PastStep>,
+    /// Why the last request for the node failed.
+    pub error: Option<Refusal>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StepUnderWay {
+    pub agent: Name,
+    pub step: Name,
+    pub stage: Stage,
+    /// The object, label or condition, in words.
+    pub mark: String,
+    /// Present once the step is running.
+    pub times_out_at: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PastStep {
+    pub agent: Name,
+    pub step: Name,
+    pub at: Time,
+    /// `None` while it runs.
+    pub result: Option<StepResult>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -274,6 +368,8 @@ pub struct AgentOnNode {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tainted_at: Option<Time>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restarted_at: Option<Time>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next: Option<NextStep>,
 }
 
@@ -281,6 +377,9 @@ pub struct AgentOnNode {
 #[serde(rename_all = "camelCase")]
 pub struct NextStep {
     pub step: Step,
+    /// The name of the repair step, for `Repair` and `Repairing`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<Name>,
     /// When the step is or was due.
     pub at: Time,
     /// What is in the way.
@@ -296,6 +395,7 @@ pub struct NextStep {
 #[strum(serialize_all = "lowercase")]
 pub enum Step {
     Taint,
+    Restart,
     Drain,
     /// The drain is under way.
     Draining,
@@ -305,6 +405,13 @@ pub enum Step {
     #[serde(rename = "podsLeft")]
     #[strum(serialize = "pods left")]
     PodsLeft,
+    Repair,
+    /// A repair step was sent, and `at` is when it times out.
+    Repairing,
+    /// No repair step is left.
+    #[serde(rename = "needsPerson")]
+    #[strum(serialize = "needs a person")]
+    NeedsPerson,
     Untaint,
 }
 

@@ -3,8 +3,8 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{
-    AgentReport, BlockedNodes, BlockedPods, BlockedUntaints, ClaimedNodes, Controller, LevelReport, Outline,
-    PoolReport, QueueReport, Report, ScopeReport,
+    AgentRepairs, AgentReport, BlockedNodes, BlockedPods, BlockedUntaints, CapReport, ClaimedNodes, Controller,
+    LevelReport, Outline, PoolReport, QueueReport, Report, ScopeReport,
 };
 use crate::{
     config::{Agent, Pool, Share},
@@ -23,6 +23,8 @@ impl Controller {
         let (details, omitted_nodes) = self.details(summary, now);
         let claimed = |(&system, &nodes): (&&str, _)| ClaimedNodes { system: system.into(), nodes };
         let scopes = self.scopes();
+        let optional_queue =
+            |action| self.config.actions().find(|own| *own == action).map(|_| self.queue_report(action, summary, now));
         Report {
             at: now,
             leader: self.identity.clone(),
@@ -38,11 +40,14 @@ impl Controller {
             really_tainted_nodes: summary.really_tainted,
             taint: self.queue_report(Action::Taint, summary, now),
             evict: self.queue_report(Action::Evict, summary, now),
+            restart: optional_queue(Action::Restart),
+            repair: optional_queue(Action::Repair),
+            reset_acknowledged: self.pipeline.nodes.reset_until(),
             outage: self.outage(&scopes, summary),
             scopes,
             agents: self.agent_reports(summary),
             pools: self.pool_reports(summary),
-            levels: Action::ALL.into_iter().flat_map(|action| self.level_reports(action, now)).collect(),
+            levels: self.config.actions().flat_map(|action| self.level_reports(action, now)).collect(),
             blocked: self.blocked_nodes(summary),
             blocked_untaints: self.blocked_untaints(),
             draining_nodes: summary.draining,
@@ -59,7 +64,7 @@ impl Controller {
     fn queue_report(&self, action: Action, summary: &Summary, now: Time) -> QueueReport {
         let (restrictions, limits) = (self.pipeline.policy.of(action), self.config.limits(action));
         let configured_rate = limits.nodes_per_second.unwrap_or_default();
-        let cap = restrictions.caps.get(Mode::dry_if(limits.dry_run), &Scope::fleet());
+        let (cap, hourly_cap) = self.cap_reports(action, Mode::dry_if(limits.dry_run), &Scope::fleet());
         QueueReport {
             rate: if restrictions.is_open() { configured_rate } else { 0.0 },
             holds: restrictions.holds.clone(),
@@ -67,24 +72,36 @@ impl Controller {
             threshold: self.config.threshold(action, &Scope::fleet()).as_f64(),
             depth: summary.due.get(&action).copied().unwrap_or(0),
             oldest_due: summary.earliest_due.get(&action).copied().filter(|due| *due <= now),
-            cap_used: cap.map_or(0, |cap| cap.used),
-            cap_limit: cap.and_then(|cap| cap.limit),
+            cap_used: cap.used,
+            cap_limit: cap.limit,
+            hourly_cap,
         }
     }
 
+    /// The action's first cap at this level, and its second if it has two.
+    fn cap_reports(&self, action: Action, mode: Mode, level: &Scope) -> (CapReport, Option<CapReport>) {
+        let mut reports = action.caps().iter().map(|kind| {
+            let cap = self.pipeline.policy.of(action).caps.get(*kind, mode, level);
+            cap.map(|cap| CapReport { used: cap.used, limit: cap.limit }).unwrap_or_default()
+        });
+        (reports.next().unwrap_or_default(), reports.next())
+    }
+
     fn level_reports(&self, action: Action, now: Time) -> impl Iterator<Item = LevelReport> {
-        let (caps, fleet) = (&self.pipeline.policy.of(action).caps, self.config.limits(action));
+        let fleet = self.config.limits(action);
         self.config.levels(action).filter_map(move |(scope, limits)| {
             // The queue's own report has the fleet's rate and cap.
-            let has_numbers = scope.kind != ScopeKind::Fleet && (limits.is_paced() || limits.cap.is_some());
-            let cap = caps.get(Mode::dry_if(fleet.dry_run || limits.dry_run), &scope);
+            let has_numbers = scope.kind != ScopeKind::Fleet
+                && (limits.is_paced() || limits.max_nodes.or(limits.max_nodes_per_hour).is_some());
+            let (cap, hourly_cap) = self.cap_reports(action, Mode::dry_if(fleet.dry_run || limits.dry_run), &scope);
             (has_numbers || limits.dry_run || limits.windows.is_some()).then(|| LevelReport {
                 action,
                 scope,
                 dry_run: limits.dry_run,
                 nodes_per_second: limits.nodes_per_second,
-                cap_used: cap.map_or(0, |cap| cap.used),
-                cap_limit: cap.and_then(|cap| cap.limit),
+                cap_used: cap.used,
+                cap_limit: cap.limit,
+                hourly_cap,
                 has_windows: limits.windows.is_some(),
                 next_window: limits.windows.and_then(|windows| windows.closed_until(now)),
             })
@@ -130,10 +147,13 @@ impl Controller {
     fn agent_reports(&self, summary: &Summary) -> Vec<AgentReport> {
         let report = |agent: &Agent| {
             let count = summary.agents.get(&agent.name).copied().unwrap_or_default();
-            let AgentCount { healthy, failing, starting, unknown, tainted, oldest_taint } = count;
+            let AgentCount { healthy, failing, starting, unknown, tainted, oldest_taint, in_repair, need_person } =
+                count;
+            let held_steps = self.pipeline.repairer.failed_steps.held(agent).cloned().collect();
+            let repair = agent.repair.as_ref().map(|_| AgentRepairs { in_repair, need_person, held_steps });
             let name = agent.name.clone();
             let daemon_set_missing = self.is_synced() && missing_daemon_set(agent, &self.fleet).is_some();
-            AgentReport { name, healthy, failing, starting, unknown, tainted, oldest_taint, daemon_set_missing }
+            AgentReport { name, healthy, failing, starting, unknown, tainted, oldest_taint, daemon_set_missing, repair }
         };
         self.config.agents.iter().map(report).collect()
     }

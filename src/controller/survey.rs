@@ -1,10 +1,10 @@
 //! A controller that looks at a snapshot once and acts on nothing, for `explain` and the preflight.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use strum::IntoEnumIterator;
 
-use super::{Controller, Disruption, Report, ScopeReport};
+use super::{CapReport, Controller, Disruption, QueueReport, Report, ScopeReport};
 use crate::{
     config::Config,
     model::{Action, Kind, Mode, Name, Object, Scope, Time},
@@ -52,33 +52,34 @@ impl Controller {
 }
 
 fn policy(report: &Report, releases: &[Release], config: &Config, now: Time) -> Policy {
-    let braked = |action| {
-        let is_braked = |it: &&ScopeReport| it.state != Disruption::Normal || it.cooling_until.is_some();
-        report.scopes.iter().filter(move |it| it.action == action).filter(is_braked).map(move |it| {
-            let threshold = config.threshold(action, &it.scope);
-            (it.scope.clone(), brake::refusal(&it.scope, it.state, (it.failing, it.total), it.cooling_until, threshold))
-        })
-    };
-    let [taint, evict] = Action::ALL.map(|action| Restrictions {
-        holds: report.queue(action).holds.clone(),
-        brakes: BrakesOn::new(action, braked(action), releases),
-        closed: Restrictions::closed_levels(action, config, now),
-        caps: caps(action, report),
-        // The report has these for single nodes only.
-        failing_writes: Default::default(),
-        throttled: false,
+    let is_braked = |it: &&ScopeReport| it.state != Disruption::Normal || it.cooling_until.is_some();
+    let braked = report.scopes.iter().filter(is_braked).map(|it| {
+        let threshold = config.threshold(it.action, &it.scope);
+        let why = brake::refusal(&it.scope, it.state, (it.failing, it.total), it.cooling_until, threshold);
+        (it.action, it.scope.clone(), why)
     });
-    Policy { taint, evict, taint_brakes_on_drains: BrakesOn::new(Action::Evict, braked(Action::Taint), releases) }
+    let (braked, mut policy) = (Vec::from_iter(braked), Policy::default());
+    for (action, queue) in report.queues() {
+        // The report has failing writes and obstacles for single nodes only.
+        *policy.of_mut(action) = Restrictions {
+            holds: queue.holds.clone(),
+            brakes: BrakesOn::new(action, &braked, releases),
+            closed: Restrictions::closed_levels(action, config, now),
+            caps: caps(action, queue, report),
+            ..Restrictions::default()
+        };
+    }
+    policy
 }
 
 /// The report has each level's cap in one mode only, which stands in for both.
-fn caps(action: Action, report: &Report) -> Caps {
-    let queue = report.queue(action);
-    let levels = report.levels.iter().filter(|level| level.action == action);
-    let all = levels.map(|it| (it.scope.clone(), it.cap_used, it.cap_limit));
-    let all = all.chain([(Scope::fleet(), queue.cap_used, queue.cap_limit)]);
-    let in_both_modes = |(scope, used, limit): (Scope, _, _)| {
-        Mode::ALL.map(|mode| ((mode, scope.clone()), Cap::new(action, used, limit)))
-    };
-    Caps(all.flat_map(in_both_modes).collect())
+fn caps(action: Action, queue: &QueueReport, report: &Report) -> Caps {
+    let levels = report.levels.iter().filter(|level| level.action == action).map(|it| (it.scope.clone(), it.caps()));
+    let mut caps = BTreeMap::new();
+    for (scope, reported) in levels.chain([(Scope::fleet(), queue.caps())]) {
+        for (&kind, CapReport { used, limit }) in action.caps().iter().zip(reported) {
+            caps.extend(Mode::ALL.map(|mode| ((kind, mode, scope.clone()), Cap::new(action, kind, used, limit))));
+        }
+    }
+    Caps(caps)
 }

@@ -80,16 +80,7 @@ fn cancelled_reply(request: Request, lost: &LeaseLost) -> Reply {
         LeaseLost::BeforeSending => Outcome::Refused { refusal: Hold::NotLeader.into(), retry_after: None },
         LeaseLost::InFlight => Outcome::Unknown("leadership ended before the answer came".into()),
     };
-    match request {
-        Request::SetTaints(request) => Reply::SetTaints(request, outcome),
-        Request::Recheck(request) => Reply::Recheck(request, Err(outcome)),
-        Request::RemovePod(request) => Reply::RemovePod(request, outcome),
-        Request::ReadScale(request) => Reply::ReadScale(request, Err(outcome)),
-        Request::WriteBudget(request) => Reply::WriteBudget(request, outcome),
-        Request::ReadReserved(request) => Reply::ReadReserved(request, Err(outcome)),
-        Request::ReadJobPod(request) => Reply::ReadJobPod(request, Err(outcome)),
-        Request::WriteJob(request) => Reply::WriteJob(request, outcome),
-    }
+    request.reply_with(outcome)
 }
 
 #[cfg(test)]

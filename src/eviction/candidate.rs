@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use super::eligibility::Purpose;
 use crate::{
     config::Agent,
     model::{JobRequest, Method, Mode, ObjectName, Pod, PodProgress, Refusal, Time, Uid},
@@ -23,6 +24,7 @@ pub enum Source {
     Agent {
         agent: Arc<Agent>,
         needs_taint: bool,
+        purpose: Purpose,
     },
     Job {
         name: ObjectName,

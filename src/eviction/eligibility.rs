@@ -3,7 +3,9 @@
 use crate::{
     config::{Agent, PodFilter},
     health::check_for,
-    model::{Fleet, Ineligible, JobRequest, Node, NodeWait, Owner, Pod, PodPhase, Reason, Refusal, Time},
+    model::{
+        Fleet, Ineligible, JobRequest, Node, NodeWait, Owner, Pod, PodPhase, Reason, Refusal, Taint, TaintEffect, Time,
+    },
     pass::Pass,
 };
 
@@ -37,8 +39,20 @@ pub fn is_expected_to_stay(reason: Reason) -> bool {
     matches!(reason, Reason::Ineligible(DaemonSetPod | MirrorPod | Finished | WatchedAgent | NotSelected))
 }
 
-/// Whether a failure of `agent` on the pod's node may move it.
+/// Why a failing node's pods are moved.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    Drain,
+    /// A repair disturbs the whole node, so it also moves the pods that the failure itself does not harm.
+    Repair,
+}
+
+/// Whether a drain for `agent` may move the pod.
 pub fn for_health(pod: &Pod, agent: &Agent, pass: Pass<'_>) -> Result<(), Refusal> {
+    for_failure(pod, agent, Purpose::Drain, pass)
+}
+
+pub fn for_failure(pod: &Pod, agent: &Agent, purpose: Purpose, pass: Pass<'_>) -> Result<(), Refusal> {
     belongs_to_node(pod, pass)?;
     let (Some(taint), Some(evict)) = (&agent.taint, &agent.evict) else {
         return Err(Ineligible::NotSelected.because("the agent has no evict section"));
@@ -46,17 +60,38 @@ pub fn for_health(pod: &Pod, agent: &Agent, pass: Pass<'_>) -> Result<(), Refusa
     if let Some(level) = taint.qos_level.filter(|level| pod.spec.qos_level != Some(*level)) {
         return Err(Ineligible::NotSelected.because(format_args!("its QoS level is not {level}")));
     }
-    if let Some(key) = excluding_key(pod, &evict.pods) {
+    if let Some(key) = excluding_key(pod, &evict.pods, purpose) {
         return Err(Ineligible::NotSelected.because(key));
     }
+    let mut keeps_off = vec![taint.taint()];
+    if purpose == Purpose::Repair && turn_in_repair(pod) > 0 {
+        // Such pods often tolerate other systems' taints, and then the cordon keeps them off the node.
+        keeps_off.push(Taint::new("node.kubernetes.io/unschedulable", "", TaintEffect::NoSchedule));
+    } else {
+        require(pod.spec.priority < SYSTEM_CRITICAL, Ineligible::SystemCritical)?;
+    }
     must_stay(pod, pass)?;
-    require(!pod.spec.placement.tolerates(&taint.taint()), Ineligible::ToleratesTaint)?;
+    require(!keeps_off.iter().all(|taint| pod.spec.placement.tolerates(taint)), Ineligible::ToleratesTaint)?;
     would_lose_nothing(pod, evict.pods.include_local_storage, evict.pods.include_bare_pods)
+}
+
+/// Before a repair, the ordinary pods leave first, then the system-critical ones, and our own replica last.
+pub fn turn_in_repair(pod: &Pod) -> u8 {
+    match pod.labels.get("app.kubernetes.io/name") {
+        Some("fleetwarden") => 2,
+        _ => u8::from(pod.spec.priority >= SYSTEM_CRITICAL),
+    }
+}
+
+/// Whether the pod does work that could be done on another node.
+pub fn is_workload(pod: &Pod, pass: Pass<'_>) -> bool {
+    belongs_to_node(pod, pass).is_ok()
 }
 
 /// Whether a PodMigrationJob may move the pod.
 pub fn for_request(pod: &Pod, request: &JobRequest, pass: Pass<'_>) -> Result<(), Refusal> {
     belongs_to_node(pod, pass)?;
+    require(pod.spec.priority < SYSTEM_CRITICAL, Ineligible::SystemCritical)?;
     must_stay(pod, pass)?;
     would_lose_nothing(pod, request.include_local_storage, request.include_bare_pods)
 }
@@ -79,7 +114,6 @@ fn belongs_to_node(pod: &Pod, pass: Pass<'_>) -> Result<(), Refusal> {
 }
 
 fn must_stay(pod: &Pod, pass: Pass<'_>) -> Result<(), Refusal> {
-    require(pod.spec.priority < SYSTEM_CRITICAL, Ineligible::SystemCritical)?;
     if let Some((key, value)) = OPT_OUTS.iter().find(|(key, value)| pod.annotations.has(key, value)) {
         return Err(Ineligible::DoNotEvict.because(format_args!("{key}={value}")));
     }
@@ -109,15 +143,18 @@ fn would_lose_nothing(pod: &Pod, include_local_storage: bool, include_bare_pods:
 }
 
 /// The first key of `evict.pods` that leaves the pod out.
-fn excluding_key(pod: &Pod, filter: &PodFilter) -> Option<&'static str> {
-    let namespace = &pod.name.namespace;
+fn excluding_key(pod: &Pod, filter: &PodFilter, purpose: Purpose) -> Option<&'static str> {
+    let (namespace, takes_all) = (&pod.name.namespace, purpose == Purpose::Repair);
     let passes = [
         ("selector", filter.selector.matches(&pod.labels)),
         ("annotations", filter.annotations.iter().all(|(key, value)| pod.annotations.has(key, value))),
         ("namespaces", filter.namespaces.is_empty() || filter.namespaces.contains(namespace)),
         ("excludeNamespaces", !filter.exclude_namespaces.contains(namespace)),
-        ("usingResource", filter.using_resource.as_ref().is_none_or(|name| pod.spec.resources.contains(name))),
-        ("onlyUnready", !(filter.only_unready && pod.ready)),
+        (
+            "usingResource",
+            takes_all || filter.using_resource.as_ref().is_none_or(|name| pod.spec.resources.contains(name)),
+        ),
+        ("onlyUnready", takes_all || !(filter.only_unready && pod.ready)),
     ];
     passes.into_iter().find_map(|(key, passed)| (!passed).then_some(key))
 }

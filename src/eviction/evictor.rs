@@ -7,10 +7,10 @@ mod removal;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-pub use self::removal::Removal;
-use self::{
+use self::refused::Refused;
+pub use self::{
     recheck::{Batch, Evidence},
-    refused::Refused,
+    removal::Removal,
 };
 use super::candidate::{Candidate, InFlight, PodStatuses, leaving};
 use crate::{

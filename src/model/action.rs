@@ -11,11 +11,46 @@ use strum::{Display, EnumString, IntoStaticStr};
 #[strum(serialize_all = "lowercase")]
 pub enum Action {
     Taint,
+    Restart,
     Evict,
+    Repair,
 }
 
 impl Action {
-    pub const ALL: [Action; 2] = [Action::Taint, Action::Evict];
+    pub const ALL: [Action; 4] = [Action::Taint, Action::Restart, Action::Evict, Action::Repair];
+
+    /// Whether the first release knows the action. These two are reported even if no agent has them.
+    pub fn is_basic(self) -> bool {
+        matches!(self, Self::Taint | Self::Evict)
+    }
+
+    /// The actions whose brakes can hold this one.
+    pub fn brakes(self) -> &'static [Self] {
+        match self {
+            Self::Taint => &[Self::Taint],
+            Self::Restart => &[Self::Restart, Self::Evict, Self::Taint],
+            Self::Evict => &[Self::Evict, Self::Taint],
+            Self::Repair => &[Self::Repair, Self::Evict, Self::Taint],
+        }
+    }
+
+    pub fn caps(self) -> &'static [CapKind] {
+        match self {
+            Self::Taint => &[CapKind::AtOnce],
+            Self::Restart => &[],
+            Self::Evict => &[CapKind::Hourly],
+            Self::Repair => &[CapKind::AtOnce, CapKind::Hourly],
+        }
+    }
+}
+
+/// What a cap counts. It displays as its configuration key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+pub enum CapKind {
+    #[strum(serialize = "maxNodes")]
+    AtOnce,
+    #[strum(serialize = "maxNodesPerHour")]
+    Hourly,
 }
 
 /// Whether an action is carried out, or only reported.

@@ -66,6 +66,11 @@ impl Claim {
         Some(Self { system, mark, since: taint.time_added.or(unix_time) })
     }
 
+    /// Whether one of our own repair steps can cause this mark, by a reboot or through medik8s.
+    pub fn may_follow_repair(self) -> bool {
+        matches!(self.system, "kubelet" | "medik8s")
+    }
+
     pub fn refusal(self) -> Refusal {
         NodeWait::Claimed.because(format_args!("{}, by {}", self.system, self.mark))
     }

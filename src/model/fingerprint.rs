@@ -1,6 +1,6 @@
 //! A set of nodes that is small enough to store, even for a whole fleet.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +13,12 @@ impl Fingerprint {
         let mut crc = flate2::Crc::new();
         parts.iter().for_each(|part| crc.update(part.as_bytes()));
         Self(crc.sum())
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:08x}", self.0)
     }
 }
 
@@ -35,7 +41,7 @@ impl FromIterator<Fingerprint> for Fingerprints {
 
 impl From<Fingerprints> for String {
     fn from(set: Fingerprints) -> Self {
-        set.0.iter().map(|Fingerprint(crc)| format!("{crc:08x}")).collect()
+        set.0.iter().map(Fingerprint::to_string).collect()
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
-use super::{Labels, Name, Taint, Time, Uid};
+use super::{Labels, Name, Taint, Time, Uid, repair::RepairRecord};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
@@ -13,6 +13,7 @@ pub struct Node {
     pub version: Name,
     pub created: Time,
     pub deleting: bool,
+    pub finalizers: Vec<Name>,
     pub unschedulable: bool,
     pub boot_id: Name,
     pub labels: Labels,
@@ -59,7 +60,9 @@ impl Node {
     pub const MACHINE_CONFIG_DESIRED: &str = "machineconfiguration.openshift.io/desiredConfig";
     pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
     /// The annotations that decisions read. A node's others can be large.
-    pub const KEPT_ANNOTATIONS: [&str; 5] = [
+    pub const KEPT_ANNOTATIONS: [&str; 7] = [
+        RepairRecord::ANNOTATION,
+        RepairRecord::CORDON_ANNOTATION,
         Self::KURED_REBOOT,
         Self::MACHINE_CONFIG_STATE,
         Self::MACHINE_CONFIG_CURRENT,

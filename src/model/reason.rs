@@ -129,6 +129,30 @@ reasons! {
         NoCustomNodeResource,
     }
 
+    /// Why a restart or a repair waits, where the cause is particular to those actions.
+    pub enum RepairWait {
+        /// as many nodes are in repair as repair.maxNodes allows
+        RepairCap,
+        /// as many nodes were repaired this hour as repair.maxNodesPerHour allows
+        RepairHourlyCap,
+        /// a repair of the node is under way
+        UnderRepair,
+        /// a pod cannot be moved off the node
+        PodBlocksRepair,
+        /// a pod on the node is still terminating
+        PodsTerminating,
+        /// the step has failed to heal three nodes in a row
+        StepHeld,
+        /// the node lacks the finalizer that would replace its machine
+        NoFinalizer,
+        /// the step could not be sent
+        StepNotSent,
+        /// the agent's pod could not be deleted
+        RestartFailed,
+        /// the marks of a restart or repair could not be read, written or removed
+        RepairWriteFailed,
+    }
+
     /// Why what we write to an object does not take effect.
     pub enum WriteError {
         /// the taint could not be written

@@ -6,6 +6,7 @@ use super::{
     lockout::Obstacle,
     phase::{Phase, Trigger},
     record::HealthRecord,
+    remedies::Remedies,
 };
 use crate::{
     config::{Agent, Config},
@@ -19,6 +20,7 @@ pub type AgentId = Name;
 pub struct AgentState {
     pub config: Arc<Agent>,
     pub record: HealthRecord,
+    pub remedies: Remedies,
     phase: Phase,
     /// The first of the agent's actions that is a dry run on this node. Those after it are dry runs too.
     dry_run_from: Option<Action>,
@@ -48,6 +50,7 @@ pub struct SelectedPods {
 pub struct Announced {
     pub failure: bool,
     pub blocked: Option<Reason>,
+    pub needs_person: bool,
 }
 
 impl AgentState {
@@ -64,7 +67,7 @@ impl AgentState {
     }
 
     pub fn step(&mut self, trigger: Trigger, now: Time) {
-        self.phase = self.phase.next(trigger, &self.record, &self.config, now);
+        self.phase = self.phase.next(trigger, &self.record, &self.remedies, &self.config, now);
     }
 
     pub fn mode(&self, action: Action) -> Mode {
@@ -73,14 +76,18 @@ impl AgentState {
 
     /// Takes over what the configuration says of this agent in the node's pools.
     pub(super) fn configure(&mut self, config: &Config, pools: [Option<&Name>; 2], now: Time) {
-        let (agent, drained_in) = (&*self.config, self.mode(Action::Evict));
+        let (agent, earlier) = (&*self.config, Action::ALL.map(|action| self.mode(action)));
         let is_dry_run =
             |action: &Action| pools.iter().any(|pool| config.mode(*action, *pool, Some(agent)).is_dry_run());
         self.dry_run_from = Action::ALL.into_iter().find(is_dry_run);
         self.shared_brakes = Action::ALL.map(|action| config.shares_brakes(action, agent).then_some(action));
-        // A drain that began in one mode needs a new token in the other.
-        if self.mode(Action::Evict) != drained_in {
-            self.step(Trigger::DrainStopped, now);
+        // An action that began in one mode needs a new token in the other.
+        if Action::ALL
+            .into_iter()
+            .zip(earlier)
+            .any(|(action, mode)| self.phase.has_token_for(action) && self.mode(action) != mode)
+        {
+            self.step(Trigger::Stopped, now);
         }
     }
 
@@ -89,6 +96,8 @@ impl AgentState {
         match (action, self.phase) {
             (Action::Taint, Phase::Failing { taint_at }) => taint_at.filter(|at| *at <= now),
             (Action::Evict, Phase::DrainDue { since }) if self.pods.active > 0 => Some(since),
+            (Action::Restart, Phase::RestartDue { at }) if at <= now => Some(at),
+            (Action::Repair, Phase::RepairDue { since }) => Some(since),
             _ => None,
         }
     }

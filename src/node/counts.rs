@@ -206,7 +206,9 @@ impl ScopeCounts {
                 }
             });
         }
-        for action in Action::ALL {
+        for action in
+            Action::ALL.into_iter().filter(|action| node.agents.iter().any(|it| it.actions.contains(&Some(*action))))
+        {
             let sharing = node.agents.iter().filter(|agent| agent.shared_brakes.contains(&Some(action)));
             let usual = sharing.clone().map(|agent| agent.usual).fold(Count::default(), Count::or);
             let among_cordoned = sharing.map(|agent| agent.among_cordoned).fold(Count::default(), Count::or);
@@ -268,7 +270,7 @@ impl ScopeCounts {
                 counts.insert(Scope::cordoned(Some(&agent.name)), cordoned);
             }
             // Tainting the nodes of a bad revision is harmless, so it is braked only if the agent asks for that.
-            if action == Action::Evict || agent.limits(action).disruption_threshold.is_some() {
+            if action != Action::Taint || agent.limits(action).disruption_threshold.is_some() {
                 counts.extend(self.revisions(&agent.name));
             }
         }

@@ -18,7 +18,7 @@ use crate::{
     config::{Agent, Config},
     model::{Name, Time},
     pass::{Outbox, Pass},
-    state::{PoolRenames, SavedBoots},
+    state::{PoolRenames, Reset, ResetTarget, SavedBoots},
 };
 
 #[derive(Default)]
@@ -30,6 +30,8 @@ pub struct NodeIndex {
     inactive: BTreeMap<Name, NodeState>,
     /// When each inactive node that has a deadline becomes active.
     deadlines: BTreeMap<Name, Time>,
+    /// The time of the last reset that has been carried out.
+    pub(super) reset_until: Option<Time>,
     // Caches. Each is emptied by whatever could change it, and debug builds check the first two in every pass.
     inactive_summary: OnceLock<Summary>,
     counts: Option<ScopeCounts>,
@@ -86,6 +88,28 @@ impl NodeIndex {
             self.activate(name);
         }
         self.recount(Some(before), Some(after));
+    }
+
+    /// Carries out the resets of nodes, and returns all the resets that are new.
+    pub fn reset<'r>(&mut self, resets: &'r [Reset]) -> Vec<&'r Reset> {
+        let earlier = self.reset_until;
+        for Reset { target, at, .. } in resets {
+            let ResetTarget::Node { node: name, uid } = target else { continue };
+            let is_new = Some(*at) > earlier;
+            // Steps and restarts have their times, so a new process forgets them again. The rest is forgotten once.
+            let applies = self.get(name).is_some_and(|node| node.uid == *uid && (is_new || node.repair.reset_at < *at));
+            if let Some(node) = applies.then(|| self.get_mut(name)).flatten() {
+                node.repair.reset_at = node.repair.reset_at.max(*at);
+                node.agents.iter_mut().filter(|_| is_new).for_each(|agent| agent.record.reset());
+                self.invalidate();
+            }
+        }
+        self.reset_until = resets.iter().map(|reset| reset.at).max().max(earlier);
+        resets.iter().filter(|reset| Some(reset.at) > earlier).collect()
+    }
+
+    pub fn reset_until(&self) -> Option<Time> {
+        self.reset_until
     }
 
     fn recount(&mut self, before: Option<Contribution>, after: Option<Contribution>) {

@@ -19,6 +19,7 @@ impl NodeIndex {
         let longest_grace = pass.config.agents.iter().map(|agent| agent.startup_grace).max().unwrap_or_default();
         let boots = self.saved_boots.take().unwrap_or_else(|| boots::save(self.all(), pass.now - longest_grace));
         ledger.boots = Some(self.saved_boots.insert(boots).clone());
+        ledger.reset_until = self.reset_until;
 
         let mut evicted = Vec::new();
         for node in self.active() {
@@ -44,7 +45,7 @@ impl NodeIndex {
             ledger.in_maintenance.iter().map(|saved| ((&saved.node, &saved.agent), saved.by)).collect();
         let doubts: BTreeMap<_, _> = ledger.doubts.iter().map(|it| ((&it.node, &it.agent), it.firm_since)).collect();
         // While a brake is on, a guess from timestamps must not put a failure down to maintenance and end the brake.
-        let unlisted = (!ledger.brakes.is_empty() || !ledger.pool_brakes.is_empty()).then_some(Maintenance::None);
+        let unlisted = (!ledger.brakes.is_empty() || !ledger.more_brakes.is_empty()).then_some(Maintenance::None);
         for node in self.activate_all(pass) {
             node.inherited_reboot = ledger.boots.as_ref().and_then(|saved| boots::restore(saved, node, pass.now));
             for AgentState { config: agent, record, .. } in &mut node.agents {
@@ -59,13 +60,16 @@ impl NodeIndex {
 
     /// Call before the first pass of each leadership.
     pub fn restore(&mut self, ledger: &Ledger, pass: Pass<'_>) {
-        let Ledger { relapses, resources, evicted_workloads, pools, .. } = ledger;
-        if relapses.is_empty() && resources.is_empty() && evicted_workloads.is_empty() && pools.is_empty() {
+        let Ledger { relapses, resources, evicted_workloads, pools, tried_steps, .. } = ledger;
+        // The ledger may bring back what a later reset has made this replica forget.
+        self.reset_until = ledger.reset_until;
+        if [relapses.len(), resources.len(), evicted_workloads.len(), pools.len(), tried_steps.len()] == [0; 5] {
             return;
         }
         let renames = PoolRenames::since(pools, pass.config);
         let relapses: BTreeMap<_, _> =
             ledger.relapses.iter().map(|saved| ((&saved.node, &saved.agent), saved.count)).collect();
+        let tried_steps: BTreeMap<_, _> = tried_steps.iter().map(|saved| (&saved.node, &saved.tried)).collect();
         let capacities: BTreeMap<_, _> = ledger
             .resources
             .iter()
@@ -79,6 +83,7 @@ impl NodeIndex {
                     record.remembered.capacity = record.remembered.capacity.max(saved.unwrap_or(0));
                 }
             }
+            tried_steps.get(&node.uid).copied().into_iter().flatten().for_each(|tried| node.repair.remember(tried));
             let uid = Fingerprint::of(&[&node.uid]);
             if let Some(pool) = pools.iter().find(|pool| pool.failing.contains(uid)) {
                 node.failed_in = Some(renames.new_name(&pool.name));

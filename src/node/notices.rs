@@ -4,11 +4,12 @@ use std::mem;
 
 use super::{
     agent::{AgentState, Announced},
+    phase::Phase,
     record::Health,
     state::NodeState,
 };
 use crate::{
-    model::{Action, Hold, Ineligible, Mode, NodeWait, Refusal},
+    model::{Action, Hold, Ineligible, Mode, NodeWait, Refusal, RepairWait},
     pass::{Notice, Outbox, Subject},
 };
 
@@ -62,9 +63,18 @@ impl AgentState {
             }
             _ => {}
         }
+        let needs_person = self.phase() == Phase::NeedsPerson;
+        if needs_person && !mem::replace(&mut self.announced.needs_person, true) {
+            notify(true, "NeedsPerson", &|| format!("agent {name} is still failing, and no repair step is left"));
+        }
+        self.announced.needs_person &= needs_person || self.remedies.next_step.is_none();
         // Waiting in the queue is normal, and so are the short healthy spells of an agent that flaps.
-        let is_routine =
-            |why: &Refusal| why.is(NodeWait::RateLimited) || why.is(NodeWait::Recovering) || why.is(Hold::NotLeader);
+        let is_routine = |why: &Refusal| {
+            why.is(NodeWait::RateLimited)
+                || why.is(RepairWait::PodsTerminating)
+                || why.is(NodeWait::Recovering)
+                || why.is(Hold::NotLeader)
+        };
         if let Some((action, why)) = self.blocked.as_ref().filter(|(_, why)| !is_routine(why))
             && self.announced.blocked.replace(why.reason) != Some(why.reason)
         {

@@ -1,12 +1,20 @@
 //! How far the response to one agent's failure on one node has got.
 //!
 //! ```text
-//! Idle, Starting ─▶ Failing ─▶ Tainted ─▶ DrainDue ◀─▶ Draining
-//!    ▲                 │          └──────────┴─────┬──────┘
-//!    └─────────────────┴─────────── Recovered ◀────┘
+//! Idle, Starting ─▶ Failing ─▶ RestartDue ◀─▶ Restarting
+//!    ▲                              ▼
+//!    │                           Tainted ─▶ DrainDue ◀─▶ Draining
+//!    │                                         ▲▼
+//!    │                        NeedsPerson ◀─ RepairDue ◀─▶ Repairing ─▶ StepRunning ─▶ the next step
+//!    └── Recovered ◀── healthy again, in any phase
 //! ```
+//!
+//! An agent passes over the phases of the actions that it lacks.
 
-use super::record::{Health, HealthRecord};
+use super::{
+    record::{Health, HealthRecord},
+    remedies::Remedies,
+};
 use crate::{
     config::Agent,
     model::{Action, Time},
@@ -21,12 +29,24 @@ pub enum Phase {
     Starting { until: Time },
     /// A failure has begun. `taint_at` is `None` for an agent that is only observed.
     Failing { taint_at: Option<Time> },
+    /// We have tainted the node, and the agent's pod is deleted from this time on.
+    RestartDue { at: Time },
+    /// The restart has had its token.
+    Restarting { at: Time },
     /// We have tainted the node. `drain_at` is `None` for an agent that does not evict.
     Tainted { drain_at: Option<Time> },
     /// The drain is due. It needs a token before it may move a pod.
     DrainDue { since: Time },
     /// The drain has had its token, and moves every pod that it selects, late arrivals too.
     Draining { since: Time },
+    /// The drain has no pod left to move, and the next repair step needs a token.
+    RepairDue { since: Time },
+    /// The step has had its token. The node is cordoned, and the step is recorded and sent.
+    Repairing { since: Time },
+    /// The step was sent, and has not ended or still has marks to remove.
+    StepRunning,
+    /// No step is left.
+    NeedsPerson,
     /// The agent is healthy and has no open failure, so its taint should be removed.
     Recovered,
 }
@@ -35,16 +55,17 @@ pub enum Phase {
 pub enum Trigger {
     /// The node has changed, or time has passed.
     Observed,
-    /// The evict queue has given the node a token.
-    DrainStarted,
-    /// The policy no longer allows the drain.
-    DrainStopped,
+    /// The queue of the action that is due has given the node a token.
+    Started,
+    /// The policy no longer allows the action that is under way.
+    Stopped,
 }
 
 impl Phase {
-    /// The only transition function. The record determines the phase, except for whether a drain has had its token.
-    /// So a new leader finds the right phase again, and the phase goes back if somebody removes our taint.
-    pub fn next(self, trigger: Trigger, record: &HealthRecord, agent: &Agent, now: Time) -> Self {
+    /// The only transition function. The record and the remedies determine the phase, except for whether an action
+    /// has had its token. So a new leader finds the right phase again, and the phase goes back if somebody removes
+    /// our taint.
+    pub fn next(self, trigger: Trigger, record: &HealthRecord, remedies: &Remedies, agent: &Agent, now: Time) -> Self {
         let Some(failing_since) = record.failing_since else {
             return match (&record.health, record.grace_ends(agent)) {
                 (Health::Starting(_), Some(until)) => Self::Starting { until },
@@ -55,25 +76,54 @@ impl Phase {
         let Some(tainted_at) = record.tainted_at else {
             return Self::Failing { taint_at: agent.taint.as_ref().map(|rule| failing_since + rule.after) };
         };
+        if remedies.stage.is_some_and(|stage| !stage.is_before_effect()) {
+            return Self::StepRunning;
+        }
+        let has_token = |action| match trigger {
+            Trigger::Observed => self.has_token_for(action),
+            Trigger::Started => {
+                self.action().is_some_and(|(due, at)| due == action && at <= now)
+                    && !matches!(self, Self::Tainted { .. })
+            }
+            Trigger::Stopped => false,
+        };
         // A node that registered with our taint has carried it for longer than it has failed, and time under
         // doubtful evidence does not count towards an eviction. So the countdown runs from the latest of the three.
-        let start = tainted_at.max(failing_since).max(record.firm_since.unwrap_or_default());
+        let mut start = tainted_at.max(failing_since).max(record.firm_since.unwrap_or_default());
+        if let Some(rule) = agent.restart.as_ref().filter(|_| remedies.stage.is_none() && !remedies.has_tried_step) {
+            let at = start + rule.after;
+            match remedies.restarted_at {
+                None if has_token(Action::Restart) => return Self::Restarting { at },
+                None => return Self::RestartDue { at },
+                // A late restart delays the drain, so that the new pod gets its full time to start.
+                Some(restarted_at) => start = start.max(restarted_at - rule.after),
+            }
+        }
         let drain_at = agent.evict.as_ref().map(|rule| start + rule.after);
-        match (drain_at.filter(|at| *at <= now), self, trigger) {
-            (None, ..) => Self::Tainted { drain_at },
-            (Some(since), Self::DrainDue { .. }, Trigger::DrainStarted)
-            | (Some(since), Self::Draining { .. }, Trigger::Observed) => Self::Draining { since },
-            (Some(since), ..) => Self::DrainDue { since },
+        let Some(since) = drain_at.filter(|at| *at <= now) else { return Self::Tainted { drain_at } };
+        if agent.repair.is_none() || !remedies.is_drained {
+            return if has_token(Action::Evict) { Self::Draining { since } } else { Self::DrainDue { since } };
+        }
+        let since = match self {
+            Self::RepairDue { since } | Self::Repairing { since } => since,
+            _ => remedies.step_began.map_or(now, |began| began.min(now)),
+        };
+        match remedies.next_step {
+            None => Self::NeedsPerson,
+            Some(_) if has_token(Action::Repair) => Self::Repairing { since },
+            Some(_) => Self::RepairDue { since },
         }
     }
 
     /// The action that comes next or is under way, and the time from which it is due.
     pub fn action(self) -> Option<(Action, Time)> {
         match self {
-            Self::Idle | Self::Starting { .. } | Self::Recovered => None,
+            Self::Idle | Self::Starting { .. } | Self::StepRunning | Self::NeedsPerson | Self::Recovered => None,
             Self::Failing { taint_at } => Some((Action::Taint, taint_at?)),
+            Self::RestartDue { at } | Self::Restarting { at } => Some((Action::Restart, at)),
             Self::Tainted { drain_at } => Some((Action::Evict, drain_at?)),
             Self::DrainDue { since } | Self::Draining { since } => Some((Action::Evict, since)),
+            Self::RepairDue { since } | Self::Repairing { since } => Some((Action::Repair, since)),
         }
     }
 
@@ -86,12 +136,26 @@ impl Phase {
         }
     }
 
-    pub fn is_draining(self) -> bool {
-        matches!(self, Self::Draining { .. })
+    pub fn has_token_for(self, action: Action) -> bool {
+        matches!(
+            (action, self),
+            (Action::Restart, Self::Restarting { .. })
+                | (Action::Evict, Self::Draining { .. })
+                | (Action::Repair, Self::Repairing { .. })
+        )
     }
 
+    pub fn is_draining(self) -> bool {
+        self.has_token_for(Action::Evict)
+    }
+
+    /// Whether the time for the drain has come. It may be over, and a repair may have followed.
     pub fn is_drain_due(self) -> bool {
-        matches!(self, Self::DrainDue { .. } | Self::Draining { .. })
+        use Phase::*;
+        matches!(
+            self,
+            DrainDue { .. } | Draining { .. } | RepairDue { .. } | Repairing { .. } | StepRunning | NeedsPerson
+        )
     }
 }
 
@@ -109,7 +173,7 @@ mod tests {
         let mut record = HealthRecord::default();
         (record.failing_since, record.tainted_at) = (Some(AT(100)), Some(AT(120)));
         let step = |phase: &mut Phase, (trigger, now): &(Trigger, i64)| {
-            *phase = phase.next(*trigger, &record, &config.agents[0], AT(*now));
+            *phase = phase.next(*trigger, &record, &Remedies::default(), &config.agents[0], AT(*now));
             Some(*phase)
         };
         steps.iter().scan(Idle, step).collect()
@@ -120,11 +184,11 @@ mod tests {
         let (tainted, since) = (Tainted { drain_at: Some(AT(150)) }, AT(150));
         let (due, draining) = (DrainDue { since }, Draining { since });
         assert_eq!(
-            phases(&[(Observed, 149), (DrainStarted, 149), (Observed, 150), (Observed, 900)]),
+            phases(&[(Observed, 149), (Started, 149), (Observed, 150), (Observed, 900)]),
             [tainted, tainted, due, due]
         );
         assert_eq!(
-            phases(&[(Observed, 150), (DrainStarted, 150), (Observed, 151), (DrainStopped, 152), (Observed, 153)]),
+            phases(&[(Observed, 150), (Started, 150), (Observed, 151), (Stopped, 152), (Observed, 153)]),
             [due, draining, draining, due, due]
         );
     }

@@ -6,21 +6,48 @@ use super::{
 };
 use crate::{
     config::Agent,
-    eviction::eligibility::{self, is_expected_to_stay},
-    model::{Action, Pod, Refusal},
+    eviction::{
+        eligibility::{self, Purpose, is_expected_to_stay},
+        leaving,
+    },
+    model::{Action, Ineligible, Pod, PodProgress, Refusal},
     pass::Pass,
 };
 
 impl NodeState {
     /// Whether a drain for `agent` takes this pod of the node.
     pub fn selects(&self, agent: &Agent, pod: &Pod, pass: Pass<'_>) -> bool {
-        let is_gone = self.dry_run.as_ref().is_some_and(|dry_run| dry_run.evicted.contains(&pod.uid))
-            && self.agent(&agent.name).is_some_and(|agent| agent.mode(Action::Evict).is_dry_run());
-        !is_gone && self.eligibility(agent, pod, pass).is_ok()
+        !self.is_assumed_gone(agent, pod) && self.eligibility(agent, pod, pass).is_ok()
+    }
+
+    fn is_assumed_gone(&self, agent: &Agent, pod: &Pod) -> bool {
+        self.dry_run.as_ref().is_some_and(|dry_run| dry_run.evicted.contains(&pod.uid))
+            && self.agent(&agent.name).is_some_and(|agent| agent.mode(Action::Evict).is_dry_run())
     }
 
     pub fn eligibility(&self, agent: &Agent, pod: &Pod, pass: Pass<'_>) -> Result<(), Refusal> {
-        eligibility::for_health(pod, agent, pass).and_then(|()| self.replacements.check(pod, pass.fleet))
+        let is_emptying = self.agent(&agent.name).is_some_and(|agent| agent.remedies.is_emptying());
+        self.eligibility_for(if is_emptying { Purpose::Repair } else { Purpose::Drain }, agent, pod, pass)
+    }
+
+    pub fn eligibility_for(&self, purpose: Purpose, agent: &Agent, pod: &Pod, pass: Pass<'_>) -> Result<(), Refusal> {
+        if self.repair.record().has_made(pod) {
+            return Err(Ineligible::NotSelected.because("it belongs to a repair step"));
+        }
+        eligibility::for_failure(pod, agent, purpose, pass).and_then(|()| self.replacements.check(pod, pass.fleet))
+    }
+
+    /// The pods that must be gone before a repair step. `pass` may hold a live read in place of the watches' objects.
+    pub fn workloads<'p>(&self, agent: &Agent, pass: Pass<'p>) -> impl Iterator<Item = &'p Pod> {
+        let is_stuck = move |pod: &Pod| {
+            leaving(pod, pass.config.arbiter.stuck_after, pass.now).is_some_and(|it| it.is(PodProgress::Stuck))
+        };
+        pass.fleet.pods_on(&self.name).iter().map(AsRef::as_ref).filter(move |pod| {
+            eligibility::is_workload(pod, pass)
+                && !is_stuck(pod)
+                && !self.repair.record().has_made(pod)
+                && !self.is_assumed_gone(agent, pod)
+        })
     }
 
     pub(super) fn observe_pods(&mut self, pass: Pass<'_>) {
@@ -40,6 +67,7 @@ impl NodeState {
             let (active, terminating): (Vec<_>, Vec<_>) = selected.partition(|pod| pod.is_active());
             if let Some(agent) = self.agent_mut(&config.name) {
                 agent.pods = SelectedPods { active: active.len(), terminating: terminating.len() };
+                agent.remedies.is_drained = active.is_empty();
             }
         }
 

@@ -233,6 +233,11 @@ impl HealthRecord {
         }
     }
 
+    /// Forgets the relapses, and the devices that the node once had.
+    pub fn reset(&mut self) {
+        (self.relapses, self.recovered_at, self.remembered) = (0, None, Remembered::default());
+    }
+
     pub fn grace_ends(&self, agent: &Agent) -> Option<Time> {
         self.started.map(|started| started + agent.startup_grace)
     }

@@ -8,6 +8,7 @@ use super::{
     lockout,
     phase::Trigger,
     record::{Health, Observation},
+    remedies::RepairState,
     replacements::Replacements,
 };
 use crate::{
@@ -67,6 +68,7 @@ pub struct NodeState {
     /// Present only if some action is a dry run on this node.
     pub dry_run: Option<DryRunState>,
     pub replacements: Replacements,
+    pub repair: RepairState,
     /// The workloads' pods that no drain of this tainted node will take, by name.
     pub pods_left: Vec<(ObjectName, Refusal)>,
 
@@ -124,7 +126,11 @@ impl NodeState {
         self.observe_modes(&real, config, now);
         let ours = self.dry_run.as_ref().map_or_else(|| real.clone(), |dry_run| dry_run.overlay(&real));
         let mut orphans: Vec<_> = ours.iter().collect();
-        let (maintenance, maintenance_since) = Maintenance::of(node, self.claim);
+        self.repair.observe(node);
+        let (maintenance, maintenance_since) = match self.repair.current() {
+            Some(current) if self.repair.may_be_disturbed() => (Maintenance::Claimed, Some(current.began)),
+            _ => Maintenance::of(node, self.claim),
+        };
 
         for state in &mut self.agents {
             let agent = &*state.config.clone();
@@ -150,7 +156,6 @@ impl NodeState {
                 time_added,
             };
             state.record.observe(observation, agent, now);
-            state.step(Trigger::Observed, now);
             orphans.retain(|taint| !(state.record.has_taint && is_own(taint)));
 
             let last = state.revision.take();
@@ -169,7 +174,9 @@ impl NodeState {
         self.orphans = orphans.into_iter().map(orphan).collect();
         self.failed_in.take_if(|pool| config.pool(pool).is_none());
         self.note_pool_of_failure();
+        self.observe_remedies(now);
         self.observe_pods(pass);
+        self.agents.iter_mut().for_each(|agent| agent.step(Trigger::Observed, now));
     }
 
     fn observe_modes(&mut self, real_taints: &[(TaintTarget, Taint)], config: &Config, now: Time) {
@@ -244,8 +251,8 @@ impl NodeState {
 
     /// When a pass must next visit the node, if neither the node nor the holds change.
     pub(super) fn deadline(&self) -> Option<Time> {
-        let for_orphans = self.orphans.first().map(|_| Time::ALWAYS);
-        self.agents.iter().filter_map(AgentState::deadline).chain(self.reassess_at).chain(for_orphans).min()
+        let for_marks = (!self.orphans.is_empty() || self.repair.has_marks()).then_some(Time::ALWAYS);
+        self.agents.iter().filter_map(AgentState::deadline).chain(self.reassess_at).chain(for_marks).min()
     }
 
     /// Whether time alone has changed what the last assessment found.
@@ -311,9 +318,9 @@ impl NodeState {
         !self.orphans.is_empty() || !self.real_taints().is_empty() || self.agents.iter().any(|it| it.record.has_taint)
     }
 
-    /// Whether the node has a taint of ours, or an agent that is not known to be well.
+    /// Whether the node has a mark of ours, or an agent that is not known to be well.
     pub fn is_troubled(&self) -> bool {
-        self.has_taint() || self.agents.iter().any(|agent| !agent.record.is_well())
+        self.has_taint() || self.repair.has_marks() || self.agents.iter().any(|agent| !agent.record.is_well())
     }
 
     /// Whether the report lists the node. A parked node is listed only so that our taint on it stays in sight.
@@ -321,7 +328,7 @@ impl NodeState {
         match self.presence {
             Presence::Present => self.is_troubled(),
             Presence::Parked => self.has_taint(),
-            Presence::Deleting => false,
+            Presence::Deleting => self.repair.current().is_some(),
         }
     }
 

@@ -1,16 +1,20 @@
 //! All that the report and the ledger need from the nodes, gathered in one walk over them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use super::{
     agent::{AgentId, AgentState},
+    phase::Phase,
     record::AgentStatus,
     state::{NodeState, Presence},
 };
 use crate::{
     config::{Config, Handler},
     model::{Action, Fingerprint, Name, NodeWait, Reason, Time, Uid, claim::Maintenance},
-    state::{Ledger, SavedDoubt, SavedMaintenance, SavedPool, SavedRelapses, SavedResource},
+    state::{Ledger, SavedDoubt, SavedMaintenance, SavedPool, SavedRelapses, SavedResource, SavedSteps},
 };
 
 /// Bounds the failing nodes that the ledger lists for all pools together. Each takes eight bytes.
@@ -51,6 +55,8 @@ pub struct Summary {
     in_maintenance: BTreeSet<(bool, SavedMaintenance)>,
     /// Of tainted nodes only.
     doubts: BTreeSet<SavedDoubt>,
+    /// The latest come first.
+    tried_steps: BTreeSet<(Reverse<Time>, SavedSteps)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -62,6 +68,8 @@ pub struct AgentCount {
     pub unknown: usize,
     pub tainted: usize,
     pub oldest_taint: Option<Time>,
+    pub in_repair: usize,
+    pub need_person: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -78,6 +86,10 @@ impl Summary {
 
     pub(super) fn with<'n>(mut self, nodes: impl Iterator<Item = &'n NodeState>) -> Self {
         for node in nodes {
+            if let Some(latest) = node.repair.tried.iter().map(|tried| tried.at).max() {
+                let saved = SavedSteps { node: node.uid.clone(), tried: node.repair.tried.clone() };
+                keep_least(&mut self.tried_steps, (Reverse(latest), saved));
+            }
             self.parked += usize::from(node.in_scope && node.presence == Presence::Parked);
             if node.presence == Presence::Present {
                 self.add_present(node);
@@ -125,8 +137,12 @@ impl Summary {
     }
 
     fn add_to_report(&mut self, node: &Uid, agent: &AgentState) {
-        // A drain is done once no pod that may move is left.
-        let is_undone = |(action, _): &(Action, Time)| *action != Action::Evict || agent.pods.active > 0;
+        // A drain is done once no pod that may move is left, and a repair's dry run once it has had its token.
+        let is_undone = |(action, _): &(Action, Time)| match action {
+            Action::Evict => agent.pods.active > 0,
+            Action::Repair => !(agent.mode(*action).is_dry_run() && agent.phase().has_token_for(*action)),
+            Action::Taint | Action::Restart => true,
+        };
         let waits_for_window = agent.blocked.as_ref().is_some_and(|(_, why)| why.is(NodeWait::OutsideWindow));
         if let Some((action, due)) = agent.phase().action().filter(|next| is_undone(next) && !waits_for_window) {
             let due = due.max(agent.outside_window_at);
@@ -173,6 +189,12 @@ impl Summary {
         ledger.resources = self.resources.iter().map(|(_, saved)| saved.clone()).collect();
         ledger.in_maintenance = self.in_maintenance.iter().map(|(_, saved)| saved.clone()).collect();
         ledger.doubts = self.doubts.iter().cloned().collect();
+        let mut steps = 0;
+        let fits = |saved: &SavedSteps| {
+            steps += saved.tried.len();
+            steps <= Self::MAX_LISTED
+        };
+        ledger.tried_steps = self.tried_steps.iter().map(|(_, saved)| saved.clone()).take_while(fits).collect();
     }
 }
 
@@ -202,6 +224,8 @@ impl AgentCount {
             Some(AgentStatus::Healthy) => self.healthy += 1,
             Some(AgentStatus::Failing | AgentStatus::Recovering) => self.failing += 1,
         }
+        self.in_repair += usize::from(agent.remedies.stage.is_some());
+        self.need_person += usize::from(agent.phase() == Phase::NeedsPerson);
         let real = agent.config.find_taint(node.real_taints());
         self.tainted += usize::from(agent.record.has_taint || real.is_some());
         let times = [self.oldest_taint, agent.record.tainted_at, real.and_then(|taint| taint.time_added)];

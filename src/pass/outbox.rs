@@ -3,7 +3,7 @@
 use strum::{Display, IntoStaticStr};
 
 use super::{Outcome, Request};
-use crate::model::{Name, ObjectName, Reason, Refusal, RequestError, Uid};
+use crate::model::{Name, ObjectName, Reason, Refusal, RequestError, Uid, repair::StepResult};
 
 /// A change worth a log line, and an Event on its subject. The core bounds their rate.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,8 +46,30 @@ pub enum Subject {
 /// One attempted write, for the counters. `agent` is empty for a requested eviction or an orphaned taint.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Attempt {
-    Taint { agent: Name, op: TaintOp, result: WriteResult },
-    Eviction { agent: Name, result: WriteResult },
+    Taint {
+        agent: Name,
+        op: TaintOp,
+        result: WriteResult,
+    },
+    Eviction {
+        agent: Name,
+        result: WriteResult,
+    },
+    Restart {
+        agent: Name,
+        result: WriteResult,
+    },
+    /// The sending of a repair step.
+    Step {
+        agent: Name,
+        step: Name,
+        result: WriteResult,
+    },
+    StepEnded {
+        agent: Name,
+        step: Name,
+        result: StepResult,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, IntoStaticStr)]

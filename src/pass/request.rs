@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use super::{RepairAnswer, RepairRequest};
 use crate::model::{
     BudgetStatus, JobStatus, Method, Name, Object, ObjectName, Owner, Pod, Refusal, RequestError, Taint, TaintTarget,
     Uid,
@@ -23,6 +24,7 @@ pub enum Request {
     ReadJobPod(ReadJobPod),
     WriteBudget(WriteBudget),
     ReadReserved(ReadReserved),
+    Repair(Box<RepairRequest>),
 }
 
 /// Each reply hands its request back.
@@ -41,6 +43,24 @@ pub enum Reply {
     WriteBudget(WriteBudget, Outcome),
     /// The pod of that name, whatever its UID.
     ReadReserved(ReadReserved, Result<Option<Pod>, Outcome>),
+    Repair(Box<RepairRequest>, Result<RepairAnswer, Outcome>),
+}
+
+impl Request {
+    /// The reply if the request gets this outcome and no data.
+    pub fn reply_with(self, outcome: Outcome) -> Reply {
+        match self {
+            Self::SetTaints(request) => Reply::SetTaints(request, outcome),
+            Self::Recheck(request) => Reply::Recheck(request, Err(outcome)),
+            Self::RemovePod(request) => Reply::RemovePod(request, outcome),
+            Self::ReadScale(request) => Reply::ReadScale(request, Err(outcome)),
+            Self::WriteJob(request) => Reply::WriteJob(request, outcome),
+            Self::ReadJobPod(request) => Reply::ReadJobPod(request, Err(outcome)),
+            Self::WriteBudget(request) => Reply::WriteBudget(request, outcome),
+            Self::ReadReserved(request) => Reply::ReadReserved(request, Err(outcome)),
+            Self::Repair(request) => Reply::Repair(request, Err(outcome)),
+        }
+    }
 }
 
 impl Reply {
@@ -53,6 +73,7 @@ impl Reply {
             | Self::WriteBudget(_, outcome) => Some(outcome),
             Self::Recheck(_, result) => result.as_ref().err(),
             Self::ReadScale(_, result) => result.as_ref().err(),
+            Self::Repair(_, result) => result.as_ref().err(),
             Self::ReadJobPod(_, result) | Self::ReadReserved(_, result) => result.as_ref().err(),
         }
     }
@@ -84,6 +105,7 @@ pub struct Recheck {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodSearch {
+    /// Empty for every namespace.
     pub namespace: Name,
     /// A consistent list scans the namespace, so it is asked for only when there is no pod to
     /// read by name. Otherwise the API server's cache will do.

@@ -70,6 +70,9 @@ impl Brake {
     /// `releases` are those in force.
     pub fn update(&mut self, counts: &ScopeCounts, releases: &[Release], pass: Pass<'_>, outbox: &mut Outbox) {
         let Pass { config, now, .. } = pass;
+        if config.actions().all(|action| action != self.action) {
+            return self.scopes.clear();
+        }
         let (action, is_braked) = (self.action, |it: &ScopeState| it.braked.is_some() || it.calm_since.is_some());
         let counts = counts.for_action(action, config, |scope| self.scopes.get(scope).is_some_and(is_braked));
         for scope in counts.keys() {
@@ -106,8 +109,8 @@ impl Brake {
     }
 
     /// The scopes that are disrupted or cooling down, whether or not they are released.
-    pub fn braked_scopes(&self) -> impl Iterator<Item = (Scope, Refusal)> {
-        self.scopes.iter().filter_map(|(scope, entry)| Some((scope.clone(), entry.braked.clone()?)))
+    pub fn braked_scopes(&self) -> impl Iterator<Item = (Action, Scope, Refusal)> {
+        self.scopes.iter().filter_map(|(scope, entry)| Some((self.action, scope.clone(), entry.braked.clone()?)))
     }
 
     /// Keeps the holds of a renamed agent, and of its revisions.
@@ -144,9 +147,10 @@ impl Brake {
                 starting_until: entry.count.starting_until.max(inherited),
             })
         });
-        let (of_pools, others): (Vec<_>, Vec<_>) = saved.partition(|saved| saved.scope.kind == ScopeKind::Pool);
-        ledger.brakes.extend(others.into_iter().take(MAX_SAVED));
-        ledger.pool_brakes.extend(of_pools.into_iter().take(MAX_SAVED));
+        let (basic, more): (Vec<_>, Vec<_>) =
+            saved.partition(|saved| self.action.is_basic() && saved.scope.kind != ScopeKind::Pool);
+        ledger.brakes.extend(basic.into_iter().take(MAX_SAVED));
+        ledger.more_brakes.extend(more.into_iter().take(MAX_SAVED));
     }
 
     /// A saved brake stays on until its failures could have ended, counted from `watched_since`, when this replica
@@ -154,9 +158,9 @@ impl Brake {
     pub fn restore(&mut self, ledger: &Ledger, renames: &PoolRenames, watched_since: Time) {
         // A standby publishes no Events, so the new leader announces each hold again.
         self.scopes.values_mut().for_each(|entry| entry.announced_hold = false);
-        let of_pools = ledger.pool_brakes.iter().map(|it| (Scope::pool(&renames.new_name(&it.scope.name)), it));
-        let all = ledger.brakes.iter().map(|saved| (saved.scope.clone(), saved)).chain(of_pools);
-        for (scope, saved) in all.filter(|(_, saved)| saved.action == self.action) {
+        for saved in ledger.brakes.iter().chain(&ledger.more_brakes).filter(|saved| saved.action == self.action) {
+            let is_pool = saved.scope.kind == ScopeKind::Pool;
+            let scope = if is_pool { Scope::pool(&renames.new_name(&saved.scope.name)) } else { saved.scope.clone() };
             let entry = self.scopes.entry(scope).or_default();
             entry.calm_since =
                 entry.calm_since.max(Some(watched_since + saved.recovery_wait)).max(saved.starting_until);

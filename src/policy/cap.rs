@@ -4,29 +4,34 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     config::Config,
-    model::{Action, Mode, NodeWait, Refusal, Scope, ScopeKind, Uid},
+    model::{Action, CapKind, Mode, NodeWait, Reason, Refusal, RepairWait, Scope, ScopeKind, Uid},
     state::Ledger,
 };
 
 /// The default limits nothing. A dry run has caps of its own, so that it spends none of the real ones.
 #[derive(Default)]
-pub struct Caps(pub BTreeMap<(Mode, Scope), Cap>);
+pub struct Caps(pub BTreeMap<(CapKind, Mode, Scope), Cap>);
 
 pub struct Cap {
     pub used: usize,
     /// `None` is unlimited.
     pub limit: Option<usize>,
-    reason: NodeWait,
+    reason: Reason,
     nodes: BTreeSet<Uid>,
 }
 
+const KINDS: [CapKind; 2] = [CapKind::AtOnce, CapKind::Hourly];
+
 impl Cap {
-    pub fn new(action: Action, used: usize, limit: Option<usize>) -> Self {
-        // Every drain of the last hour is in the ledger, so no hourly cap can be higher than the ledger's room.
-        let (reason, most) = match action {
-            Action::Taint => (NodeWait::TaintCap, usize::MAX),
-            Action::Evict => (NodeWait::HourlyCap, Ledger::MAX_DRAINS),
+    pub fn new(action: Action, kind: CapKind, used: usize, limit: Option<usize>) -> Self {
+        let reason = match (action, kind) {
+            (Action::Repair, CapKind::AtOnce) => RepairWait::RepairCap.into(),
+            (Action::Repair, CapKind::Hourly) => RepairWait::RepairHourlyCap.into(),
+            (_, CapKind::AtOnce) => NodeWait::TaintCap.into(),
+            (_, CapKind::Hourly) => NodeWait::HourlyCap.into(),
         };
+        // Every node of the last hour is in the ledger, so no hourly cap can be higher than the ledger's room.
+        let most = if kind == CapKind::Hourly { Ledger::most_per_hour(action) } else { usize::MAX };
         Self { used, limit: limit.map(|limit| limit.min(most)), reason, nodes: BTreeSet::new() }
     }
 
@@ -47,28 +52,37 @@ impl Caps {
         let mut caps = BTreeMap::new();
         for mode in Mode::ALL.into_iter().filter(|mode| *mode == Mode::Live || config.uses(action, *mode)) {
             for (level, limits) in config.levels(action) {
-                // The fleet's share also applies to each agent's own nodes, which may be few of the fleet's.
-                let inherited = config.limits(action).cap.filter(|_| level.kind == ScopeKind::Agent);
-                let limits = limits.cap.into_iter().chain(inherited);
-                let limit = limits.filter_map(|limit| limit.of_nodes(total(mode, &level))).min();
-                caps.insert((mode, level), Cap::new(action, 0, limit));
+                for &kind in action.caps() {
+                    // The fleet's share also applies to each agent's own nodes, which may be few of the fleet's.
+                    let inherited = config.limits(action).cap(kind).filter(|_| level.kind == ScopeKind::Agent);
+                    let limits = limits.cap(kind).into_iter().chain(inherited);
+                    let limit = limits.filter_map(|limit| limit.of_nodes(total(mode, &level))).min();
+                    caps.insert((kind, mode, level.clone()), Cap::new(action, kind, 0, limit));
+                }
             }
         }
         Self(caps)
     }
 
-    pub fn get(&self, mode: Mode, level: &Scope) -> Option<&Cap> {
-        self.0.get(&(mode, level.clone()))
+    pub fn get(&self, kind: CapKind, mode: Mode, level: &Scope) -> Option<&Cap> {
+        self.0.get(&(kind, mode, level.clone()))
     }
 
     pub fn check(&self, mode: Mode, node: &Uid, mut levels: impl Iterator<Item = Scope>) -> Result<(), Refusal> {
-        levels.try_for_each(|level| self.get(mode, &level).map_or(Ok(()), |cap| cap.check(node, &level)))
+        levels.try_for_each(|level| {
+            KINDS.iter().filter_map(|kind| self.get(*kind, mode, &level)).try_for_each(|cap| cap.check(node, &level))
+        })
     }
 
-    pub fn spend(&mut self, mode: Mode, node: &Uid, levels: impl Iterator<Item = Scope>) {
+    /// Counts the node towards the caps of both kinds.
+    pub fn spend(&mut self, mode: Mode, node: &Uid, levels: impl Iterator<Item = Scope> + Clone) {
+        KINDS.into_iter().for_each(|kind| self.spend_on(kind, mode, node, levels.clone()));
+    }
+
+    pub fn spend_on(&mut self, kind: CapKind, mode: Mode, node: &Uid, levels: impl Iterator<Item = Scope>) {
         for level in levels {
             for counted_in in Mode::ALL.into_iter().filter(|other| mode.counts_towards(*other)) {
-                if let Some(cap) = self.0.get_mut(&(counted_in, level.clone())) {
+                if let Some(cap) = self.0.get_mut(&(kind, counted_in, level.clone())) {
                     cap.used += usize::from(cap.nodes.insert(node.clone()));
                 }
             }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use super::{bucket::TokenBucket, verdict::Policy};
 use crate::{
     model::{Action, Mode, Name, NodeWait, Refusal, Scope, ScopeKind, Time},
-    node::{AgentId, AgentState, NodeIndex, NodeState},
+    node::{AgentId, AgentState, NodeIndex, NodeState, Trigger},
     pass::Pass,
 };
 
@@ -16,7 +16,7 @@ use crate::{
 type Buckets = BTreeMap<(Mode, Scope), TokenBucket>;
 
 pub struct Queue {
-    action: Action,
+    pub action: Action,
     buckets: Buckets,
 }
 
@@ -88,7 +88,8 @@ impl Queue {
     /// A mode that is not in use has no buckets, so going live starts with empty ones.
     fn pace(&mut self, is_open: bool, Pass { config, now, .. }: Pass<'_>) {
         let mut earlier = std::mem::take(&mut self.buckets);
-        for mode in Mode::ALL.into_iter().filter(|mode| config.uses(self.action, *mode)) {
+        let is_configured = config.actions().any(|action| action == self.action);
+        for mode in Mode::ALL.into_iter().filter(|mode| is_configured && config.uses(self.action, *mode)) {
             for (level, limits) in config.levels(self.action).filter(|(_, limits)| limits.is_paced()) {
                 let (key, (rate, burst)) = ((mode, level), config.pace(self.action, &limits));
                 let mut bucket = earlier.remove(&key).unwrap_or_default();
@@ -103,11 +104,23 @@ impl Queue {
         Tokens { buckets: &mut self.buckets, node, mode, levels }
     }
 
+    /// Takes the token back from each agent whose action the policy no longer allows. It then needs a new one, or all
+    /// that a hold had stopped would resume at once.
+    pub fn stop_forbidden(&self, nodes: &mut NodeIndex, policy: &Policy, now: Time) {
+        for node in nodes.active_mut() {
+            for index in 0..node.agents.len() {
+                let agent = &node.agents[index];
+                if agent.phase().has_token_for(self.action) && policy.verdict(self.action, node, agent, now).is_err() {
+                    node.agents[index].step(Trigger::Stopped, now);
+                }
+            }
+        }
+    }
+
     /// Lists the nodes that need only tokens. Each other agent that is due is marked with what blocks it.
     pub fn list(&mut self, nodes: &mut NodeIndex, policy: &Policy, pass: Pass<'_>) -> Vec<Turn> {
         let (action, is_open) = (self.action, policy.of(self.action).is_open());
         self.pace(is_open, pass);
-
         let mut waiting = Vec::new();
         for node in nodes.active_mut() {
             let mut blocked = Vec::new();

@@ -6,8 +6,8 @@ use super::cap::Caps;
 use crate::{
     config::{Config, Limits},
     model::{Action, Hold, Labels, Name, NodeWait, Refusal, Scope, ScopeKind, Selector, Time, claim::Maintenance},
-    node::{AgentState, NodeState},
-    state::{Pause, Release},
+    node::{AgentId, AgentState, NodeState},
+    state::{Pause, Release, Reset},
 };
 
 /// What stops or frees the actions, whatever the state of the fleet.
@@ -17,6 +17,7 @@ pub struct Holds {
     /// The pauses and releases that are in force.
     pub pauses: Vec<Pause>,
     pub releases: Vec<Release>,
+    pub resets: Vec<Reset>,
     /// The API server has asked the whole client to wait.
     pub throttled: bool,
     /// A watch was stale at some time since the last pass, so we may have missed something.
@@ -43,15 +44,20 @@ impl Holds {
 /// The brakes that hold an action, and the nodes that a release lets past them.
 #[derive(Default)]
 pub struct BrakesOn {
-    scopes: BTreeMap<Scope, Refusal>,
+    /// By the action whose brake it is. Only a release that covers the held action lifts any of them.
+    scopes: BTreeMap<(Action, Scope), Refusal>,
     released_nodes: Vec<Selector>,
 }
 
 impl BrakesOn {
-    /// `braked` are the scopes that are disrupted or cooling down, and `releases` those in force.
-    pub fn new(action: Action, braked: impl Iterator<Item = (Scope, Refusal)>, releases: &[Release]) -> Self {
+    /// `braked` are the scopes of all actions that are disrupted or cooling down, and `releases` those in force.
+    pub fn new(action: Action, braked: &[(Action, Scope, Refusal)], releases: &[Release]) -> Self {
+        let holds = |(brake, scope, _): &&(Action, Scope, Refusal)| {
+            action.brakes().contains(brake) && !releases.iter().any(|release| release.covers(action, scope))
+        };
+        let scopes = braked.iter().filter(holds).cloned().map(|(brake, scope, why)| ((brake, scope), why));
         Self {
-            scopes: braked.filter(|(scope, _)| !releases.iter().any(|it| it.covers(action, scope))).collect(),
+            scopes: scopes.collect(),
             released_nodes: releases.iter().filter_map(|release| release.nodes(action)).cloned().collect(),
         }
     }
@@ -60,15 +66,15 @@ impl BrakesOn {
         self.released_nodes.iter().any(|selector| selector.matches(labels))
     }
 
-    pub(super) fn on_fleet(&self, node: &NodeState) -> Option<&Refusal> {
-        self.scopes.get(&Scope::fleet()).filter(|_| !self.releases(&node.labels))
+    pub(super) fn on_fleet(&self, brake: Action, node: &NodeState) -> Option<&Refusal> {
+        self.scopes.get(&(brake, Scope::fleet())).filter(|_| !self.releases(&node.labels))
     }
 
-    /// The first brake within the fleet that holds this node for this agent.
-    pub(super) fn on(&self, node: &NodeState, agent: &AgentState) -> Option<&Refusal> {
+    /// The first scope within the fleet in which this brake holds this node for this agent.
+    pub(super) fn on(&self, brake: Action, node: &NodeState, agent: &AgentState) -> Option<&Refusal> {
         self.scopes.first_key_value().filter(|_| !self.releases(&node.labels))?;
         let cordoned_first = agent.record.maintenance_before == Maintenance::Cordoned;
-        node.scopes(agent, cordoned_first).find_map(|scope| self.scopes.get(&scope))
+        node.scopes(agent, cordoned_first).find_map(|scope| self.scopes.get(&(brake, scope)))
     }
 
     pub(super) fn has_brake_missing_from(&self, other: &Self) -> bool {
@@ -88,8 +94,10 @@ pub struct Restrictions {
     pub brakes: BrakesOn,
     /// The levels that let no node through, and when each opens again.
     pub closed: BTreeMap<Scope, (Time, Refusal)>,
-    /// The nodes on which writes of our taint fail or are reverted.
+    /// The nodes for which our requests fail, or on which our taint is reverted.
     pub failing_writes: BTreeMap<Name, Refusal>,
+    /// What keeps an agent's next repair step from a node.
+    pub obstacles: BTreeMap<(Name, AgentId), Refusal>,
     /// The action begins with a request, and the API server has asked us to wait.
     pub throttled: bool,
     pub caps: Caps,
@@ -98,7 +106,9 @@ pub struct Restrictions {
 impl Restrictions {
     pub fn new(action: Action, holds: &Holds, brakes: BrakesOn, caps: Caps, config: &Config, now: Time) -> Self {
         let rate_zero = (config.limits(action).nodes_per_second == Some(0.0)).then(|| Hold::RateZero.into());
-        let fleet_brake = brakes.scopes.get(&Scope::fleet()).cloned();
+        // The taint brake holds the later actions only on the nodes where its own agents fail.
+        let mut for_all = action.brakes().iter().filter(|brake| **brake == action || **brake == Action::Evict);
+        let fleet_brake = for_all.find_map(|brake| brakes.scopes.get(&(*brake, Scope::fleet()))).cloned();
         let mut holds: Vec<_> = holds.of(action).chain(fleet_brake).chain(rate_zero).collect();
         // A cooldown passes by itself, so whatever else holds the queue is the better answer.
         holds.sort_by_key(|hold| hold.is(Hold::Cooldown));

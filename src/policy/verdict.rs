@@ -3,31 +3,21 @@
 
 use super::restrictions::{BrakesOn, Restrictions};
 use crate::{
-    model::{Action, NodeWait, Refusal, RequestError, Time},
+    model::{Action, NodeWait, Refusal, RepairWait, RequestError, Time},
     node::{AgentState, Health, NodeState, Presence},
 };
 
+/// In the order of [`Action::ALL`].
 #[derive(Default)]
-pub struct Policy {
-    pub taint: Restrictions,
-    pub evict: Restrictions,
-    /// The taint brakes, as they hold drains. Only a release that covers evictions lifts them there.
-    pub taint_brakes_on_drains: BrakesOn,
-}
+pub struct Policy([Restrictions; Action::ALL.len()]);
 
 impl Policy {
     pub fn of(&self, action: Action) -> &Restrictions {
-        match action {
-            Action::Taint => &self.taint,
-            Action::Evict => &self.evict,
-        }
+        &self.0[action as usize]
     }
 
     pub fn of_mut(&mut self, action: Action) -> &mut Restrictions {
-        match action {
-            Action::Taint => &mut self.taint,
-            Action::Evict => &mut self.evict,
-        }
+        &mut self.0[action as usize]
     }
 
     /// The first reason against the action, for this agent on this node. It changes nothing. An action that passes
@@ -43,12 +33,18 @@ impl Policy {
         if !is_due {
             return Ok(());
         }
+        if action == Action::Evict && agent.remedies.is_emptying() {
+            // These evictions serve only the repair, so they stop whenever it could not follow.
+            refuse_for(self.of(Action::Repair).closure_of(node.levels(agent.id())))?;
+            refuse_for(self.hold_or_brake_on(Action::Repair, node, agent))?;
+        }
+        refuse_for(restrictions.obstacles.get(&(node.name.clone(), agent.id().clone())))?;
         refuse_for(restrictions.failing_writes.get(&node.name))?;
         if restrictions.throttled {
             return Err(RequestError::Throttled.into());
         }
-        // A drain that is under way is already counted, and a cap that shrinks does not stop it.
-        if agent.phase().is_draining() {
+        // An action that is under way is already counted, and a cap that shrinks does not stop it.
+        if agent.phase().has_token_for(action) {
             return Ok(());
         }
         restrictions.caps.check(agent.mode(action), &node.uid, node.levels(agent.id()))
@@ -56,22 +52,14 @@ impl Policy {
 
     /// The action's own brake on the fleet is among its holds.
     pub fn hold_or_brake_on(&self, action: Action, node: &NodeState, agent: &AgentState) -> Option<&Refusal> {
-        self.of(action).hold_on(Some(&node.labels)).or_else(|| match action {
-            Action::Taint => self.taint.brakes.on(node, agent),
-            Action::Evict => self.brake_on_drain(node, agent),
-        })
-    }
-
-    /// A node that is held for any of its failing agents is not drained for another. The evict brake covers an agent
-    /// that evicts, and the taint brake covers one that never evicts or still waits for its taint.
-    fn brake_on_drain(&self, node: &NodeState, draining: &AgentState) -> Option<&Refusal> {
-        let may_brake = |agent: &AgentState| !agent.config.is_wholly_dry_run() || draining.config.is_wholly_dry_run();
-        let taint_brakes = &self.taint_brakes_on_drains;
-        node.agents.iter().filter(|agent| agent.record.is_failure() && may_brake(agent)).find_map(|agent| {
-            let (taints, evicts) = (agent.config.has(Action::Taint), agent.config.has(Action::Evict));
-            let by_taint = || taint_brakes.on_fleet(node).or_else(|| taint_brakes.on(node, agent));
-            let by_evict = evicts.then(|| self.evict.brakes.on(node, agent)).flatten();
-            by_evict.or_else(|| (taints && (!evicts || agent.record.tainted_at.is_none())).then(by_taint).flatten())
+        let restrictions = self.of(action);
+        restrictions.hold_on(Some(&node.labels)).or_else(|| match action {
+            Action::Taint => restrictions.brakes.on(action, node, agent),
+            Action::Evict => brake_on_drain(&restrictions.brakes, node, agent),
+            Action::Restart | Action::Repair => {
+                let brakes = &restrictions.brakes;
+                brakes.on(action, node, agent).or_else(|| brake_on_drain(brakes, node, agent))
+            }
         })
     }
 
@@ -86,8 +74,7 @@ impl Policy {
 
     /// Whether a brake that could hold the action has come off since the `earlier` pass.
     pub fn has_released(&self, action: Action, earlier: &Self) -> bool {
-        earlier.taint.brakes.has_brake_missing_from(&self.taint.brakes)
-            || earlier.of(action).brakes.has_brake_missing_from(&self.of(action).brakes)
+        earlier.of(action).brakes.has_brake_missing_from(&self.of(action).brakes)
     }
 
     /// Whether a node that was blocked in the `earlier` pass could now be blocked for another reason, or not at all.
@@ -101,12 +88,32 @@ fn refuse_for(refusal: Option<&Refusal>) -> Result<(), Refusal> {
     refusal.cloned().map_or(Ok(()), Err)
 }
 
+/// A node that is held for any of its failing agents is not drained for another. The evict brake covers an agent
+/// that evicts, and the taint brake covers one that never evicts or still waits for its taint.
+fn brake_on_drain<'b>(brakes: &'b BrakesOn, node: &NodeState, draining: &AgentState) -> Option<&'b Refusal> {
+    let may_brake = |agent: &AgentState| !agent.config.is_wholly_dry_run() || draining.config.is_wholly_dry_run();
+    node.agents.iter().filter(|agent| agent.record.is_failure() && may_brake(agent)).find_map(|agent| {
+        let (taints, evicts) = (agent.config.has(Action::Taint), agent.config.has(Action::Evict));
+        let by_taint = || brakes.on_fleet(Action::Taint, node).or_else(|| brakes.on(Action::Taint, node, agent));
+        let by_evict = evicts.then(|| brakes.on(Action::Evict, node, agent)).flatten();
+        by_evict.or_else(|| (taints && (!evicts || agent.record.tainted_at.is_none())).then(by_taint).flatten())
+    })
+}
+
 /// Whether the node and the agent are themselves in a state for the action.
 fn check_node(action: Action, node: &NodeState, agent: &AgentState, now: Time) -> Result<(), Refusal> {
+    // A step that has left the node unreachable or half shut down is what the next step is for.
+    let after_step = action == Action::Repair && agent.remedies.has_tried_step;
+    let is_unreachable = node.unreachable_since.is_some();
     let cause = match (&agent.record.health, node.claim) {
         _ if node.presence == Presence::Deleting => Err(NodeWait::NodeDeleting),
-        (_, Some(claim)) => return Err(claim.refusal()),
-        _ if node.unreachable_since.is_some() => Err(NodeWait::Unreachable),
+        _ if let Some(other) = node.repair_in_the_way(action, agent) => {
+            return Err(
+                RepairWait::UnderRepair.because(format_args!("step {} for agent {}", other.step, other.agent.name))
+            );
+        }
+        (_, Some(claim)) if !(after_step && claim.may_follow_repair()) => return Err(claim.refusal()),
+        _ if is_unreachable && !after_step => Err(NodeWait::Unreachable),
         (Health::Unknown | Health::NotExpected, _) => Err(NodeWait::AgentUnknown),
         (Health::Starting(_), _) => Err(NodeWait::Starting),
         (Health::Healthy, _) => Err(NodeWait::Recovering),
@@ -116,7 +123,8 @@ fn check_node(action: Action, node: &NodeState, agent: &AgentState, now: Time) -
     refuse_for(agent.obstacle.as_ref().map(|obstacle| &obstacle.refusal))?;
     match action {
         Action::Taint => Ok(()),
-        Action::Evict if agent.record.doubtful => Err(NodeWait::DoubtfulEvidence.because(cause)),
+        _ if agent.record.doubtful && !is_unreachable => Err(NodeWait::DoubtfulEvidence.because(cause)),
         Action::Evict => refuse_for(node.opt_out.as_ref()),
+        Action::Restart | Action::Repair => refuse_for(node.opt_out.as_ref().or(node.repair.unreadable.as_ref())),
     }
 }

@@ -37,13 +37,18 @@ impl<'a> Sizes<'a> {
 
 pub fn findings(config: &Config, sizes: &Sizes<'_>, fleet: &Fleet, now: Time) -> Vec<Finding> {
     let mut findings: Vec<_> = config.pools.iter().filter_map(|pool| empty_pool(pool, config, fleet)).collect();
-    for action in Action::ALL {
-        for (level, limits) in config.levels(action).filter(|(level, _)| level.kind != ScopeKind::Fleet) {
+    for action in config.actions() {
+        for (level, limits) in config.levels(action).filter(|(level, _)| has_own_keys(action, level)) {
             findings.extend(above_the_fleet(action, &level, &limits, config, sizes));
             findings.extend(never_open(action, &level, &limits, config, sizes, now));
         }
     }
     findings
+}
+
+/// A pool limits restarts by its `evict` keys, which are checked as such.
+fn has_own_keys(action: Action, level: &Scope) -> bool {
+    level.kind == ScopeKind::Agent || (level.kind == ScopeKind::Pool && action != Action::Restart)
 }
 
 /// It is only a warning, since an autoscaler may have scaled the pool to zero.
@@ -78,7 +83,7 @@ fn above_the_fleet(
         Check::UnreachableLimit.warning(message, format!("lower it, or raise the top level's {action}.{key}"))
     };
     let mut findings = Vec::new();
-    let mut compare = |key, own: Option<f64>, most: Option<f64>, show: fn(f64) -> String| {
+    let mut compare = |key: &str, own: Option<f64>, most: Option<f64>, show: fn(f64) -> String| {
         let excess = own.zip(most).filter(|(own, most)| own > most);
         findings.extend(excess.map(|(own, most)| finding(key, show(own), show(most))));
     };
@@ -89,10 +94,11 @@ fn above_the_fleet(
     // The top level's share limits an agent's own nodes too, and a pool only as a part of the fleet.
     let fleet_size = sizes.of(action, &Scope::fleet());
     let base = if level.kind == ScopeKind::Agent { size } else { fleet_size };
-    let [cap, most] = [(own.cap, size), (fleet.cap, base)].map(|(cap, total)| Some(cap?.of_nodes(total)? as f64));
-    let key = if action == Action::Taint { "maxNodes" } else { "maxNodesPerHour" };
-    compare(key, cap.filter(|_| size > 0), most, |nodes| format!("{nodes} nodes"));
-
+    for &kind in action.caps() {
+        let [cap, most] =
+            [(own, size), (&fleet, base)].map(|(limits, total)| Some(limits.cap(kind)?.of_nodes(total)? as f64));
+        compare(&kind.to_string(), cap.filter(|_| size > 0), most, |nodes| format!("{nodes} nodes"));
+    }
     let percent = |share: f64| format!("{}%", (share * 1000.0).round() / 10.0);
     let most = fleet.disruption_threshold.map(|share| share.as_f64() * base as f64 / size.max(1) as f64);
     compare(

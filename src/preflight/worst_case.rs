@@ -42,7 +42,7 @@ pub struct Most {
 impl WorstCase {
     /// `period` is at most the hour that `maxNodesPerHour` covers.
     pub(super) fn within(period: Duration, sizes: &Sizes<'_>, pods: &Census, config: &Config, fleet: &Fleet) -> Self {
-        let [tainted, drained] = Action::ALL.map(|action| most_nodes(action, period, sizes, config));
+        let [tainted, drained] = [Action::Taint, Action::Evict].map(|action| most_nodes(action, period, sizes, config));
         let arbiter = &config.arbiter;
         let in_flight = [arbiter.max_migrating, arbiter.max_migrating_per_node, arbiter.max_migrating_per_namespace];
         let may_evict = in_flight.iter().all(|limit| limit.of_pods(1) != Some(0));
@@ -73,8 +73,10 @@ fn most_nodes(action: Action, period: Duration, sizes: &Sizes<'_>, config: &Conf
         let (rate, burst) = config.pace(action, &limits);
         // A product such as 0.29 x 600 can fall just short of its whole number.
         let tokens = if rate > 0.0 { burst as usize + (rate * period.as_secs_f64() + 1e-6) as usize } else { 0 };
-        let bounds = [limits.is_paced().then_some(tokens), caps.get(Mode::Live, &level).and_then(|cap| cap.limit)];
-        let most = bounds.into_iter().flatten().fold(sizes.of(action, &level), usize::min);
+        // A node leaves repair when it heals, so only the hourly cap bounds repairs.
+        let cap = action.caps().last().and_then(|kind| caps.get(*kind, Mode::Live, &level)?.limit);
+        let most =
+            [limits.is_paced().then_some(tokens), cap].into_iter().flatten().fold(sizes.of(action, &level), usize::min);
         (level, most)
     };
     let mut most: BTreeMap<Scope, usize> = config.levels(action).map(own_limit).collect();

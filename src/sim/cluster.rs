@@ -3,9 +3,11 @@
 //! Work is done only when something changes or a timer ends, so a quiet hour costs nothing.
 
 pub mod api;
+mod boot;
 pub mod controllers;
 pub mod faults;
 mod kubelet;
+pub mod repairers;
 mod scheduler;
 
 use std::{
@@ -18,6 +20,7 @@ pub use self::controllers::daemon_pod;
 use self::{
     controllers::Controllers,
     kubelet::{Kubelets, StopStep},
+    repairers::{RepairWork, Repairers},
     scheduler::Scheduler,
 };
 use crate::{
@@ -40,14 +43,16 @@ pub struct Cluster {
     pub controllers: Controllers,
     scheduler: Scheduler,
     pub kubelets: Kubelets,
+    pub repairers: Repairers,
     /// Katalyst's objects are kept a second time here, because `Fleet` cannot list them.
     custom_nodes: BTreeMap<Name, CustomNodeResource>,
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly every event is a change, so a box would save nothing")]
 pub enum WatchEvent {
     Changed(Change),
-    State(Option<StoredState>),
+    State(Option<Box<StoredState>>),
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -56,6 +61,8 @@ enum Timer {
     Stopping(ObjectName, Uid, StopStep),
     /// A fault of this node shows its next symptom, or ends.
     ReportNode(Name),
+    /// The node with this name and UID gets the next part of a repair.
+    Repair(Name, Uid, RepairWork),
     Schedule,
 }
 
@@ -97,6 +104,7 @@ impl Cluster {
                 Timer::Started(pod, uid) => self.finish_start(&pod, &uid),
                 Timer::Stopping(pod, uid, step) => self.continue_stop(&pod, &uid, step),
                 Timer::ReportNode(node) => self.report_node(&node),
+                Timer::Repair(node, uid, work) => self.continue_repair(&node, &uid, work),
                 Timer::Schedule => self.schedule_pending(),
             }
         }
@@ -166,7 +174,7 @@ impl Cluster {
 
     /// Replaces or deletes the state ConfigMap.
     pub fn set_state(&mut self, state: Option<StoredState>) {
-        self.events.push(WatchEvent::State(state.clone()));
+        self.events.push(WatchEvent::State(state.clone().map(Box::new)));
         self.state = state;
     }
 
@@ -185,7 +193,8 @@ impl Cluster {
         let fleet = &self.objects;
         let objects: Box<dyn Iterator<Item = Object>> = match kind {
             Kind::State => {
-                return Box::new([WatchEvent::State(self.state.clone())].into_iter()) as Box<dyn Iterator<Item = _>>;
+                return Box::new([WatchEvent::State(self.state.clone().map(Box::new))].into_iter())
+                    as Box<dyn Iterator<Item = _>>;
             }
             Kind::Node => Box::new(fleet.nodes().cloned().map(Object::Node)),
             Kind::Pod => Box::new(fleet.pods().map(|pod| Object::Pod(Pod::clone(pod)))),

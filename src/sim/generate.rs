@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::cluster::daemon_pod;
 use crate::{
-    config::{Agent, Config, Handler, PodFilter},
+    config::{Agent, Config, Handler, PodFilter, StepAction},
     model::{
         Condition, CustomNodeResource, DaemonSet, DisruptionBudget, Name, Node, NodeResource, Object, ObjectName,
         Owner, Placement, Pod, PodPhase, PodSpec, QosLevel, Selector, Status, TaintTarget, Time, Toleration, Workload,
@@ -101,6 +101,13 @@ fn node(shape: Shape, index: usize, name: &Name, configs: &[&Config]) -> Node {
         let turn = index / shape.zones % config.agents.len().max(1);
         for agent in config.agents[turn..].iter().chain(&config.agents[..turn]) {
             satisfy(&agent.node_selector, &mut labels);
+            for step in agent.steps() {
+                if let StepAction::DeleteNode { finalizer } = &step.action
+                    && !node.finalizers.contains(finalizer)
+                {
+                    node.finalizers.push(finalizer.clone());
+                }
+            }
             match &agent.handler {
                 Handler::Condition { kind, healthy } if node.condition(kind).is_none() => {
                     node.conditions.push(condition(kind, *healthy));

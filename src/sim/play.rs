@@ -37,7 +37,7 @@ impl From<WatchEvent> for Input {
     fn from(event: WatchEvent) -> Self {
         match event {
             WatchEvent::Changed(change) => Self::Watched(change),
-            WatchEvent::State(state) => Self::State(state),
+            WatchEvent::State(state) => Self::State(state.map(|state| *state)),
         }
     }
 }

@@ -161,7 +161,7 @@ impl Recorder {
                 .map(|(target, keys)| ((node.name.clone(), target), keys))
         });
         let live = config.switched_on();
-        let levels = || Action::ALL.into_iter().flat_map(|action| live.levels(action));
+        let levels = || live.actions().flat_map(|action| live.levels(action));
         let dry_runs: BTreeSet<_> = levels().filter(|(_, limits)| limits.dry_run).map(|(level, _)| level).collect();
         Self {
             record: Record {
@@ -274,7 +274,7 @@ impl Recorder {
     fn count_held_time(&mut self, now: Time) {
         let passed = now.since(self.observed).as_secs_f64();
         let time_held = |action| if self.held(action) == Held::No { 0.0 } else { passed };
-        let [taint, evict] = Action::ALL.map(time_held);
+        let [taint, evict] = [Action::Taint, Action::Evict].map(time_held);
         self.record.totals.taint_held_seconds += taint;
         self.record.totals.evict_held_seconds += evict;
         self.observed = now;
@@ -329,7 +329,10 @@ impl Recorder {
 /// Each hold by its name, with its width and its cause. A brake keeps its name while it cools down.
 fn holds(report: Option<&Report>) -> BTreeMap<(Action, String), (Held, String)> {
     let mut holds = BTreeMap::new();
-    for action in Action::ALL {
+    for action in Action::ALL
+        .into_iter()
+        .filter(|it| it.is_basic() || report.is_some_and(|report| report.queues().any(|(own, _)| own == *it)))
+    {
         let Some(report) = report else {
             holds.insert((action, "Down".into()), (Held::Queue, "the controller is not running".into()));
             continue;

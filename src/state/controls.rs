@@ -1,10 +1,10 @@
-//! What operators write: pauses and releases.
+//! What operators write: pauses, releases and resets.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Action, Name, Scope, Selector, Time};
+use crate::model::{Action, Name, Scope, Selector, Time, Uid};
 
 /// The controller only reads these, except that it drops expired pauses and restores what was lost.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -14,6 +14,8 @@ pub struct Controls {
     pub paused: Option<String>,
     pub pauses: Vec<Pause>,
     pub releases: Vec<Release>,
+    /// Only the latest few, oldest first.
+    pub resets: Vec<Reset>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -97,7 +99,7 @@ impl Controls {
 pub struct Release {
     #[serde(flatten)]
     pub target: Released,
-    /// `None` means taints and evictions.
+    /// `None` means every action but repairs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub action: Option<Action>,
     pub until: Time,
@@ -117,7 +119,7 @@ pub enum Released {
 
 impl Release {
     fn is_for(&self, action: Action) -> bool {
-        self.action.is_none_or(|own| own == action)
+        self.action.map_or(action != Action::Repair, |own| own == action)
     }
 
     pub fn covers(&self, action: Action, scope: &Scope) -> bool {
@@ -130,6 +132,35 @@ impl Release {
         match &self.target {
             Released::Nodes { nodes } if self.is_for(action) => Some(nodes),
             _ => None,
+        }
+    }
+}
+
+/// Makes the controller forget what happened before `at`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reset {
+    #[serde(flatten)]
+    pub target: ResetTarget,
+    /// No two resets have the same time.
+    pub at: Time,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum ResetTarget {
+    /// The node's restarts, repair steps, relapses and remembered resources.
+    Node { node: Name, uid: Uid },
+    /// The failures that hold the agent's steps.
+    Agent { agent: Name },
+}
+
+impl fmt::Display for ResetTarget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Node { node, .. } => write!(f, "node {node}"),
+            Self::Agent { agent } => write!(f, "agent {agent}"),
         }
     }
 }

@@ -7,6 +7,7 @@ mod convergence;
 mod faults;
 mod levels;
 mod progress;
+mod repairs;
 mod setup;
 
 use std::{
@@ -31,8 +32,8 @@ fn run_with_faults(seed: u64, disabled: Option<Safeguard>, trace: bool) -> (Test
 /// What the runs did. The test checks these numbers, so that it cannot pass when nothing happens.
 #[derive(Default)]
 struct Totals {
-    taints: usize,
-    evictions: usize,
+    /// The changes of taint, the evictions, the restarts and the repair steps.
+    actions: [usize; 4],
     failures: Vec<u64>,
 }
 
@@ -41,13 +42,12 @@ fn try_seeds(next: &AtomicU64, end: u64, trace: bool) -> Totals {
     for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| *seed < end) {
         let run = panic::catch_unwind(|| {
             let (mut env, result) = run_with_faults(seed, None, trace);
-            let done = (env.taints.len(), env.evictions.len());
+            let restarts = env.remedies.iter().filter(|(.., remedy)| *remedy == Remedy::Restart).count();
+            let done = [env.taints.len(), env.evictions.len(), restarts, env.remedies.len() - restarts];
             result.and_then(|()| convergence::converge(&mut env)).map(|()| done)
         });
         match run.map_or(Err("it panicked".into()), |result| result.map_err(|violation| violation.to_string())) {
-            Ok((taints, evictions)) => {
-                (totals.taints, totals.evictions) = (totals.taints + taints, totals.evictions + evictions)
-            }
+            Ok(done) => totals.actions.iter_mut().zip(done).for_each(|(sum, count)| *sum += count),
             Err(failure) => {
                 println!("FLEETWARDEN_SEEDS={seed}: {failure}");
                 totals.failures.push(seed);
@@ -57,7 +57,7 @@ fn try_seeds(next: &AtomicU64, end: u64, trace: bool) -> Totals {
     totals
 }
 
-fn chosen_seeds() -> Range<u64> {
+pub fn chosen_seeds() -> Range<u64> {
     let Ok(text) = std::env::var("FLEETWARDEN_SEEDS") else { return DEFAULT_SEEDS };
     let number = |text: &str| text.parse::<u64>().expect("FLEETWARDEN_SEEDS is a seed, or a range such as 0..10000");
     text.split_once("..").map_or_else(|| number(&text)..number(&text) + 1, |(from, to)| number(from)..number(to))
@@ -74,9 +74,13 @@ fn the_promises_hold_under_random_faults_and_all_converges_afterwards() {
     });
     let failures: Vec<&u64> = per_thread.iter().flat_map(|totals| &totals.failures).collect();
     assert!(failures.is_empty(), "{} of {count} seeds failed: {failures:?}", failures.len());
-    let (taints, evictions) = per_thread.iter().fold((0, 0), |sum, one| (sum.0 + one.taints, sum.1 + one.evictions));
-    println!("{count} seeds passed, with {taints} changes of taint and {evictions} evictions under faults");
-    assert!(count > 0 && (count < 100 || taints.min(evictions) > count), "too little happened to prove anything");
+    let sums: [usize; 4] = std::array::from_fn(|index| per_thread.iter().map(|it| it.actions[index]).sum());
+    let [taints, evictions, restarts, steps] = sums;
+    println!(
+        "{count} seeds passed: {taints} changes of taint, {evictions} evictions, {restarts} restarts, {steps} steps"
+    );
+    let is_busy = taints.min(evictions) > count && restarts.min(steps) > count / 20;
+    assert!(count > 0 && (count < 100 || is_busy), "too little happened to prove anything");
 }
 
 #[test]
@@ -88,8 +92,15 @@ fn a_seed_replays_exactly() {
 
 /// The first violation that disabling the safeguard leads to. The same seed must pass with the safeguard in place.
 fn caught(disabled: Safeguard) -> Violation {
-    let found =
-        DEFAULT_SEEDS.into_iter().find_map(|seed| Some((seed, run_with_faults(seed, Some(disabled), false).1.err()?)));
+    caught_among(DEFAULT_SEEDS, disabled)
+}
+
+fn seeds_with_repairs() -> impl Iterator<Item = u64> {
+    (0..1000).filter(|seed| setup::has_repairs(*seed))
+}
+
+fn caught_among(mut seeds: impl Iterator<Item = u64>, disabled: Safeguard) -> Violation {
+    let found = seeds.find_map(|seed| Some((seed, run_with_faults(seed, Some(disabled), false).1.err()?)));
     let (seed, violation) = found.expect("the checker notices");
     assert_eq!(run_with_faults(seed, None, false).1, Ok(()));
     violation
@@ -138,4 +149,46 @@ fn the_checker_catches_a_missing_uid_precondition() {
 fn the_checker_catches_a_recheck_that_is_not_live() {
     let violation = caught(Safeguard::Recheck);
     assert!(violation.promise == 2 && violation.what.contains("live read"), "{violation}");
+}
+
+#[test]
+fn the_checker_catches_a_step_beside_a_workload() {
+    let violation = caught_among(seeds_with_repairs(), Safeguard::RecheckOfWorkloads);
+    assert!(violation.promise == 8 && violation.what.contains("workload's pod"), "{violation}");
+}
+
+#[test]
+fn the_checker_catches_a_step_that_takes_effect_twice() {
+    let violation = caught_among(seeds_with_repairs(), Safeguard::StableName);
+    assert!(violation.promise == 9 && violation.what.contains("twice"), "{violation}");
+}
+
+#[test]
+fn the_checker_catches_a_mark_that_is_left() {
+    let left = seeds_with_repairs().find_map(|seed| {
+        let (mut env, _) = run_with_faults(seed, Some(Safeguard::Undo), false);
+        (!env.remedies.is_empty()).then(|| convergence::converge(&mut env).err()).flatten()
+    });
+    let violation = left.expect("the checker notices");
+    assert!(violation.promise == 9 && violation.what.contains("marks are left"), "{violation}");
+}
+
+#[test]
+fn the_checker_catches_a_limit_on_repairs_that_is_ignored() {
+    type Loosen = fn(&mut Config);
+    let cases: [(Loosen, &str); 3] = [
+        (|config| config.repair.windows.0.clear(), "Fleet is outside its windows"),
+        (|config| config.repair.dry_run = false, "Fleet is in dry run"),
+        (
+            |config| (config.repair.max_nodes, config.repair.max_nodes_per_hour) = (Limit::Unlimited, Limit::Unlimited),
+            "the cap of Fleet",
+        ),
+    ];
+    for (loosen, words) in cases {
+        let violation = caught_among(seeds_with_repairs(), Safeguard::Setting(loosen));
+        assert!(
+            violation.promise == 1 && violation.what.contains("repair") && violation.what.contains(words),
+            "{violation}"
+        );
+    }
 }

@@ -11,8 +11,10 @@ mod levels;
 mod limits;
 mod observed;
 mod pace;
+mod repairs;
 mod taints;
 
+use crate::pass::RepairOp;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
@@ -20,11 +22,11 @@ use std::{
     time::Duration,
 };
 
-use self::pace::Start;
 pub use self::{
-    facts::{is_healthy, may_move, our_taints, taints_on, would_lock_out},
+    facts::{is_healthy, marks_on, may_move, our_taints, taints_on, would_lock_out},
     observed::{LiveRead, Observed},
 };
+use self::{pace::Start, repairs::Applied};
 use crate::{
     config::Config,
     controller::Input,
@@ -71,12 +73,13 @@ pub struct Checker {
     /// All the labels that each node has had, since a failure or a drain goes on counting in an earlier pool.
     labels: BTreeMap<Name, Vec<Labels>>,
     most_nodes: usize,
-    taint_starts: Vec<Start>,
+    /// In the order of [`Action::ALL`].
+    starts: [Vec<Start>; 4],
     /// The nodes whose taint was requested and has not landed. A retry for them needs no token.
     unlanded: BTreeSet<Name>,
     /// The version that the last taint for each node was conditional on. Only one write can replace it.
     tainted_versions: BTreeMap<Name, Name>,
-    drain_starts: Vec<Start>,
+
     /// The nodes that have lost a pod under their present taints.
     draining: BTreeSet<Name>,
     victims: Vec<Pod>,
@@ -85,6 +88,9 @@ pub struct Checker {
     refused_evictions: BTreeSet<Uid>,
     /// By node and owner: when a drain first took one of its pods there, and the pods that the node had then.
     evicted_owners: BTreeMap<(Name, Uid), (Time, BTreeSet<Uid>)>,
+
+    /// The restarts and steps that have taken effect, during failures that have not ended.
+    applied: Vec<Applied>,
 }
 
 impl Checker {
@@ -105,7 +111,8 @@ impl Checker {
     }
 
     pub fn forget_ledger(&mut self) {
-        self.drain_starts.clear();
+        self.starts[Action::Evict as usize].clear();
+        self.starts[Action::Repair as usize].clear();
         self.victims.clear();
         self.last_loss.clear();
         self.refused_evictions.clear();
@@ -134,12 +141,17 @@ impl Checker {
         observed.update(&config, &self.labels, now);
         self.most_nodes = self.most_nodes.max(observed.nodes.len());
         self.note_holds(observed, now);
+        self.forget_ended_failures(observed);
         for request in requests {
-            let writes = matches!(request, Request::SetTaints(_) | Request::RemovePod(_));
+            let writes = match request {
+                Request::Repair(it) => !matches!(it.op, RepairOp::Recheck(_) | RepairOp::Read(_) | RepairOp::Probe(_)),
+                _ => matches!(request, Request::SetTaints(_) | Request::RemovePod(_)),
+            };
             promise!(1, now, !(writes && config.dry_run), "a dry run sent {request:?}");
             promise!(1, now, !writes || observed.leads(now), "a replica that may not lead sent {request:?}");
             match request {
                 Request::SetTaints(write) => self.check_taints(observed, write, truth, now)?,
+                Request::Repair(request) => self.check_repair(observed, request, truth, now)?,
                 Request::RemovePod(removal) => {
                     self.check_removal(observed, removal, now)?;
                     self.check_availability(observed, removal, now)?;

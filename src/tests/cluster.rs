@@ -1,15 +1,10 @@
 //! Faults and repairs of the virtual cluster that only tests cause.
 
 use super::prelude::*;
-use crate::sim::cluster::{
-    controllers::REVISION_LABEL,
-    faults::{ActiveFault, is_extended},
-};
+use crate::sim::cluster::controllers::REVISION_LABEL;
 
 /// How long after a kubelet's start its pods are unready, and its devices read 0 of 0.
 const AFTER_RESTART: [Duration; 2] = [Duration::from_secs(4), Duration::from_secs(10)];
-/// After a boot both take longer, because the containers and the device plugins must start first.
-const AFTER_BOOT: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(25)];
 
 impl Cluster {
     /// The fault lasts until [`Self::end_fault`], or for [`NodeFault::PoweredOff`] until [`Self::boot`].
@@ -27,33 +22,6 @@ impl Cluster {
     pub fn restart_kubelet(&mut self, node: &str) {
         self.start_kubelet(node, AFTER_RESTART);
         self.report_node(node);
-    }
-
-    pub fn boot(&mut self, node: &str) {
-        self.remove_fault(node, &NodeFault::PoweredOff);
-        self.start_kubelet(node, AFTER_BOOT);
-        let boot_id = self.fresh_id();
-        self.report_node_with(node, |node| node.boot_id = boot_id);
-    }
-
-    fn start_kubelet(&mut self, node: &str, [pods_unready, devices_missing]: [Duration; 2]) {
-        self.add_fault(node, NodeFault::PodsNotProbed, Some(pods_unready));
-        self.add_fault(node, NodeFault::DevicesNotRegistered, Some(devices_missing));
-    }
-
-    fn add_fault(&mut self, node: &str, kind: NodeFault, lasts: Option<Duration>) {
-        let (Some(node), now) = (self.objects().node(node).cloned(), self.now()) else { return };
-        let faults = &mut self.kubelets.0.entry(node.name).or_default().faults;
-        if faults.devices.is_empty() {
-            faults.devices = node.resources.iter().filter(|resource| is_extended(resource)).cloned().collect();
-        }
-        faults.active.push(ActiveFault { kind, since: now, until: lasts.map(|lasts| now + lasts) });
-    }
-
-    fn remove_fault(&mut self, node: &str, kind: &NodeFault) {
-        if let Some(problems) = self.kubelets.0.get_mut(node) {
-            problems.faults.active.retain(|fault| fault.kind != *kind);
-        }
     }
 
     pub fn broken_agents(&self, node: &str) -> Vec<Handler> {

@@ -7,6 +7,7 @@
 mod changes;
 mod network;
 mod queries;
+mod server;
 mod setup;
 
 use std::collections::BTreeMap;
@@ -22,7 +23,7 @@ use crate::controller::Controller;
 
 pub use self::{
     network::{Faults, Safeguard, refused},
-    setup::{config, minutes, seconds},
+    setup::{config, minutes, seconds, step},
 };
 
 /// How often the leader renews the Lease, and each watch confirms that it is current.
@@ -64,6 +65,8 @@ pub struct TestEnv {
     pub taints: Vec<(Time, Name, Name, bool)>,
     /// Each pod that was evicted or deleted, as it was just before its removal.
     pub evictions: Vec<(Time, Arc<Pod>)>,
+    /// Each restart and repair step that took effect, with its node.
+    pub remedies: Vec<(Time, Name, Remedy)>,
     pub requests: Vec<(Time, Request)>,
     pub notices: Vec<Notice>,
     pub attempts: Vec<Attempt>,
@@ -97,6 +100,7 @@ impl TestEnv {
             trace: false,
             taints: Vec::new(),
             evictions: Vec::new(),
+            remedies: Vec::new(),
             requests: Vec::new(),
             notices: Vec::new(),
             attempts: Vec::new(),

@@ -36,7 +36,7 @@ pub fn summary(config: &Config) -> Page {
         };
         page.line(format!("  pool {} ({nodes})", pool.name));
     }
-    for action in Action::ALL {
+    for action in config.actions() {
         for (level, limits) in config.levels(action) {
             if let Some(limits) = own_limits(action, &level, &limits, config) {
                 page.line(format!("  {action} {}: {limits}", level.place()));
@@ -49,11 +49,12 @@ pub fn summary(config: &Config) -> Page {
 /// The fleet's numbers all have defaults, so only its windows and a dry run of one action are worth a line.
 fn own_limits(action: Action, level: &Scope, limits: &Limits<'_>, config: &Config) -> Option<String> {
     let is_fleet = level.kind == ScopeKind::Fleet;
-    let per = if action == Action::Taint { "at once" } else { "an hour" };
+
     let (rate, burst) = config.pace(action, limits);
     let numbers = [
         limits.is_paced().then(|| format!("{rate} nodes a second with a burst of {burst}")),
-        limits.cap.map(|cap| format!("a cap of {cap} {per}")),
+        limits.max_nodes.map(|cap| format!("a cap of {cap} at once")),
+        limits.max_nodes_per_hour.map(|cap| format!("a cap of {cap} an hour")),
         limits.disruption_threshold.map(|_| format!("the brake above {}", config.threshold(action, level))),
     ];
     let others = [

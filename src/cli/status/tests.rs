@@ -77,7 +77,7 @@ fn a_missing_daemon_set_or_an_old_report_is_never_ok() {
 
 #[test]
 fn a_scopes_two_brakes_share_a_row_unless_they_differ() {
-    let mut report = Report { scopes: Action::ALL.map(zone).into(), ..report(3) };
+    let mut report = Report { scopes: [Action::Taint, Action::Evict].map(zone).into(), ..report(3) };
     (report.taint.threshold, report.evict.threshold) = (0.2, 0.2);
     assert!(
         text(report.clone(), false).contains("domain/a  both   3 of 9 (33.3%)  20%        PartialDisruption  holds\n")
@@ -197,6 +197,7 @@ fn a_revision_that_is_being_replaced_is_not_rolled_back_again_and_an_agent_is_ne
 #[test]
 fn a_pool_at_its_cap_is_listed_and_one_with_room_only_on_request() {
     let level = |name: &str, cap_used| LevelReport {
+        hourly_cap: None,
         action: Action::Evict,
         scope: Scope::new(ScopeKind::Pool, name),
         dry_run: false,

@@ -42,6 +42,8 @@ pub struct Meta {
     pub annotations: BTreeMap<String, String>,
     #[prost(message, repeated, tag = "13")]
     owner_references: Vec<OwnerReference>,
+    #[prost(string, repeated, tag = "14")]
+    pub finalizers: Vec<String>,
 }
 
 impl Meta {

@@ -70,6 +70,7 @@ pub fn node(json: &[u8]) -> Result<Object> {
         shutting_down: status.conditions.iter().any(Condition::reports_shutdown),
         created: metadata.created(),
         deleting: metadata.is_deleting(),
+        finalizers: metadata.finalizers.iter().map(|name| name.as_str().into()).collect(),
         name: metadata.name.into(),
         uid: metadata.uid.into(),
         version: metadata.resource_version.into(),

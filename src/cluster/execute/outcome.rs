@@ -13,6 +13,9 @@ pub fn classify(failure: Failure) -> Outcome {
     let (status, retry_after) = match &failure {
         Failure::Refused { status, retry_after } => (status, retry_after),
         Failure::Unanswered(_) => return unknown(&failure),
+        Failure::Impossible(why) => {
+            return Outcome::Refused { refusal: RequestError::ApiError.because(why), retry_after: None };
+        }
         Failure::NotStored(what) => {
             return Outcome::Refused { refusal: WriteError::WriteNotStored.because(what), retry_after: None };
         }

@@ -41,7 +41,8 @@ async fn search(client: &Client, request: &Recheck) -> Result<Vec<Object>, Failu
     let mut found = Vec::new();
     let Some(node) = &request.node else { return Ok(found) };
     for search in &request.searches {
-        let source = PODS.within(&search.namespace).with_field("spec.nodeName", node).consistent(search.consistent);
+        let pods = if search.namespace.is_empty() { PODS.everywhere() } else { PODS.within(&search.namespace) };
+        let source = pods.with_field("spec.nodeName", node).consistent(search.consistent);
         found.extend(list::collect(client, &source).await?);
     }
     found.retain(|object| !matches!(object, Object::Pod(pod) if request.pods.contains(&pod.name)));
@@ -71,7 +72,7 @@ pub async fn scale(client: &Client, request: &ReadScale) -> Result<Result<Option
     Ok(Ok(Some(replicas.try_into().map_err(Failure::unanswered)?)))
 }
 
-async fn get<T: DeserializeOwned>(client: &Client, url: &str) -> Result<Option<T>, Failure> {
+pub(super) async fn get<T: DeserializeOwned>(client: &Client, url: &str) -> Result<Option<T>, Failure> {
     let body = api::get(client, url).await?;
     body.map(|body| serde_json::from_slice(&body).map_err(Failure::unanswered)).transpose()
 }

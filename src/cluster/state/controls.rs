@@ -1,6 +1,6 @@
-//! The operators' writes to the state ConfigMap: pauses and releases.
+//! The operators' writes to the state ConfigMap: pauses, releases and resets.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
@@ -13,12 +13,13 @@ use crate::{
         retry::retry,
     },
     model::Time,
-    state::{Pause, Release},
+    state::{Pause, Release, Reset},
 };
 
 pub(super) const MAX_RELEASES: usize = 32;
 pub(super) const MAX_NARROW_PAUSES: usize = 24;
 const MAX_PLAIN_PAUSES: usize = 8;
+const MAX_RESETS: usize = 64;
 
 impl StateStore {
     /// Adds a pause, and creates the ConfigMap if it is missing.
@@ -78,6 +79,24 @@ impl StateStore {
             }
             Err(failure) => Err(failure.into()),
         }
+    }
+
+    /// Adds a reset, and returns it with a time that is later than that of any other.
+    pub async fn reset(&self, new: &Reset) -> Result<Reset, StateError> {
+        retry_on_conflict(async || {
+            let state = self.read().await?.ok_or(StateError::Absent)?;
+            let carried_out = state.stored.ledger.map_err(StateError::Format)?.reset_until;
+            let mut resets = state.stored.controls.resets;
+            let latest = resets.iter().map(|reset| reset.at).max().max(carried_out).unwrap_or_default();
+            let new = Reset { at: new.at.max(latest + Duration::from_millis(1)), ..new.clone() };
+            resets.retain(|earlier| earlier.target != new.target);
+            resets.push(new.clone());
+            if resets.len() > MAX_RESETS && Some(resets.remove(0).at) > carried_out {
+                return Err(StateError::TooManyResets);
+            }
+            self.patch(format::resets_patch(&resets), Some(state.stored.version)).await.map(|_| new)
+        })
+        .await
     }
 
     /// Drops the expired releases and those that `ends` picks, and then adds the `new` one.

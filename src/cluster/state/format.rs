@@ -15,7 +15,7 @@ use super::NAME;
 use crate::{
     controller::{Report, SaveState},
     model::ScopeKind,
-    state::{Controls, Ledger, Pause, Release, Released, StoredState},
+    state::{Controls, Ledger, Pause, Release, Released, Reset, StoredState},
 };
 
 const PAUSED_ANNOTATION: &str = "fleetwarden.io/paused";
@@ -28,6 +28,7 @@ const REPORT: &str = "report.json";
 const RELEASES: &str = "releases.json";
 /// The releases that the first release would misread as wider ones, or could not read.
 const NARROW_RELEASES: &str = "narrow-releases.json";
+const RESETS: &str = "resets.json";
 const CONFIG: &str = "config.yaml";
 const CONFIG_GZIP: &str = "config.yaml.gz";
 
@@ -70,6 +71,7 @@ impl State {
                 paused: map.annotations().get(PAUSED_ANNOTATION).cloned(),
                 pauses: pauses.unwrap_or_default(),
                 releases: [RELEASES, NARROW_RELEASES].into_iter().flat_map(releases).collect(),
+                resets: parse_key(map, RESETS).ok().flatten().unwrap_or_default(),
             },
             ledger: parse_key(map, LEDGER).map(Option::unwrap_or_default),
         }
@@ -121,7 +123,7 @@ pub(super) fn altered_key(sent: &Value, stored: &ConfigMap) -> Option<&'static s
     let differs =
         |sent: &Value, stored: Option<&String>| sent.as_str().is_some_and(|sent| stored.is_none_or(|it| it != sent));
     let is_altered = |key: &&str| differs(&sent["metadata"]["annotations"][key], stored.annotations().get(*key));
-    let mut data = [VERSION, LEDGER, RELEASES, NARROW_RELEASES].into_iter();
+    let mut data = [VERSION, LEDGER, RELEASES, NARROW_RELEASES, RESETS].into_iter();
     let key = data.find(|key| differs(&sent["data"][key], text(stored, key)));
     key.or_else(|| [PAUSED_ANNOTATION, PAUSES_ANNOTATION].into_iter().find(is_altered))
 }
@@ -158,10 +160,15 @@ pub(super) fn releases_patch(releases: &[Release]) -> Value {
     json!({ "data": release_keys(releases) })
 }
 
+pub(super) fn resets_patch(resets: &[Reset]) -> Value {
+    json!({"data": {RESETS: to_json(&resets)}})
+}
+
 /// A new ConfigMap, with the controls that the deleted one had.
 pub(super) fn restored(save: &SaveState, config: &KeptConfig) -> ConfigMap {
     let mut data = controller_data(save, config);
     data.extend(config.try_as_plain_ref().map(|text| (CONFIG.to_owned(), text.clone())));
+    data.extend((!save.controls.resets.is_empty()).then(|| (RESETS.to_owned(), to_json(&save.controls.resets))));
     if !save.controls.releases.is_empty() {
         data.extend(release_keys(&save.controls.releases).into_iter().map(|(key, list)| (key.to_owned(), list)));
     }

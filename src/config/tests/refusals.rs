@@ -1,7 +1,7 @@
 use super::*;
 
 #[track_caller]
-fn assert_refused(text: &str, line: u64, key: &str, words: &str) {
+pub fn assert_refused(text: &str, line: u64, key: &str, words: &str) {
     let error = Config::parse(text).expect_err(text);
     assert_eq!((error.line, &*error.key), (Some(line), key), "{error}");
     assert!(error.to_string().contains(words), "{error}");

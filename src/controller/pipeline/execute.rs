@@ -7,7 +7,7 @@ use super::Pipeline;
 use crate::{
     action::TaintEdit,
     eviction::{Candidate, Context, InFlight, PodStatuses, Removal},
-    model::{Mode, Pod, PodProgress, Uid},
+    model::{Action, Mode, Pod, PodProgress, Uid},
     node::{NodeFit, NodeState},
     pass::{Outbox, Pass, WriteResult},
     policy::Turn,
@@ -32,6 +32,25 @@ impl Pipeline {
             if let Some(node) = self.nodes.get_mut(&turn.node) {
                 self.drainer.start(turn, node, pass.now, outbox);
             }
+        }
+    }
+
+    /// A live turn shows in the agent's phase, from which the repairer takes it.
+    pub(super) fn restart_and_repair(
+        &mut self,
+        turns: &[(Action, Turn)],
+        may_send: bool,
+        pass: Pass<'_>,
+        outbox: &mut Outbox,
+    ) {
+        for (action, turn) in turns.iter().filter(|(_, turn)| turn.mode.is_dry_run()) {
+            if let Some(node) = self.nodes.get_mut(&turn.node) {
+                self.repairer.rehearse(*action, turn, node, pass, outbox);
+                self.nodes.assess(&turn.node, pass);
+            }
+        }
+        if may_send {
+            self.repairer.send(&self.nodes, pass, outbox);
         }
     }
 

@@ -14,7 +14,8 @@ impl Pipeline {
         summary.save(pass.config, &mut ledger);
         self.nodes.save(pass, &mut ledger);
         self.brakes.iter().for_each(|brake| brake.save(pass.now, &mut ledger));
-        self.drainer.spent.save(&mut ledger);
+        (ledger.drains, ledger.repairs) = (self.drainer.spent.save(), self.repairer.spent.save());
+        ledger.step_failures = self.repairer.failed_steps.save();
         self.arbiter.save(&mut ledger);
         self.evictor.save(pass.fleet, &mut ledger);
         ledger
@@ -25,7 +26,9 @@ impl Pipeline {
         let pools = PoolRenames::since(&ledger.pools, pass.config);
         self.nodes.restore(ledger, pass);
         self.brakes.iter_mut().for_each(|brake| brake.restore(ledger, &pools, watching_since));
-        self.drainer.spent.restore(ledger, &pools, pass.now);
+        self.drainer.spent.restore(&ledger.drains, &pools, pass.now);
+        self.repairer.spent.restore(&ledger.repairs, &pools, pass.now);
+        self.repairer.failed_steps.restore(&ledger.step_failures);
         self.arbiter.restore(ledger, pass);
         self.evictor.restore(ledger, pass);
     }

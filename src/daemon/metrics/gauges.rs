@@ -43,7 +43,7 @@ impl Snapshot {
         // A standby's decisions are not acted on, and would double every sum.
         if self.leading {
             record_totals(report);
-            Action::ALL.into_iter().for_each(|action| record_queue(action, report.queue(action), self.now));
+            report.queues().for_each(|(action, queue)| record_queue(action, queue, self.now));
             report.scopes.iter().for_each(record_scope);
             report.pools.iter().for_each(record_pool);
             report.levels.iter().for_each(|level| record_level(level, self.now));
@@ -205,6 +205,7 @@ mod tests {
             nodes_per_second: None,
             cap_used: 1,
             cap_limit: None,
+            hourly_cap: None,
             has_windows: true,
             next_window: None,
         };

@@ -12,7 +12,8 @@ use crate::{
     eviction::{Candidate, Demand, Source, eligibility},
     health::{Assessment, Remembered, check_for},
     model::{
-        Fleet, JobRequest, Name, Object, ObjectName, Pod, Refusal, RequestError, TaintTarget, Time, Uid, claim::Claim,
+        Fleet, JobRequest, Name, Node, Object, ObjectName, Pod, Refusal, RequestError, TaintTarget, Time, Uid,
+        claim::Claim,
     },
     pass::{Pass, Recheck},
 };
@@ -33,7 +34,7 @@ pub struct Batch {
 
 pub struct Evidence {
     batch: Batch,
-    live: Fleet,
+    pub live: Fleet,
 }
 
 fn unconfirmed(why: impl std::fmt::Display) -> Refusal {
@@ -52,24 +53,29 @@ fn jobs_to_read(candidate: &Candidate) -> impl Iterator<Item = ObjectName> {
 
 impl Batch {
     pub fn new(id: u64, candidates: &[&Candidate], pass: Pass<'_>) -> (Self, Recheck) {
-        let agents: BTreeMap<_, _> =
-            candidates.iter().flat_map(|it| it.agents()).map(|it| (it.name.clone(), it)).collect();
-        let mut recheck = Recheck { id, ..Recheck::default() };
-        if let Some(node) = candidates.first().and_then(|first| pass.fleet.node_of(&first.pod)) {
-            for agent in agents.values() {
-                recheck.node = Some(node.name.clone());
-                if agent.taint.as_ref().is_some_and(|rule| rule.target == TaintTarget::CustomNodeResource) {
-                    recheck.custom_node = Some(node.name.clone());
-                }
-                check_for(&agent.handler).add_live_reads(node, pass.fleet, &mut recheck);
-            }
-        }
-        let known = recheck.pods.iter().filter_map(|name| pass.fleet.pod(name));
-        let agent_pods = known.map(|pod| (pod.name.clone(), pod.uid.clone())).collect();
+        let agents: BTreeMap<_, _> = candidates.iter().flat_map(|it| it.agents()).map(|it| (&it.name, &**it)).collect();
+        let node = candidates.first().and_then(|first| pass.fleet.node_of(&first.pod));
+        let (batch, mut recheck) = Self::of_agents(&Vec::from_iter(agents.into_values()), node, pass);
         // An eviction with the wrong UID is refused only after it has spent the budget's allowance.
         recheck.pods.extend(candidates.iter().map(|candidate| candidate.pod.name.clone()));
         recheck.jobs.extend(candidates.iter().copied().flat_map(jobs_to_read));
-        (Self { asked_at: pass.now, agents: agents.into_keys().collect(), agent_pods }, recheck)
+        (batch, Recheck { id, ..recheck })
+    }
+
+    /// The read that shows whether these agents are failing on the node.
+    pub fn of_agents(agents: &[&Agent], node: Option<&Node>, pass: Pass<'_>) -> (Self, Recheck) {
+        let mut recheck = Recheck::default();
+        for (node, agent) in node.into_iter().flat_map(|node| agents.iter().map(move |agent| (node, agent))) {
+            recheck.node = Some(node.name.clone());
+            if agent.taint.as_ref().is_some_and(|rule| rule.target == TaintTarget::CustomNodeResource) {
+                recheck.custom_node = Some(node.name.clone());
+            }
+            check_for(&agent.handler).add_live_reads(node, pass.fleet, &mut recheck);
+        }
+        let known = recheck.pods.iter().filter_map(|name| pass.fleet.pod(name));
+        let agent_pods = known.map(|pod| (pod.name.clone(), pod.uid.clone())).collect();
+        let agents = agents.iter().map(|agent| agent.name.clone()).collect();
+        (Self { asked_at: pass.now, agents, agent_pods }, recheck)
     }
 
     pub fn evidence(self, objects: Vec<Object>, now: Time) -> Result<Evidence, Refusal> {
@@ -101,7 +107,12 @@ impl Evidence {
             let grounds = match &demand.source {
                 Source::Job { name, uid, request, .. } => self.confirm_job(pod, name, uid, request, pass),
                 Source::Agent { agent, .. } if !self.batch.agents.contains(&agent.name) => continue,
-                Source::Agent { agent, needs_taint } => self.confirm_failure(pod, agent, *needs_taint, pass),
+                Source::Agent { agent, needs_taint, purpose } => {
+                    let node = pod.node.as_deref().unwrap_or_default();
+                    let live = Pass { fleet: &self.live, ..pass };
+                    let grounds = self.confirm_failure(node, agent, *needs_taint, false, pass);
+                    grounds.and_then(|grounds| eligibility::for_failure(pod, agent, *purpose, live).map(|()| grounds))
+                }
             };
             match grounds {
                 Ok(grounds) => confirmed.push((demand, grounds)),
@@ -130,8 +141,16 @@ impl Evidence {
         Ok(format!("PodMigrationJob {} asks for it", name.name))
     }
 
-    fn confirm_failure(&self, pod: &Pod, agent: &Agent, needs_taint: bool, pass: Pass<'_>) -> Result<String, Refusal> {
-        let name = pod.node.as_deref().unwrap_or_default();
+    /// Confirms that the agent is failing on the node, and says how. `after_step` accepts what one of our repair steps
+    /// may have caused.
+    pub fn confirm_failure(
+        &self,
+        name: &str,
+        agent: &Agent,
+        needs_taint: bool,
+        after_step: bool,
+        pass: Pass<'_>,
+    ) -> Result<String, Refusal> {
         let (node, cached) =
             self.live.node(name).zip(pass.fleet.node(name)).ok_or_else(|| unconfirmed("the node is gone"))?;
         let has_taint = agent.taint.as_ref().is_some_and(|rule| {
@@ -141,8 +160,11 @@ impl Evidence {
         });
         let objections = [
             (node.uid != cached.uid || node.boot_id != cached.boot_id, "the node was replaced or rebooted"),
-            (node.deleting || node.is_unreachable(), "the node is unreachable or being deleted"),
-            (Claim::of(node).is_some(), "another system has claimed the node"),
+            (node.deleting || (node.is_unreachable() && !after_step), "the node is unreachable or being deleted"),
+            (
+                Claim::of(node).is_some_and(|claim| !(after_step && claim.may_follow_repair())),
+                "another system has claimed the node",
+            ),
             (eligibility::of_node(node).is_err(), "the node is marked not to be disrupted"),
             (!pass.config.selects(agent, node), "the node is out of scope"),
             (pass.config.pool_of(node) != pass.config.pool_of(cached), "the node has moved to another pool"),
@@ -155,6 +177,9 @@ impl Evidence {
         if let Some((_, objection)) = objections.iter().find(|(raised, _)| *raised) {
             return Err(unconfirmed(objection));
         }
+        if node.is_unreachable() {
+            return Ok(format!("node {name} has been unreachable since a repair step"));
+        }
         let assessment = check_for(&agent.handler).assess(
             node,
             &self.live,
@@ -163,7 +188,7 @@ impl Evidence {
         let Assessment::Failing { cause, doubtful: false, .. } = assessment else {
             return Err(unconfirmed(format_args!("agent {} is not failing beyond doubt", agent.name)));
         };
-        eligibility::for_health(pod, agent, Pass { fleet: &self.live, ..pass })?;
+
         Ok(format!("agent {} is failing on node {name}: {cause}", agent.name))
     }
 }

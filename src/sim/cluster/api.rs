@@ -35,6 +35,10 @@ impl Cluster {
                 let pod = self.objects.pod(&read.pod).map(|pod| Pod::clone(pod));
                 Reply::ReadJobPod(read, Ok(pod))
             }
+            Request::Repair(request) => {
+                let answer = self.serve_repair(&request);
+                Reply::Repair(request, answer)
+            }
             // No PodUnavailableBudget is ever listed.
             Request::WriteBudget(write) => Reply::WriteBudget(write, Outcome::Gone),
             Request::ReadReserved(read) => Reply::ReadReserved(read, Err(Outcome::Gone)),
@@ -115,7 +119,8 @@ pub fn read_live(fleet: &Fleet, read: &Recheck) -> Vec<Object> {
     let custom = read.custom_node.iter().filter_map(|name| fleet.custom_node(name));
     let sets = read.daemon_sets.iter().filter_map(|name| fleet.daemon_set(name));
     let searched = read.node.iter().flat_map(|node| fleet.pods_on(node)).filter(|pod| {
-        !read.pods.contains(&pod.name) && read.searches.iter().any(|search| search.namespace == pod.name.namespace)
+        !read.pods.contains(&pod.name)
+            && read.searches.iter().any(|search| search.namespace.is_empty() || search.namespace == pod.name.namespace)
     });
     let pods = read.pods.iter().filter_map(|name| fleet.pod(name)).chain(searched);
     node.chain(custom.cloned().map(Object::CustomNodeResource))

@@ -76,6 +76,7 @@ impl Cluster {
         let Some(node) = self.objects.node(name).cloned() else { return };
         self.scheduler.nodes.remove(name);
         self.kubelets.0.remove(name);
+        self.forget_repairs(&node);
         self.delete(Object::Node(node));
         if let Some(custom) = self.custom_nodes.get(name).cloned() {
             self.delete(Object::CustomNodeResource(custom));

@@ -6,6 +6,7 @@ use super::{
     Cluster, Timer,
     controllers::is_of_a_condition,
     faults::{NodeFaults, is_pod_of},
+    repairers::remove_marks,
 };
 use crate::{
     config::Handler,
@@ -73,6 +74,7 @@ impl Cluster {
             problems.agents.iter().for_each(|agent| report_agent(&mut copy, agent, false, self.now));
         }
         set_condition(&mut copy, "Ready", Status::True, self.now);
+        remove_marks(&mut copy);
         copy.taints.retain(|taint| !taint.has_our_value() && !is_of_a_condition(taint));
         Some(Node { deleting: false, unschedulable: false, ..copy })
     }
@@ -221,7 +223,7 @@ impl Cluster {
     }
 }
 
-fn set_condition(node: &mut Node, kind: &str, status: Status, now: Time) {
+pub(super) fn set_condition(node: &mut Node, kind: &str, status: Status, now: Time) {
     if node.condition(kind).is_none_or(|condition| condition.status != status) {
         node.conditions.retain(|condition| &*condition.kind != kind);
         node.conditions.push(Condition { kind: kind.into(), status, since: Some(now.whole_seconds()) });

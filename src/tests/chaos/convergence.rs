@@ -1,6 +1,6 @@
 //! Once the faults stop, the controller must taint and drain the one sick node, and then remove every taint.
 
-use super::levels;
+use super::{levels, repairs};
 use crate::tests::{
     checker::{is_healthy, may_move, our_taints, promise, would_lock_out},
     prelude::*,
@@ -26,6 +26,9 @@ pub fn converge(env: &mut TestEnv) -> Result<(), Violation> {
         (config.taint.nodes_per_second, config.evict.nodes_per_second) = (1.0, 1.0);
         (config.taint.max_nodes, config.evict.max_nodes_per_hour) = (Limit::Unlimited, Limit::Unlimited);
     });
+    if repairs::are_enabled(env) {
+        end_repairs(env, &nodes)?;
+    }
     let (sick_node, agent) = (nodes[env.random.usize(..4)].clone(), env.config().agents[0].clone());
     env.cluster.set_broken(&sick_node, &agent.handler, true);
     nodes.iter().filter(|node| **node != sick_node).for_each(|node| env.heal_node(node));
@@ -48,6 +51,37 @@ pub fn converge(env: &mut TestEnv) -> Result<(), Violation> {
         env.start_replica();
     }
     wait_until(env, nothing_is_left)
+}
+
+/// Every mark must go once the nodes are well, whatever the repairers have done. No new step follows.
+fn end_repairs(env: &mut TestEnv, nodes: &[Name]) -> Result<(), Violation> {
+    env.configure(|config| {
+        config.repair.nodes_per_second = 0.0;
+        config.pools.iter_mut().for_each(|pool| pool.repair = Default::default());
+        // A restart that is still to come would hold back the drain.
+        config.agents.iter_mut().for_each(|agent| agent.restart = None);
+    });
+    env.cluster.repairers.behaviours.clear();
+    env.cluster.repairers.cures.clear();
+    if env.replicas() == 0 {
+        env.start_replica();
+    }
+    env.try_run(env.cluster.repairers.downtime + seconds(20))?;
+    for node in nodes {
+        if env.cluster.kubelets.0.get(node).is_some_and(|it| it.faults.is_powered_off()) {
+            env.cluster.boot(node);
+        }
+        env.heal_node(node);
+    }
+    wait_until(env, no_marks_are_left)
+}
+
+pub fn no_marks_are_left(env: &TestEnv) -> Result<(), Violation> {
+    let marks = env.repair_marks();
+    promise!(9, env.now(), marks.is_empty(), "marks are left: {marks:?}");
+    let cordoned = env.cluster.objects().nodes().find(|node| node.unschedulable);
+    promise!(9, env.now(), cordoned.is_none(), "{:?} stays cordoned", cordoned.map(|node| &node.name));
+    Ok(())
 }
 
 fn wait_until(env: &mut TestEnv, settled: impl Fn(&TestEnv) -> Result<(), Violation>) -> Result<(), Violation> {

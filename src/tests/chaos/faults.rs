@@ -1,5 +1,7 @@
 //! Injects random faults for four minutes, and undoes them in random order.
 
+use super::repairs;
+use fastrand::Rng;
 use strum::IntoEnumIterator;
 
 use super::{
@@ -11,8 +13,8 @@ use crate::{sim::generate::workload, tests::prelude::*};
 const LENGTH: Duration = Duration::from_mins(4);
 
 /// Ends a fault.
-type Undo = Box<dyn FnOnce(&mut TestEnv)>;
-type Fault = fn(&mut TestEnv, Name) -> Option<Undo>;
+pub type Undo = Box<dyn FnOnce(&mut TestEnv)>;
+pub type Fault = fn(&mut TestEnv, Name) -> Option<Undo>;
 
 /// Each fault with its name and its weight in the random choice.
 const FAULTS: [(&str, u8, Fault); 37] = [
@@ -91,9 +93,16 @@ const FAULTS: [(&str, u8, Fault); 37] = [
 ];
 
 pub fn inject(env: &mut TestEnv) -> Result<(), Violation> {
-    // Each run leaves out some faults, or the holds that they cause would hide everything else.
-    let allowed = FAULTS.iter().enumerate().filter(|(index, _)| *index == 0 || !one_in(&mut env.random, 3));
-    let faults: Vec<_> = allowed.flat_map(|(_, fault)| std::iter::repeat_n(fault, fault.1.into())).collect();
+    // Each run leaves out some faults, or the holds that they cause would hide everything else. A repair comes last, so
+    // a run with repairs leaves out more.
+    let is_left_out = |random: &mut Rng, has_repairs: bool| one_in(random, 3) != has_repairs;
+    let has_repairs = repairs::are_enabled(env);
+    let allowed =
+        FAULTS.iter().enumerate().filter(|(index, _)| *index == 0 || !is_left_out(&mut env.random, has_repairs));
+    let allowed: Vec<_> = allowed.map(|(_, fault)| fault).collect();
+    let of_repairs = repairs::FAULTS.iter().filter(|_| has_repairs);
+    let faults: Vec<_> =
+        allowed.into_iter().chain(of_repairs).flat_map(|it| std::iter::repeat_n(it, it.1.into())).collect();
     let (replicas, end) = (pick(&mut env.random, [1, 1, 2]), env.now() + LENGTH);
     let mut undos: Vec<Undo> = Vec::new();
     // Some failures last, so that there are drains for the other faults to disturb.
@@ -125,7 +134,7 @@ fn some_node(env: &mut TestEnv) -> Name {
     names[(env.random.f64().powi(2) * names.len() as f64) as usize].clone()
 }
 
-fn some_handler(env: &mut TestEnv) -> Handler {
+pub fn some_handler(env: &mut TestEnv) -> Handler {
     let index = env.random.usize(..env.config().agents.len().max(1));
     env.config().agents.get(index).map_or_else(|| setup::handlers()[0].clone(), |agent| agent.handler.clone())
 }
@@ -302,7 +311,7 @@ fn delete_daemon_set(env: &mut TestEnv, _: Name) -> Option<Undo> {
 
 fn configure(env: &mut TestEnv, _: Name) -> Option<Undo> {
     let random = &mut env.random.fork();
-    let name = format!("agent-{}", random.u32(..));
+    let (name, has_repairs) = (format!("agent-{}", random.u32(..)), repairs::are_enabled(env));
     env.configure(|config| {
         let index = random.usize(..config.agents.len());
         let old = config.agents[index].clone();
@@ -316,11 +325,17 @@ fn configure(env: &mut TestEnv, _: Name) -> Option<Undo> {
             }
             _ => *config = Config { agents: config.agents.clone(), ..setup::settings(random) },
         }
+        if has_repairs {
+            repairs::draw_missing(random, config);
+        }
     });
     None
 }
 
 fn some_action(env: &mut TestEnv) -> Option<Action> {
+    if repairs::are_enabled(env) && env.random.bool() {
+        return Some(pick(&mut env.random, [Action::Restart, Action::Repair]));
+    }
     pick(&mut env.random, [None, Some(Action::Taint), Some(Action::Evict)])
 }
 

@@ -12,7 +12,7 @@ pub const POOL_LABEL: &str = "pool";
 /// A node with the value `none` belongs to a pool only if there is one that takes all the rest.
 pub const POOL_VALUES: [&str; 3] = ["a", "b", "none"];
 
-fn sometimes<T>(random: &mut Rng, value: T) -> Option<T> {
+pub fn sometimes<T>(random: &mut Rng, value: T) -> Option<T> {
     one_in(random, 4).then_some(value)
 }
 
@@ -54,6 +54,7 @@ pub fn pools(random: &mut Rng) -> Vec<Pool> {
         dry_run: one_in(random, 15),
         taint: taint_limits(random),
         evict: evict_limits(random),
+        ..Pool::default()
     };
     selectors.iter().map(pool).collect()
 }

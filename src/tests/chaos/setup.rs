@@ -1,5 +1,6 @@
 //! A random fleet, configuration and network. Times are short, so that much happens in few passes.
 
+use super::repairs;
 use fastrand::Rng;
 
 use super::levels;
@@ -69,6 +70,7 @@ pub fn agent(random: &mut Rng, name: &str, handler: Handler) -> Agent {
             .map(|_| evict),
         taint,
         dry_run: one_in(random, 15),
+        ..Agent::default()
     }
 }
 
@@ -160,6 +162,10 @@ fn odd_pods(random: &mut Rng, nodes: &[Name]) -> Vec<Object> {
     objects
 }
 
+pub fn has_repairs(seed: u64) -> bool {
+    seed % 3 == 2
+}
+
 pub fn build(seed: u64) -> TestEnv {
     let random = &mut Rng::with_seed(seed);
     let mut agents: Vec<Agent> = ["cni", "csi", "kernel", "gpu"]
@@ -184,7 +190,10 @@ pub fn build(seed: u64) -> TestEnv {
     agents.truncate(pick(random, [1, 1, 2, 3]));
     let shape = Shape { nodes: random.usize(7..=16), zones: random.usize(1..=3), pods_per_node: 1, replicas: 5 };
     let nodes: Vec<Name> = (0..shape.nodes).map(|index| generate::node_name(index, shape.nodes)).collect();
-    let mut objects: Vec<Object> = generate::generate(shape, &[&everything]).chain(odd_pods(random, &nodes)).collect();
+    // Most of the odd pods would block a repair, so they then keep off the nodes that fail most.
+    let has_repairs = has_repairs(seed);
+    let odd_pods = odd_pods(random, &nodes[if has_repairs { 2 } else { 0 }..]);
+    let mut objects: Vec<Object> = generate::generate(shape, &[&everything]).chain(odd_pods).collect();
     for object in &mut objects {
         if let Object::DaemonSet(set) = object
             && one_in(random, 4)
@@ -208,5 +217,8 @@ pub fn build(seed: u64) -> TestEnv {
         crash_after_write: chance(random),
         ..Faults::default()
     };
+    if has_repairs {
+        repairs::enable(&mut env);
+    }
     env
 }

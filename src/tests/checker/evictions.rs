@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use super::{
     Checker, LiveRead, Observed, ROUNDING, Violation,
-    facts::{is_claimed, is_doubtful, is_healthy, is_pinned, may_move, taint_of},
+    facts::{
+        is_being_emptied, is_claimed, is_doubtful, is_healthy, is_pinned, may_move, may_move_for_repair, taint_of,
+    },
     holds::closure,
     levels::{Level, is_dry_run},
-    pace::Start,
     promise,
 };
 use crate::{
@@ -17,7 +18,7 @@ use crate::{
 };
 
 /// A live read must come just before an eviction. This is the time that its reply may take, with some to spare.
-const MAX_READ_AGE: Duration = Duration::from_secs(12);
+pub(super) const MAX_READ_AGE: Duration = Duration::from_secs(12);
 
 /// The agents whose failure, as this read shows it, justifies removing the pod. Each comes with the time of its taint.
 fn evicting_agents<'a>(config: &'a Config, read: &LiveRead, removal: &RemovePod, now: Time) -> Vec<(&'a Agent, Time)> {
@@ -26,7 +27,7 @@ fn evicting_agents<'a>(config: &'a Config, read: &LiveRead, removal: &RemovePod,
     let failing = |agent: &&Agent| {
         is_healthy(config, agent, truth, node) == Some(false)
             && !is_doubtful(agent, truth, node)
-            && may_move(agent, pod, now)
+            && (may_move(agent, pod, now) || (is_being_emptied(node) && may_move_for_repair(agent, pod, now)))
     };
     let agents = config
         .agents
@@ -107,18 +108,7 @@ impl Checker {
             let waits = self.configs_since(tainted).flat_map(|config| &config.agents).flat_map(|agent| &agent.evict);
             let earliest = tainted + waits.map(|rule| rule.after).min().unwrap_or_default();
             let only_agent = (agents.len() == 1).then(|| agents[0].0);
-            let mut levels = Level::all(&config, &host.labels, only_agent);
-            // The node may have been in another pool when its drain began.
-            for (config, labels) in self
-                .configs_since(earliest)
-                .flat_map(|config| self.labels[&host.name].iter().map(move |labels| (config, labels)))
-            {
-                levels.retain(|level| Level::all(config, labels, only_agent).contains(level));
-            }
-            let start = Start { node: host.uid.clone(), earliest, levels };
-            self.check_hourly_caps(&start, now)?;
-            self.drain_starts.push(start);
-            self.check_rates(observed, Action::Evict, now)?;
+            self.check_start(observed, Action::Evict, self.start_since(earliest, host, only_agent), now)?;
         }
         Ok(())
     }

@@ -2,8 +2,12 @@
 
 use crate::{
     config::{Agent, Config, Handler},
-    model::{DaemonSet, Fleet, Name, Node, Pod, PodPhase, Status, Taint, TaintTarget, Time},
+    model::{
+        DaemonSet, Fleet, Name, Node, Pod, PodPhase, Status, Taint, TaintTarget, Time,
+        repair::{CurrentStep, RepairRecord, Stage},
+    },
 };
+use std::sync::Arc;
 
 /// The resourceVersion and the taints of a node or of its CustomNodeResource.
 pub fn taints_on<'a>(fleet: &'a Fleet, node: &str, target: TaintTarget) -> Option<(&'a Name, &'a [Taint])> {
@@ -112,7 +116,11 @@ pub fn would_lock_out(agent: &Agent, fleet: &Fleet, node: &Node, present: fn(&Po
     })
 }
 
-/// Whether nobody may move this pod, for any reason.
+fn is_critical(pod: &Pod) -> bool {
+    pod.spec.priority >= 2_000_000_000
+}
+
+/// Whether nothing but a repair may move this pod.
 pub fn is_pinned(pod: &Pod, now: Time) -> bool {
     let vetoes = [
         ("fleetwarden.io/do-not-evict", "true"),
@@ -124,7 +132,7 @@ pub fn is_pinned(pod: &Pod, now: Time) -> bool {
         || now < pod.do_not_disrupt_until
         || pod.spec.placement.node_selector.to_string().contains("kubernetes.io/hostname=")
         || pod.phase == PodPhase::Finished
-        || pod.spec.priority >= 2_000_000_000
+        || is_critical(pod)
         || vetoes.iter().any(|(key, value)| pod.annotations.has(key, value))
 }
 
@@ -140,4 +148,37 @@ pub fn may_move(agent: &Agent, pod: &Pod, now: Time) -> bool {
         && !wanted.exclude_namespaces.contains(&pod.name.namespace)
         && (wanted.include_local_storage || !pod.spec.local_storage)
         && (wanted.include_bare_pods || pod.spec.owner.is_some())
+}
+
+/// A repair also moves a system-critical pod, unless it would come straight back.
+pub fn may_move_for_repair(agent: &Agent, pod: &Pod, now: Time) -> bool {
+    let mut ordinary = pod.clone();
+    Arc::make_mut(&mut ordinary.spec).priority = 0;
+    agent.repair.is_some() && may_move(agent, &ordinary, now)
+}
+
+/// The step that the node's annotation names. The checker takes only names from it, and no permission.
+pub fn current_step(node: &Node) -> Option<CurrentStep> {
+    RepairRecord::of(node).ok()??.current
+}
+
+pub fn is_being_emptied(node: &Node) -> bool {
+    current_step(node).is_some_and(|step| matches!(step.stage, Stage::Emptying | Stage::Recorded))
+}
+
+/// Whether the pod's work would be lost in a repair.
+pub fn is_running_workload(config: &Config, pod: &Pod) -> bool {
+    let is_agent = |agent: &Agent| matches!(&agent.handler, Handler::Pods { namespace, selector } if *namespace == pod.name.namespace && selector.matches(&pod.labels));
+    pod.deletion.is_none()
+        && pod.phase != PodPhase::Finished
+        && !pod.spec.mirror
+        && pod.spec.owner.as_ref().is_none_or(|owner| &*owner.kind != "DaemonSet")
+        && !config.agents.iter().any(is_agent)
+}
+
+/// What repairs have left on a node. The checked tests give each step's label and condition a name with `repair` in it.
+pub fn marks_on(node: &Node) -> Vec<&str> {
+    let keys = node.annotations.iter().map(|(key, _)| &**key).chain(node.labels.iter().map(|(key, _)| key));
+    let keys = keys.chain(node.conditions.iter().map(|condition| &*condition.kind));
+    keys.filter(|key| key.to_lowercase().contains("repair") || key.ends_with("/cordoned")).collect()
 }

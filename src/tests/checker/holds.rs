@@ -1,4 +1,4 @@
-//! Promises 1 and 5: the holds under which no new taint or eviction may be sent.
+//! Promises 1 and 5: the holds under which no new action may be sent.
 
 use std::collections::BTreeMap;
 
@@ -22,7 +22,12 @@ fn scope(kind: ScopeKind, name: &str) -> Scope {
 }
 
 fn does(agent: &Agent, action: Action) -> bool {
-    if action == Action::Taint { agent.taint.is_some() } else { agent.evict.is_some() }
+    match action {
+        Action::Taint => agent.taint.is_some(),
+        Action::Restart => agent.restart.is_some(),
+        Action::Evict => agent.evict.is_some(),
+        Action::Repair => agent.repair.is_some(),
+    }
 }
 
 fn domains<'a>(config: &'a Config, node: &'a Node) -> impl Iterator<Item = Scope> + 'a {
@@ -75,7 +80,9 @@ fn threshold(config: &Config, action: Action, scope: &Scope) -> f64 {
 
 /// What the releases that are in force for this action let through.
 fn released(observed: &Observed, action: Action, now: Time) -> impl Iterator<Item = &Released> {
-    let applies = move |release: &&Release| release.until >= now && release.action.unwrap_or(action) == action;
+    let applies = move |release: &&Release| {
+        release.until >= now && release.action.map_or(action != Action::Repair, |own| own == action)
+    };
     observed.releases.iter().filter(applies).map(|release| &release.target)
 }
 
@@ -125,7 +132,7 @@ pub(super) fn disrupted_scopes(
                     failing_cordoned |= history.failing && history.cordon_came_first;
                 }
                 counts.entry(scope(ScopeKind::Agent, &agent.name)).or_default().add(fails, sure);
-                let brakes_revisions = action == Action::Evict || levels::of_agent(agent, action).threshold.is_some();
+                let brakes_revisions = action != Action::Taint || levels::of_agent(agent, action).threshold.is_some();
                 if brakes_revisions && matches!(agent.handler, Handler::DaemonSet(_)) {
                     match revision(agent, &observed.fleet, node) {
                         Some(revision) => counts.entry(revision).or_default().add(fails, sure),
@@ -242,7 +249,8 @@ impl Checker {
         now: Time,
     ) -> Result<(), Violation> {
         self.check_queue_open(observed, action, Some(node), now)?;
-        let may_act = !node.is_unreachable() && !node.deleting && !is_claimed(node);
+        let may_be_our_doing = action == Action::Repair && self.has_had_step(node);
+        let may_act = (!node.is_unreachable() || may_be_our_doing) && !node.deleting && !is_claimed(node);
         promise!(1, now, may_act, "{action} on {}, which is unreachable, deleting or claimed", node.name);
         if is_node_released(observed, action, node, now) {
             return Ok(());

@@ -1,7 +1,7 @@
 //! What the fleet, a pool and an agent each say of an action, read straight from the configuration's fields.
 
 use crate::{
-    config::{Agent, Config, EvictLimits, Limit, Pool, Share, TaintLimits, Windows},
+    config::{Agent, Config, Limit, Pool, Share, Windows},
     model::{Action, Labels, Name, Selector},
 };
 
@@ -18,59 +18,66 @@ pub struct Keys {
     pub rate: Option<f64>,
     pub burst: Option<u32>,
     pub threshold: Option<Share>,
-    pub cap: Option<Limit>,
+    pub at_once: Option<Limit>,
+    pub hourly: Option<Limit>,
     pub windows: Windows,
     pub dry_run: bool,
 }
 
-fn keys(action: Action, dry_run: bool, taint: &TaintLimits, evict: &EvictLimits) -> Keys {
-    match action {
-        Action::Taint => Keys {
-            rate: taint.nodes_per_second,
-            burst: taint.burst,
-            threshold: taint.disruption_threshold,
-            cap: taint.max_nodes,
-            windows: Windows::default(),
-            dry_run: dry_run || taint.dry_run,
-        },
-        Action::Evict => Keys {
-            rate: evict.nodes_per_second,
-            burst: evict.burst,
-            threshold: evict.disruption_threshold,
-            cap: evict.max_nodes_per_hour,
-            windows: evict.windows.clone(),
-            dry_run: dry_run || taint.dry_run || evict.dry_run,
-        },
-    }
+/// Takes the keys that the three sections have in common.
+macro_rules! shared_keys {
+    ($section:expr) => {
+        Keys {
+            rate: $section.nodes_per_second.into(),
+            burst: $section.burst.into(),
+            threshold: $section.disruption_threshold.into(),
+            dry_run: $section.dry_run,
+            ..Keys::default()
+        }
+    };
 }
 
-fn of_fleet(Config { taint, evict, dry_run, .. }: &Config, action: Action) -> Keys {
-    let taint = TaintLimits {
-        nodes_per_second: Some(taint.nodes_per_second),
-        burst: Some(taint.burst),
-        disruption_threshold: Some(taint.disruption_threshold),
-        max_nodes: Some(taint.max_nodes),
-        dry_run: taint.dry_run,
+/// The keys of the fleet or a pool for each action in turn. Restarts take theirs from `evict`.
+macro_rules! all_keys {
+    ($taint:expr, $evict:expr, $repair:expr) => {
+        [
+            Keys { at_once: $taint.max_nodes.into(), ..shared_keys!($taint) },
+            Keys { dry_run: false, ..shared_keys!($evict) },
+            Keys { hourly: $evict.max_nodes_per_hour.into(), windows: $evict.windows.clone(), ..shared_keys!($evict) },
+            Keys {
+                at_once: $repair.max_nodes.into(),
+                hourly: $repair.max_nodes_per_hour.into(),
+                windows: $repair.windows.clone(),
+                ..shared_keys!($repair)
+            },
+        ]
     };
-    let evict = EvictLimits {
-        nodes_per_second: Some(evict.nodes_per_second),
-        burst: Some(evict.burst),
-        disruption_threshold: Some(evict.disruption_threshold),
-        max_nodes_per_hour: Some(evict.max_nodes_per_hour),
-        windows: evict.windows.clone(),
-        dry_run: evict.dry_run,
-    };
-    keys(action, *dry_run, &taint, &evict)
+}
+
+/// An action is a dry run if its level or an earlier action is.
+fn select(action: Action, dry_run: bool, all: [Keys; 4]) -> Keys {
+    let so_far = all.into_iter().take(action as usize + 1);
+    so_far.fold(Keys { dry_run, ..Keys::default() }, |earlier, own| Keys {
+        dry_run: earlier.dry_run || own.dry_run,
+        ..own
+    })
+}
+
+fn of_fleet(config: &Config, action: Action) -> Keys {
+    select(action, config.dry_run, all_keys!(config.taint, config.evict, config.repair))
 }
 
 pub fn of_pool(pool: &Pool, action: Action) -> Keys {
-    keys(action, pool.dry_run, &pool.taint, &pool.evict)
+    select(action, pool.dry_run, all_keys!(pool.taint, pool.evict, pool.repair))
 }
 
 pub fn of_agent(agent: &Agent, action: Action) -> Keys {
     let taint = agent.taint.as_ref().map(|rule| rule.limits.clone()).unwrap_or_default();
     let evict = agent.evict.as_ref().map(|rule| rule.limits.clone()).unwrap_or_default();
-    keys(action, agent.dry_run, &taint, &evict)
+    let repair = agent.repair.as_ref().map(|rule| rule.limits.clone()).unwrap_or_default();
+    let mut all = all_keys!(taint, evict, repair);
+    all[Action::Restart as usize] = agent.restart.as_ref().map(|rule| shared_keys!(rule)).unwrap_or_default();
+    select(action, agent.dry_run, all)
 }
 
 pub fn pool_of<'a>(config: &'a Config, labels: &Labels) -> Option<&'a Pool> {

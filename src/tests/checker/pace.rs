@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, time::Duration};
 
 use super::{Checker, Observed, Violation, levels::Level, promise};
 use crate::{
-    config::{Config, Limit},
-    model::{Action, Time, Uid},
+    config::{Agent, Config, Limit},
+    model::{Action, Node, Time, Uid},
 };
 
 /// A node that left a queue. A drain's start cannot be seen from outside, only bounded: it is no
@@ -36,9 +36,33 @@ fn pace(config: &Config, action: Action, level: &Level) -> (f64, f64) {
 }
 
 impl Checker {
+    /// Checks the hourly caps and the rates, with one more node leaving the action's queue.
+    pub(super) fn check_start(
+        &mut self,
+        observed: &Observed,
+        action: Action,
+        start: Start,
+        now: Time,
+    ) -> Result<(), Violation> {
+        self.check_hourly_caps(action, &start, now)?;
+        self.starts[action as usize].push(start);
+        self.check_rates(observed, action, now)
+    }
+
+    /// A start for a node that became due no earlier than `earliest`. The node may have been in another pool since.
+    pub(super) fn start_since(&self, earliest: Time, node: &Node, agent: Option<&Agent>) -> Start {
+        let mut levels = Level::all(&self.config(), &node.labels, agent);
+        for config in self.configs_since(earliest) {
+            for labels in &self.labels[&node.name] {
+                levels.retain(|level| Level::all(config, labels, agent).contains(level));
+            }
+        }
+        Start { node: node.uid.clone(), earliest, levels }
+    }
+
     /// Checks the rates of the start that was added last.
-    pub(super) fn check_rates(&self, observed: &Observed, action: Action, now: Time) -> Result<(), Violation> {
-        let all = if action == Action::Taint { &self.taint_starts } else { &self.drain_starts };
+    fn check_rates(&self, observed: &Observed, action: Action, now: Time) -> Result<(), Violation> {
+        let all = &self.starts[action as usize];
         for level in all.last().iter().flat_map(|start| &start.levels) {
             let starts = all.iter().filter(|start| start.levels.contains(level)).map(|start| start.earliest);
             let periods = starts.clone().map(|since| (since, false)).chain([(self.open_from(observed, action), true)]);
@@ -65,20 +89,21 @@ impl Checker {
     }
 
     /// Checks the hourly caps. The new start must not have been added yet.
-    pub(super) fn check_hourly_caps(&self, start: &Start, now: Time) -> Result<(), Violation> {
-        let counted_before = self.drain_starts.iter().any(|other| other.node == start.node);
+    fn check_hourly_caps(&self, action: Action, start: &Start, now: Time) -> Result<(), Violation> {
+        let earlier = &self.starts[action as usize];
+        let counted_before = earlier.iter().any(|other| other.node == start.node);
         for level in start.levels.iter().filter(|_| !counted_before) {
-            let caps = |since| self.configs_since(since).map(|config| level.keys(config, Action::Evict).cap);
+            let caps = |since| self.configs_since(since).map(|config| level.keys(config, action).hourly);
             // What a level has spent may be forgotten while it is missing from the configuration.
             let counts = |other: &&Start| {
                 now.since(other.earliest) < Duration::from_hours(1)
                     && other.levels.contains(level)
                     && caps(other.earliest).all(|cap| cap.is_some())
             };
-            let others: BTreeSet<&Uid> = self.drain_starts.iter().filter(counts).map(|other| &other.node).collect();
-            let (drained, most) = (others.len() + 1, caps(start.earliest).map(|it| cap(it, self.most_nodes)).max());
-            let has_room = Some(drained) <= most;
-            promise!(1, now, has_room, "{drained} nodes drained within an hour; the cap of {level:?} is {most:?}");
+            let others: BTreeSet<&Uid> = earlier.iter().filter(counts).map(|other| &other.node).collect();
+            let (started, most) = (others.len() + 1, caps(start.earliest).map(|it| cap(it, self.most_nodes)).max());
+            let has_room = Some(started) <= most;
+            promise!(1, now, has_room, "{action}: {started} nodes within an hour; the cap of {level:?} is {most:?}");
         }
         Ok(())
     }

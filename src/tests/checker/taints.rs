@@ -67,12 +67,12 @@ impl Checker {
         levels.iter().try_for_each(|level| self.check_taint_cap(observed, node, level, truth, now))?;
         let start = Start { node: node.uid.clone(), earliest: now, levels };
         observed.own_taints.insert(write.node.clone());
-        let same_token =
-            self.taint_starts.iter().any(|other| other.node == start.node && now.since(other.earliest) < ROUNDING);
+        let same_token = self.starts[Action::Taint as usize]
+            .iter()
+            .any(|other| other.node == start.node && now.since(other.earliest) < ROUNDING);
         let earlier = self.tainted_versions.insert(write.node.clone(), write.version.clone());
         if earlier.as_ref() != Some(&write.version) && self.unlanded.insert(write.node.clone()) && !same_token {
-            self.taint_starts.push(start);
-            self.check_rates(observed, Action::Taint, now)?;
+            self.check_start(observed, Action::Taint, start, now)?;
         }
         Ok(())
     }
@@ -160,15 +160,16 @@ impl Checker {
             .iter()
             .any(|agent| Level::all(&config, &node.labels, Some(agent)).contains(level) && has_taint(agent));
         let tainted = observed.fleet.nodes().filter(|other| counts(other)).count();
-        let most = cap(level.keys(&config, Action::Taint).cap, self.most_nodes);
+        let most = cap(level.keys(&config, Action::Taint).at_once, self.most_nodes);
         let has_room = already || tainted < most;
         promise!(1, now, has_room, "{} is tainted beside {tainted} others; the cap of {level:?} is {most}", node.name);
         Ok(())
     }
 
     fn tainted_lately(&self, node: &Node, level: &Level, now: Time) -> bool {
-        let mut starts =
-            self.taint_starts.iter().filter(|start| start.node == node.uid && start.levels.contains(level));
+        let mut starts = self.starts[Action::Taint as usize]
+            .iter()
+            .filter(|start| start.node == node.uid && start.levels.contains(level));
         starts.any(|start| now.since(start.earliest) < self.config().stale_after)
     }
 

@@ -19,7 +19,7 @@ fn the_share_is_of_all_nodes_and_full_disruption_is_reachable() {
         (100, 100, Full, Full),
     ];
     for (failing, total, taint, evict) in table {
-        let states = Action::ALL.map(|action| Disruption::of(action, failing, total, threshold));
+        let states = [Action::Taint, Action::Evict].map(|action| Disruption::of(action, failing, total, threshold));
         assert_eq!(states, [taint, evict], "{failing} of {total}");
     }
 }

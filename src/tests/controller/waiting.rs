@@ -5,7 +5,8 @@ use super::*;
 /// In seconds, for the taint queue and the evict queue.
 fn waits(env: &TestEnv) -> [Option<u64>; 2] {
     let report = env.report();
-    Action::ALL.map(|action| report.queue(action).oldest_due.map(|due| env.now().since(due).as_secs()))
+    [Action::Taint, Action::Evict]
+        .map(|action| report.queue(action).oldest_due.map(|due| env.now().since(due).as_secs()))
 }
 
 #[test]

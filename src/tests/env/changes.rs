@@ -1,6 +1,5 @@
 //! What tests do to the cluster, and to the requests that reach it.
 
-use super::network::reply_with;
 use crate::{state::Controls, tests::prelude::*};
 
 impl TestEnv {
@@ -89,6 +88,26 @@ impl TestEnv {
         });
     }
 
+    /// Does what `fleetwarden reset` does.
+    pub fn reset(&mut self, target: ResetTarget) {
+        if let ResetTarget::Node { uid, .. } = &target {
+            self.checker.note_reset(uid);
+        }
+        let reset = Reset { target, at: self.now(), by: None };
+        self.cluster.edit_controls(|controls| controls.resets.push(reset));
+    }
+
+    pub fn reset_node(&mut self, node: &str) {
+        self.reset(ResetTarget::Node { node: node.into(), uid: self.node(node).uid });
+    }
+
+    /// Adds a pod that is bound to the node, whatever its taints. Its workload has no other pod.
+    pub fn add_bound_pod(&mut self, node: &str) {
+        let name = format!("bound-{}", self.cluster.fresh_id());
+        let labels = label("workload", "returning");
+        self.cluster.put(Object::Pod(Pod { labels, ..pod(&name, node, owner("Rollout", &name)) }));
+    }
+
     /// Sets a label, or with `None` removes it.
     pub fn label(&mut self, node: &str, key: &str, value: Option<&str>) {
         self.cluster.edit_node(node, |node| {
@@ -122,7 +141,7 @@ impl TestEnv {
 
     /// Gives this outcome to each request that `applies` picks, and keeps the request from the cluster.
     pub fn answer(&mut self, outcome: Outcome, mut applies: impl FnMut(&Request) -> bool + 'static) {
-        self.intercept(move |_, request| applies(request).then(|| reply_with(request.clone(), outcome.clone())));
+        self.intercept(move |_, request| applies(request).then(|| request.clone().reply_with(outcome.clone())));
     }
 
     pub fn answer_removals(&mut self, pod: &'static str, outcome: Outcome) {

@@ -7,11 +7,8 @@ use strum::IntoEnumIterator;
 use super::ReplicaId;
 use crate::{
     controller::{SaveState, Saved},
-    sim::cluster::{WatchEvent, api::read_live},
-    tests::{
-        checker::{LiveRead, taints_on},
-        prelude::*,
-    },
+    sim::cluster::WatchEvent,
+    tests::{checker::LiveRead, prelude::*},
 };
 
 /// Each `f64` is a probability from 0 to 1 that applies to every request.
@@ -31,6 +28,8 @@ pub struct Faults {
     /// Another writer changes the object just before the request arrives.
     pub race: f64,
     pub crash_after_write: f64,
+    /// The same, for only the writes of restarts and repairs.
+    pub crash_after_repair_write: f64,
     /// Each eviction is answered at the last moment.
     pub slow_removal_replies: bool,
     pub state_unwritable_until: Time,
@@ -52,6 +51,12 @@ pub enum Safeguard {
     UidPrecondition,
     /// Live reads are answered from the controller's own cache.
     Recheck,
+    /// The live read before a repair step does not show the workloads' pods.
+    RecheckOfWorkloads,
+    /// A step's object gets a new name each time that it is sent.
+    StableName,
+    /// The removal of a step's object or condition is confirmed, and not carried out.
+    Undo,
 }
 
 pub enum Message {
@@ -77,16 +82,17 @@ pub fn refused(refusal: impl Into<Refusal>) -> Outcome {
     Outcome::Refused { refusal, retry_after }
 }
 
-pub fn reply_with(request: Request, outcome: Outcome) -> Reply {
+fn recheck_in(request: &Request) -> Option<&Recheck> {
     match request {
-        Request::SetTaints(write) => Reply::SetTaints(write, outcome),
-        Request::Recheck(read) => Reply::Recheck(read, Err(outcome)),
-        Request::RemovePod(removal) => Reply::RemovePod(removal, outcome),
-        Request::ReadScale(read) => Reply::ReadScale(read, Err(outcome)),
-        Request::ReadJobPod(read) => Reply::ReadJobPod(read, Err(outcome)),
-        Request::WriteJob(write) => Reply::WriteJob(write, outcome),
-        Request::WriteBudget(write) => Reply::WriteBudget(write, outcome),
-        Request::ReadReserved(read) => Reply::ReadReserved(read, Err(outcome)),
+        Request::Recheck(read) => Some(read),
+        Request::Repair(it) => {
+            if let RepairOp::Recheck(read) = &it.op {
+                Some(read)
+            } else {
+                None
+            }
+        }
+        _ => None,
     }
 }
 
@@ -122,6 +128,9 @@ pub fn brief(input: &Input) -> String {
         Input::State(state) => format!("state {:?}", state.as_ref().map(|state| (state.version, &state.controls))),
         Input::Saved(saved) => format!("{saved:?}"),
         Input::Reply(Reply::Recheck(read, found)) => format!("read {}: {:?}", read.id, found.as_ref().map(Vec::len)),
+        Input::Reply(Reply::Repair(_, Ok(RepairAnswer::Objects(found)))) => {
+            format!("read for a repair: {}", found.len())
+        }
         Input::Reply(reply) => format!("{reply:?}"),
         _ => String::new(),
     }
@@ -165,7 +174,7 @@ impl TestEnv {
     }
 
     /// Moves the timestamps that a node wrote by its clock's error.
-    fn skew(&self, object: &mut Object) {
+    pub(super) fn skew(&self, object: &mut Object) {
         let shift = |node: &str, time: &mut Option<Time>| {
             let mut hasher = DefaultHasher::new();
             node.hash(&mut hasher);
@@ -278,14 +287,18 @@ impl TestEnv {
         self.transmit(Message::Input(id, Box::new(Input::Saved(saved))));
     }
 
-    fn maybe_crash(&mut self, id: ReplicaId) {
-        if self.chance(self.faults.crash_after_write) && self.replicas.remove(&id).is_some() {
+    pub(super) fn maybe_crash(&mut self, id: ReplicaId) {
+        self.crash_by_chance(id, self.faults.crash_after_write);
+    }
+
+    pub(super) fn crash_by_chance(&mut self, id: ReplicaId, chance: f64) {
+        if self.chance(chance) && self.replicas.remove(&id).is_some() {
             self.log(|| format!("replica {id} crashes after a write"));
         }
     }
 
     fn answer_request(&mut self, id: ReplicaId, request: Request, sent: Time) -> Result<(), Violation> {
-        let silence = reply_with(request.clone(), Outcome::Unknown("no reply".into()));
+        let silence = request.clone().reply_with(Outcome::Unknown("no reply".into()));
         let mut intercepted = self.interceptor.as_mut().and_then(|intercept| intercept(&mut self.cluster, &request));
         if self.chance(self.faults.refusal) {
             let reasons: [Reason; 4] = [
@@ -295,7 +308,7 @@ impl TestEnv {
                 RequestError::ApiError.into(),
             ];
             let outcome = self.random.choice(reasons).map(|reason| refused(reason.because("by chance")));
-            intercepted = outcome.map(|outcome| reply_with(request.clone(), outcome));
+            intercepted = outcome.map(|outcome| request.clone().reply_with(outcome));
         }
         let (mut reply, mut live_read) = (None, None);
         let (unsent, unanswered) = self.resets();
@@ -310,7 +323,7 @@ impl TestEnv {
             if self.chance(self.faults.race) {
                 self.race(&request);
             }
-            if let Request::Recheck(read) = &request {
+            if let Some(read) = recheck_in(&request) {
                 live_read = read.node.as_ref().map(|node| LiveRead::new(node, self.cluster.objects(), self.now()));
             }
             reply = Some(self.serve(id, request)?).filter(|_| !self.chance(self.faults.lost_reply));
@@ -326,79 +339,5 @@ impl TestEnv {
         }
         self.post(at, Message::Input(id, Box::new(Input::Reply(reply.unwrap_or(silence)))));
         Ok(())
-    }
-
-    /// Makes the change that is most likely to invalidate this request, just before the request arrives.
-    fn race(&mut self, request: &Request) {
-        self.log(|| "another writer gets there first".into());
-        match request {
-            Request::SetTaints(write) => self.toggle_foreign_taint(&write.node),
-            Request::RemovePod(removal) => {
-                if let Some(pod) = self.cluster.objects().pod(&removal.pod).cloned() {
-                    self.cluster.remove_pod(&pod);
-                }
-            }
-            Request::Recheck(read) => read.node.iter().for_each(|node| self.heal_node(node)),
-            _ => {}
-        }
-    }
-
-    fn serve(&mut self, id: ReplicaId, request: Request) -> Result<Reply, Violation> {
-        let now = self.now();
-        let mut reply = match request {
-            Request::SetTaints(write) => {
-                let taints = |fleet: &Fleet| taints_on(fleet, &write.node, write.target).map(|(_, all)| all.to_vec());
-                let before = taints(self.cluster.objects()).unwrap_or_default();
-                let reply = self.cluster.serve(Request::SetTaints(write.clone()));
-                let after = taints(self.cluster.objects()).unwrap_or_default();
-                for (from, to, added) in [(&after, &before, false), (&before, &after, true)] {
-                    let changed = to.iter().filter(|taint| from.iter().all(|other| other.key != taint.key));
-                    self.taints.extend(changed.map(|taint| (now, write.node.clone(), taint.key.clone(), added)));
-                }
-                let verdict = self.checker.wrote(&write, &before, &after, self.cluster.objects(), now);
-                self.enforce(verdict)?;
-                self.maybe_crash(id);
-                reply
-            }
-            Request::RemovePod(removal) => self.serve_removal(id, removal)?,
-            Request::Recheck(read) if matches!(self.faults.disabled_safeguard, Some(Safeguard::Recheck)) => {
-                let cache = self.replicas.get(&id).map(|replica| replica.controller.fleet());
-                let found = cache.map(|cache| read_live(cache, &read));
-                Reply::Recheck(read, Ok(found.unwrap_or_default()))
-            }
-            request => self.cluster.serve(request),
-        };
-        match &mut reply {
-            Reply::Recheck(_, Ok(found)) => {
-                found.extend(self.unwatched.iter().cloned());
-                found.iter_mut().for_each(|object| self.skew(object));
-            }
-            Reply::ReadJobPod(read, Ok(found)) => {
-                if let Some(pod) = Fleet::from_iter(self.unwatched.clone()).pod(&read.pod) {
-                    *found = Some(Pod::clone(pod));
-                }
-            }
-            _ => {}
-        }
-        Ok(reply)
-    }
-
-    fn serve_removal(&mut self, id: ReplicaId, removal: RemovePod) -> Result<Reply, Violation> {
-        let victim = self.cluster.objects().pod(&removal.pod).cloned();
-        let mut sent = removal.clone();
-        if let (Some(victim), Some(Safeguard::UidPrecondition)) = (&victim, self.faults.disabled_safeguard) {
-            sent.uid = victim.uid.clone();
-        }
-        let Reply::RemovePod(_, outcome) = self.cluster.serve(Request::RemovePod(sent)) else {
-            unreachable!("the reply to a removal")
-        };
-        if let Some(victim) = victim.filter(|victim| victim.deletion.is_none()) {
-            let verdict =
-                self.checker.answered(&removal, &victim, &outcome, self.cluster.objects(), self.cluster.now());
-            self.enforce(verdict)?;
-            self.evictions.extend((outcome == Outcome::Done).then_some((self.cluster.now(), victim)));
-        }
-        self.maybe_crash(id);
-        Ok(Reply::RemovePod(removal, outcome))
     }
 }

@@ -1,5 +1,6 @@
 //! What tests ask about the cluster, the requests that were sent, and the leader's reports.
 
+use crate::tests::checker::marks_on;
 use std::collections::BTreeSet;
 
 use crate::{
@@ -137,6 +138,24 @@ impl TestEnv {
 
     pub fn state_of(&self, pod: &str) -> Option<Reason> {
         self.waits_for(pod).map(|state| state.reason)
+    }
+
+    /// The restarts and steps that have taken effect on a node, by name.
+    pub fn remedies_on(&self, node: impl NodeRef) -> Vec<&str> {
+        let node = node.name_in(self);
+        let names = self.remedies.iter().filter(|(_, own, _)| *own == node).map(|(.., remedy)| match remedy {
+            Remedy::Restart => "restart",
+            Remedy::Step(name) => name.as_deref().unwrap_or_default(),
+        });
+        names.collect()
+    }
+
+    /// The annotations, labels, conditions and objects that repairs have left anywhere.
+    pub fn repair_marks(&self) -> Vec<String> {
+        let on =
+            |node: &Node| marks_on(node).into_iter().map(|mark| format!("{mark} on {}", node.name)).collect::<Vec<_>>();
+        let objects = self.cluster.repairers.objects.keys().map(ToString::to_string);
+        self.cluster.objects().nodes().flat_map(on).chain(objects).collect()
     }
 
     pub fn count_notices(&self, reason: &str) -> usize {

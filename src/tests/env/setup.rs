@@ -41,6 +41,22 @@ pub fn config(changes: Value) -> Config {
     Config::parse(&text.to_string()).unwrap()
 }
 
+/// The keys of a repair step. There is one name for each kind of step.
+pub fn step(name: &str) -> Value {
+    let mut keys = match name {
+        "reboot" => json!({"create": {"apiVersion": "example.com/v1", "kind": "Reboot", "spec": {"node": "$(NODE)"}}}),
+        "fence" => {
+            json!({"template": {"apiVersion": "example.com/v1", "kind": "FenceTemplate", "namespace": "ops", "name": "a"}})
+        }
+        "cloud" => json!({"label": {"example.com/repair": "wanted"}}),
+        "hand-over" => json!({"condition": "NeedsRepair"}),
+        "replace" => json!({"deleteNode": {}}),
+        _ => panic!("there is no step {name}"),
+    };
+    keys["name"] = name.into();
+    keys
+}
+
 impl TestEnv {
     /// Twenty nodes in two zones, and one agent with every default. `settings` are further top-level keys.
     pub fn with_defaults(settings: &str) -> Self {
@@ -49,7 +65,15 @@ impl TestEnv {
 
     /// A generated fleet with two pods on each node, plus the objects of `extra`. The leader is past its cooldown.
     pub fn generated(nodes: usize, zones: usize, config: &str, extra: impl FnOnce(&[Name]) -> Vec<Object>) -> Self {
-        let config = Config::parse(config).expect("a valid configuration");
+        Self::generated_for(Config::parse(config).expect("a valid configuration"), nodes, zones, extra)
+    }
+
+    pub fn generated_for(
+        config: Config,
+        nodes: usize,
+        zones: usize,
+        extra: impl FnOnce(&[Name]) -> Vec<Object>,
+    ) -> Self {
         let names: Vec<Name> = (0..nodes).map(|index| generate::node_name(index, nodes)).collect();
         let shape = Shape { nodes, zones, pods_per_node: 2, replicas: 10 };
         let cluster = Cluster::new(generate(shape, &[&config]).chain(extra(&names)), EPOCH);

@@ -1,9 +1,9 @@
-//! The drains of the last hour, which the hourly caps count.
+//! The drains or the repairs of the last hour, which the hourly caps count.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
-    model::{Action, Mode, Name, Scope, Time, Uid},
+    model::{Action, CapKind, Mode, Name, Scope, Time, Uid},
     node::{AgentId, AgentState, NodeState},
     pass::Pass,
     policy::Caps,
@@ -12,24 +12,27 @@ use crate::{
 
 const CAP_WINDOW: Duration = Duration::from_hours(1);
 
-#[derive(Default)]
-pub struct SpentDrains {
+pub struct SpentNodes {
+    action: Action,
     /// One for each node and mode, oldest first.
     drains: Vec<SpentDrain>,
     /// The configuration's pools may differ from those under which the drains began.
     pools_have_changed: bool,
 }
 
-impl SpentDrains {
+impl SpentNodes {
+    pub fn new(action: Action) -> Self {
+        Self { action, drains: Vec::new(), pools_have_changed: false }
+    }
     pub fn count_towards(&mut self, caps: &mut Caps, pass: Pass<'_>) {
-        let has_dry_runs = pass.config.uses(Action::Evict, Mode::DryRun);
+        let has_dry_runs = pass.config.uses(self.action, Mode::DryRun);
         self.drains.retain(|drain| pass.now < drain.at + CAP_WINDOW && (has_dry_runs || !drain.dry_run));
         if std::mem::take(&mut self.pools_have_changed) && !self.drains.is_empty() {
             self.assign_pools(pass);
         }
         for SpentDrain { node, agents, pools, dry_run, .. } in &self.drains {
             let levels = agents.iter().map(Scope::agent).chain(pools.iter().map(Scope::pool)).chain([Scope::fleet()]);
-            caps.spend(Mode::dry_if(*dry_run), node, levels);
+            caps.spend_on(CapKind::Hourly, Mode::dry_if(*dry_run), node, levels);
         }
     }
 
@@ -45,7 +48,7 @@ impl SpentDrains {
 
     pub fn start(&mut self, node: &NodeState, agent: &AgentState, now: Time) {
         let (node, pools) = (&node.uid, node.pool_names().cloned());
-        let dry_run = agent.mode(Action::Evict).is_dry_run();
+        let dry_run = agent.mode(self.action).is_dry_run();
         // A drain that only resumes keeps its first start, or a flapping node would occupy the cap for ever.
         let is_resumed = |drain: &&mut SpentDrain| {
             (&drain.node, drain.dry_run) == (node, dry_run)
@@ -69,7 +72,7 @@ impl SpentDrains {
             add(&mut drain.pools, earlier.pools);
         }
         self.drains.push(drain);
-        if self.drains.len() > Ledger::MAX_DRAINS {
+        if self.drains.len() > Ledger::most_per_hour(self.action) {
             // A dry run must not push a real drain out of the list.
             self.drains.remove(self.drains.iter().position(|drain| drain.dry_run).unwrap_or(0));
         }
@@ -86,12 +89,12 @@ impl SpentDrains {
         self.pools_have_changed = true;
     }
 
-    pub fn save(&self, ledger: &mut Ledger) {
-        ledger.drains.clone_from(&self.drains);
+    pub fn save(&self) -> Vec<SpentDrain> {
+        self.drains.clone()
     }
 
-    pub fn restore(&mut self, ledger: &Ledger, renames: &PoolRenames, now: Time) {
-        for drain in &ledger.drains {
+    pub fn restore(&mut self, saved: &[SpentDrain], renames: &PoolRenames, now: Time) {
+        for drain in saved {
             let pools = drain.pools.iter().map(|pool| renames.new_name(pool)).collect();
             self.record(SpentDrain { at: drain.at.min(now), pools, ..drain.clone() });
         }

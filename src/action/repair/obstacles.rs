@@ -1,0 +1,39 @@
+//! What keeps an agent's next repair step from a node, apart from the holds, brakes and caps.
+
+use super::{failures::FailedSteps, step};
+use crate::{
+    eviction::{eligibility::Purpose, would_wait},
+    model::{Method, Pod, Refusal, RepairWait},
+    node::{AgentState, NodeState},
+    pass::Pass,
+};
+
+fn blocks(pod: &Pod, why: &Refusal) -> Refusal {
+    RepairWait::PodBlocksRepair.because(format_args!("{} stays ({}), as {why}", pod.name, why.reason))
+}
+
+/// The obstacles that are worth giving up a cordon and a slot for.
+pub fn check_lasting(
+    node: &NodeState,
+    agent: &AgentState,
+    failed: &FailedSteps,
+    pass: Pass<'_>,
+) -> Result<(), Refusal> {
+    let (Some(next), Some(object)) = (agent.next_step(), pass.fleet.node(&node.name)) else { return Ok(()) };
+    if failed.held(&agent.config).any(|held| *held == next.name) {
+        return Err(RepairWait::StepHeld.because(format_args!("step {}", next.name)));
+    }
+    step::call(next, object, pass.now)?;
+    node.workloads(&agent.config, pass).filter(|pod| pod.is_active()).try_for_each(|pod| {
+        node.eligibility_for(Purpose::Repair, &agent.config, pod, pass).map_err(|why| blocks(pod, &why))
+    })
+}
+
+pub fn check(node: &NodeState, agent: &AgentState, failed: &FailedSteps, pass: Pass<'_>) -> Result<(), Refusal> {
+    check_lasting(node, agent, failed, pass)?;
+    node.workloads(&agent.config, pass).try_for_each(|pod| match would_wait(pod, Method::Evict, pass.fleet) {
+        _ if !pod.is_active() => Err(RepairWait::PodsTerminating.because(&pod.name)),
+        Some(why) => Err(blocks(pod, &why)),
+        None => Ok(()),
+    })
+}
