@@ -12,6 +12,7 @@ mod output;
 mod pause;
 mod release;
 mod remaining_holds;
+mod reset;
 mod resume;
 mod run;
 mod simulate;
@@ -37,7 +38,7 @@ use crate::{
     model::inert,
 };
 
-/// Taints and drains Kubernetes nodes whose agents fail, and stops in a widespread outage.
+/// Taints, drains and repairs Kubernetes nodes whose agents fail, and stops in a widespread outage.
 #[derive(Parser)]
 #[command(
     name = "fleetwarden",
@@ -88,15 +89,17 @@ enum Command {
     Status(status::Args),
     /// Say why a node is being tainted or drained, or why not
     Explain(explain::Args),
-    /// Stop new taints and evictions
+    /// Stop new taints, restarts, evictions and repairs
     Pause(pause::Args),
     /// End a pause
     Resume(resume::Args),
     /// Override one brake, or every brake on some nodes, for a while; rates and caps still apply
     Release(release::Args),
+    /// Forget a node's repair attempts, or end the hold on an agent's repair steps
+    Reset(reset::Args),
     /// Cordon a node, and move its pods within the controller's limits
     Drain(drain::Args),
-    /// Pause, then remove every taint of ours and the webhook's registration
+    /// Pause, then remove every taint and repair mark of ours, and the webhook's registration
     Cleanup(cleanup::Args),
     /// Play a failure against a configuration, in virtual time
     Simulate(simulate::Args),
@@ -116,6 +119,7 @@ impl Command {
             Self::Pause(args) => pause::run(args, globals),
             Self::Resume(args) => resume::run(args, globals),
             Self::Release(args) => release::run(args, globals),
+            Self::Reset(args) => reset::run(args, globals),
             Self::Drain(args) => drain::run(args, globals),
             Self::Cleanup(args) => cleanup::run(args, globals),
             Self::Simulate(args) => simulate::run(args, globals),

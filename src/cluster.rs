@@ -16,6 +16,7 @@ pub mod execute;
 pub mod lease;
 mod list;
 pub mod overview;
+pub mod preflight;
 pub mod retry;
 pub mod snapshot;
 mod source;

@@ -9,21 +9,18 @@ mod finding;
 mod forecast;
 mod levels;
 mod pods;
+mod repair;
 mod worst_case;
 
 use std::{sync::Arc, time::Duration};
 
 use serde::Serialize;
 
-use self::{
-    coverage::Coverage,
-    finding::{Check, some_of},
-    levels::Sizes,
-    pods::Census,
-};
+use self::{coverage::Coverage, finding::some_of, levels::Sizes, pods::Census};
 pub use self::{
-    finding::{Finding, Severity},
+    finding::{Check, Finding, Severity},
     forecast::Forecast,
+    repair::StepTrial,
     worst_case::WorstCase,
 };
 use crate::{
@@ -49,6 +46,9 @@ pub struct Preflight {
     pub worst_case: [WorstCase; 2],
     /// Problems first.
     pub findings: Vec<Finding>,
+    /// What only the API server can check.
+    #[serde(skip)]
+    pub trials: Vec<StepTrial>,
 }
 
 impl Preflight {
@@ -70,6 +70,7 @@ impl Preflight {
         findings.extend(levels::findings(&config, &sizes, fleet, now));
         findings.extend(autoscaler::findings(&config, fleet));
         findings.extend(pods.findings(&config, fleet, controller.node_fit(now)));
+        findings.extend(coverage.iter().flat_map(repair::missing_finalizers));
         findings.sort_by_key(|finding| finding.severity);
 
         let windows = [Duration::from_mins(10), Duration::from_hours(1)];
@@ -84,7 +85,13 @@ impl Preflight {
             forecast,
             worst_case: windows.map(|window| WorstCase::within(window, &sizes, &pods, &config, fleet)),
             findings,
+            trials: coverage.iter().flat_map(|covered| repair::trials(covered, now)).collect(),
         })
+    }
+
+    pub fn add(&mut self, findings: Vec<Finding>) {
+        self.findings.extend(findings);
+        self.findings.sort_by_key(|finding| finding.severity);
     }
 
     pub fn count(&self, severity: Severity) -> usize {

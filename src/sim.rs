@@ -13,5 +13,7 @@ pub use cluster::Cluster;
 pub use generate::{EPOCH, Shape, generate};
 pub use play::play;
 pub use record::{Happening, Held, Moment, Record, SAMPLES, Sample, Totals};
-pub use scenario::{BUILT_IN_CONFIG, BUILT_IN_SCENARIOS, Scenario};
+#[cfg(test)]
+pub use scenario::BUILT_IN_CONFIG;
+pub use scenario::{BUILT_IN_SCENARIOS, Scenario, built_in_config};
 pub use script::Script;

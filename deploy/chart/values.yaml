@@ -21,6 +21,19 @@ existingConfigMap: ""
 rbac:
   # Needed by `evict.method: delete`, which skips PodDisruptionBudgets.
   allowPodDelete: false
+  # The namespaces of the agents that have `restart`. The controller may then delete any pod there.
+  restartIn: []
+  # Each kind of repair step needs its own rights, except `label`. Whoever can edit the configuration
+  # can use all that you grant here (docs/repair.md, "Rights").
+  repair:
+    # - {apiGroup: batch, resource: jobs, namespace: fleetwarden-repair}
+    # - {apiGroup: janitor.dgxc.nvidia.com, resource: rebootnodes, clusterScoped: true}
+    create: []
+    # The remediations' resource, not the templates'. leaseNamespace defaults to medik8s-leases.
+    # - {apiGroup: self-node-remediation.medik8s.io, resource: selfnoderemediations, namespace: medik8s}
+    templates: []
+    condition: false
+    deleteNode: false
 
 # PodUnavailableBudgets and the admission webhook that enforces them (docs/budget.md).
 budgets:

@@ -1,4 +1,4 @@
-//! Shows fleetwarden tainting, draining, braking and recovering on a throwaway control plane.
+//! Shows fleetwarden tainting, draining, repairing, braking and recovering on a throwaway control plane.
 
 mod narrator;
 mod scene;
@@ -11,7 +11,7 @@ use testbed::Object;
 use tokio::signal::unix::{SignalKind, signal};
 
 use narrator::Narrator;
-use scene::{AGENT, BROKEN_LABEL, NODES, Scene};
+use scene::{AGENT, BROKEN_LABEL, NODES, REBOOT_LABEL, Scene};
 
 /// Plays an outage on a real Kubernetes control plane on loopback. Your own clusters are not touched.
 #[derive(Parser)]
@@ -54,12 +54,21 @@ async fn play(args: Args) -> Result<()> {
     narrator
         .act(&format!("1. The {AGENT} agent breaks on {sick}. Its kubelet is fine, so Kubernetes sees nothing wrong."));
     scene.kubelet.break_agent(&sick, AGENT);
-    narrator.follow_until("the node is drained", |view| view.is_drained(&sick)).await?;
+    narrator
+        .follow_until("the reboot is asked for", |view| view.is_drained(&sick) && view.rebooting.contains(&sick))
+        .await?;
+    narrator.act(
+        "2. A new agent pod did not help, and the node is empty. The demo's cloud sees the label, and reboots it.",
+    );
+    scene.reboot(&sick).await?;
+    narrator
+        .follow_until("the node is back in service", |view| view.tainted.is_empty() && view.cordoned.is_empty())
+        .await?;
 
     let before = scene.actions()?;
-    let wave: Vec<_> = (0..NODES).map(|index| format!("node-{index}")).filter(|node| *node != sick).take(23).collect();
+    let wave: Vec<_> = (0..NODES).map(|index| format!("node-{index}")).take(24).collect();
     narrator.act(&format!(
-        "2. It breaks on {} more nodes. That is an outage, and moving pods would make it worse.",
+        "3. It breaks on {} nodes at once. That is an outage, and moving pods would make it worse.",
         wave.len()
     ));
     wave.iter().for_each(|node| scene.kubelet.break_agent(node, AGENT));
@@ -68,7 +77,7 @@ async fn play(args: Args) -> Result<()> {
     ensure!(scene.actions()? == before, "fleetwarden acted during the outage");
     narrator.say("the API server's audit log has no taint and no eviction since the outage began");
 
-    narrator.act("3. The agent recovers everywhere.");
+    narrator.act("4. The agent recovers everywhere.");
     scene.kubelet.heal_all();
     narrator.follow_until("all is well", |view| view.tainted.is_empty() && view.is_acting()).await?;
     let (patches, evictions) = scene.actions()?;
@@ -99,7 +108,9 @@ async fn explore(scene: &Scene, mut narrator: Narrator<'_>) -> Result<()> {
     );
     loop {
         for node in scene.cluster.list("/api/v1/nodes").await? {
-            if node["metadata"]["labels"][BROKEN_LABEL] == "true" {
+            if node["metadata"]["labels"][REBOOT_LABEL] == "true" {
+                scene.reboot(node.name()).await?;
+            } else if node["metadata"]["labels"][BROKEN_LABEL] == "true" {
                 scene.kubelet.break_agent(node.name(), AGENT);
             } else {
                 scene.kubelet.heal_agent(node.name(), AGENT);

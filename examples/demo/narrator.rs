@@ -1,5 +1,7 @@
 //! Says what changes in the cluster and in the controller's metrics. It does not know the script.
 
+use crate::scene::REBOOT_LABEL;
+use serde_json::Value;
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Instant,
@@ -12,6 +14,10 @@ use crate::scene::Scene;
 
 pub struct View {
     pub tainted: BTreeSet<String>,
+    pub cordoned: BTreeSet<String>,
+    /// The nodes with the label that asks for a reboot.
+    pub rebooting: BTreeSet<String>,
+    restarts: usize,
     /// Due for a taint, but held by the fleet's brake.
     pub held_nodes: usize,
     failing_agents: usize,
@@ -30,9 +36,15 @@ impl View {
         let serving = pods.iter().filter(|pod| pod.is_available());
         let deployments = scene.cluster.list("/apis/apps/v1/namespaces/default/deployments").await?;
         let rate = |action| metrics.sum("fleetwarden_queue_rate", &[("action", action)]);
+        let nodes = scene.cluster.list("/api/v1/nodes").await?;
+        let nodes_with =
+            |has: fn(&Value) -> bool| nodes.iter().filter(|it| has(it)).map(|it| it.name().into()).collect();
         let held = [("action", "taint"), ("reason", "FleetDisrupted")];
         Ok(Self {
             tainted: scene.cluster.tainted_nodes().await?.into_iter().collect(),
+            cordoned: nodes_with(|node| node["spec"]["unschedulable"] == true),
+            rebooting: nodes_with(|node| node["metadata"]["labels"][REBOOT_LABEL] == "true"),
+            restarts: metrics.sum("fleetwarden_restarts_total", &[("result", "success")]) as usize,
             held_nodes: metrics.sum("fleetwarden_blocked_nodes", &held) as usize,
             failing_agents: metrics.sum("fleetwarden_agent_nodes", &[("status", "failing")]) as usize,
             rates: (rate("taint"), rate("evict")),
@@ -72,6 +84,10 @@ impl View {
         }
         lines.extend(self.tainted.difference(&old.tainted).map(|node| format!("{node} is tainted")));
         lines.extend(old.tainted.difference(&self.tainted).map(|node| format!("{node} is no longer tainted")));
+        lines.extend((self.restarts > old.restarts).then(|| "the agent's pod is deleted, to restart it".into()));
+        lines.extend(self.cordoned.difference(&old.cordoned).map(|node| format!("{node} is cordoned for a repair")));
+        lines.extend(self.rebooting.difference(&old.rebooting).map(|node| format!("{node} gets label {REBOOT_LABEL}")));
+        lines.extend(old.cordoned.difference(&self.cordoned).map(|node| format!("{node} is back in service")));
         let left = old.serving.iter().filter(|(pod, _)| !self.serving.contains_key(*pod));
         lines.extend(left.map(|(pod, node)| format!("pod {pod} leaves {node}")));
         let arrived = self.serving.iter().filter(|(pod, _)| !old.serving.contains_key(*pod));

@@ -1,5 +1,6 @@
 //! The cluster, its workloads and the controller.
 
+use serde_json::json;
 use std::{os::unix::fs::symlink, path::PathBuf, time::Duration};
 
 use anyhow::Result;
@@ -8,6 +9,7 @@ use testbed::{Cluster, Controller, Fleetwarden, Kubelet, NAMESPACE, objects};
 pub const NODES: usize = 30;
 pub const AGENT: &str = "cni";
 pub const BROKEN_LABEL: &str = "demo/broken";
+pub const REBOOT_LABEL: &str = "demo/reboot";
 const ZONES: usize = 3;
 const DAEMON_SETS: [&str; 2] = [AGENT, "csi"];
 const DEPLOYMENTS: [(&str, usize); 3] = [("web", 45), ("api", 30), ("worker", 15)];
@@ -52,6 +54,14 @@ impl Scene {
         cluster.create(objects::config_map(NAMESPACE, "fleetwarden", include_str!("config.yaml"))).await?;
         let controller = fleetwarden.start().await?;
         Ok(Self { controller, kubelet, bin, cluster })
+    }
+
+    /// Does what a cloud does for a node with [`REBOOT_LABEL`]. The reboot cures the agent.
+    pub async fn reboot(&self, node: &str) -> Result<()> {
+        let labels = json!({"metadata": {"labels": {REBOOT_LABEL: null, BROKEN_LABEL: null}}});
+        self.cluster.patch(&format!("/api/v1/nodes/{node}"), labels).await?;
+        self.kubelet.heal_agent(node, AGENT);
+        self.kubelet.boot(node).await
     }
 
     /// The controller's node patches and evictions so far, by the API server's own record.

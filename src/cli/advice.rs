@@ -1,5 +1,6 @@
 //! What to do about a reason, as commands that can be pasted.
 
+use crate::model::{Action, RepairWait};
 use std::fmt::Display;
 
 use super::{Globals, Page, bold};
@@ -109,17 +110,22 @@ impl Advice {
         let target = nodes.or_else(|| is_narrow.then(|| Released::Brake(outage.scope.clone())));
         let is_released = |target: &Released| in_force.iter().any(|it| it.target == *target && it.action.is_none());
         if let Some(target) = target.filter(|target| !is_released(target)) {
-            self.release(&target);
+            self.release(&target, None);
         }
     }
 
-    pub fn release(&mut self, target: &Released) {
+    pub fn release(&mut self, target: &Released, action: Option<Action>) {
+        let action = action.map_or_else(String::new, |action| format!(" --action {action}"));
         let target = match target {
             Released::Nodes { nodes } => format!("--nodes {}", word(nodes)),
             Released::Brake(scope) => word(scope),
         };
         let purpose = "To override the brake, only if the nodes themselves are at fault";
-        self.fleetwarden(purpose, format!("release {target} --for 30m --reason 'WHY'"));
+        self.fleetwarden(purpose, format!("release {target}{action} --for 30m --reason 'WHY'"));
+    }
+
+    pub fn reset_agent(&mut self, agent: &str) {
+        self.fleetwarden("To send the held step again, once it works", format!("reset --agent {}", word(agent)));
     }
 
     /// Adds the advice for a reason whose remedy names no node or pod.
@@ -139,6 +145,9 @@ impl Advice {
             }
             Reason::NodeWait(NodeWait::AgentUnknown) => {
                 self.kubectl("To find the agent's DaemonSet", "get daemonsets -A")
+            }
+            Reason::RepairWait(RepairWait::StepNotSent | RepairWait::RestartFailed | RepairWait::RepairWriteFailed) => {
+                self.fleetwarden("To find a right, a CRD or a template that is missing", "check FILE --cluster")
             }
             Reason::NodeWait(NodeWait::WouldLockOut) => {
                 self.fleetwarden("To get the toleration that is missing", "check FILE --cluster")

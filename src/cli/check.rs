@@ -2,6 +2,7 @@
 
 mod render;
 
+use crate::cluster;
 use std::path::PathBuf;
 
 use serde_json::json;
@@ -47,6 +48,10 @@ pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
 }
 
 fn preflight(config: &Config, globals: &Globals) -> anyhow::Result<Preflight> {
-    let objects = globals.on_cluster(async |cluster| snapshot::fleet(&cluster.client, &[config]).await)?;
-    Ok(Preflight::run(config, objects, jiff::Timestamp::now().into())?)
+    globals.on_cluster(async |cluster| {
+        let objects = snapshot::fleet(&cluster.client, &[config]).await?;
+        let mut preflight = Preflight::run(config, objects, jiff::Timestamp::now().into())?;
+        preflight.add(cluster::preflight::findings(cluster, config, &preflight.trials).await);
+        Ok(preflight)
+    })
 }

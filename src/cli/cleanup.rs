@@ -1,5 +1,7 @@
 //! `fleetwarden cleanup`.
 
+use super::describe::joined;
+use crate::model::repair::{Mark, RepairRecord, Stage};
 use std::{cell::Cell, fmt::Display, time::Duration};
 
 use anyhow::Context;
@@ -11,7 +13,7 @@ use crate::{
     cluster::{
         Cluster,
         author::Author,
-        cleanup::{self, TaintRemover},
+        cleanup::{self, TaintRemover, repairs},
         overview::{Overview, Stop, await_stop, with_store},
     },
     config::parse_duration,
@@ -54,6 +56,9 @@ struct Removal {
     /// Absent when the whole object goes.
     #[serde(skip_serializing_if = "Option::is_none")]
     taint: Option<String>,
+    /// In place of `taint`: what a restart or a repair had left, in words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    repair: Option<String>,
 }
 
 pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
@@ -70,6 +75,7 @@ pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
                 return Ok(overview);
             }
         }
+        cleanup.remove_repairs(cluster).await;
         cleanup.remove_webhook(cluster).await;
         Ok(overview)
     })?;
@@ -149,6 +155,36 @@ impl Cleanup {
         }
     }
 
+    async fn remove_repairs(&mut self, cluster: &Cluster) {
+        let nodes = match repairs::marked_nodes(&cluster.client).await {
+            Ok(nodes) => nodes,
+            Err(failure) => return self.failures.push(format!("cannot look for the marks of repairs: {failure}")),
+        };
+        for node in &nodes {
+            let (name, current) =
+                (node.name.to_string(), RepairRecord::of(node).ok().flatten().and_then(|it| it.current));
+            if !self.dry_run
+                && let Err(failure) = repairs::remove(&cluster.client, node).await
+            {
+                self.failures.push(format!("Node {name} keeps the marks of its repair: {failure}"));
+                if failure.is_outage() {
+                    return;
+                }
+                continue;
+            }
+            if let Some(sent) =
+                current.as_ref().filter(|current| matches!(current.stage, Stage::Recorded | Stage::Running))
+            {
+                self.warnings.push(format!("step {} may still reboot or replace {name}", sent.step));
+            }
+            let marks =
+                current.map(|current| current.mark).filter(|mark| *mark != Mark::Deletion).map(|mark| mark.to_string());
+            let cordon = repairs::has_our_cordon(node).then(|| "our cordon".to_owned());
+            let repair = Some(joined(marks.into_iter().chain(cordon).chain(["the repair's record".into()]), ", "));
+            self.removed.push(Removal { kind: "Node".into(), name, taint: None, repair });
+        }
+    }
+
     /// An installation without budgets has neither object, and grants no right to them.
     async fn remove_webhook(&mut self, cluster: &Cluster) {
         const KIND: &str = "ValidatingWebhookConfiguration";
@@ -174,13 +210,18 @@ impl Cleanup {
     }
 
     fn add(&mut self, kind: impl Display, name: &str, taint: Option<String>) {
-        self.removed.push(Removal { kind: kind.to_string(), name: name.to_owned(), taint });
+        self.removed.push(Removal { kind: kind.to_string(), name: name.to_owned(), taint, repair: None });
     }
 
     fn render(&self, mut advice: Advice) -> Page {
         let mut page = Page::default();
         let row = |removal: &Removal| {
-            [&removal.kind, &removal.name, removal.taint.as_deref().unwrap_or("the whole object")].map(Into::into)
+            [
+                &removal.kind,
+                &removal.name,
+                removal.taint.as_deref().or(removal.repair.as_deref()).unwrap_or("the whole object"),
+            ]
+            .map(Into::into)
         };
         page.table(
             ["KIND", "NAME", if self.dry_run { "WOULD REMOVE" } else { "REMOVED" }],
@@ -193,7 +234,7 @@ impl Cleanup {
         if self.dry_run {
             page.line(format!("Dry run: {taints} would be removed. Nothing was changed."));
         } else if self.failures.is_empty() {
-            page.line(good(format!("Removed {taints}; none of ours is left. Cordons are not touched.")));
+            page.line(good(format!("Removed {taints}; none of ours is left. Other people's cordons are not touched.")));
         } else {
             page.line(bad(format!("Removed {taints}, but the cleanup is NOT complete.")));
             advice.fleetwarden("To try again", "cleanup");

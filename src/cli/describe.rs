@@ -1,5 +1,6 @@
 //! The parts of a leader's report that several commands put into words.
 
+use crate::controller::CapReport;
 use std::{collections::BTreeSet, fmt::Display};
 
 use serde::Serialize;
@@ -111,14 +112,21 @@ impl ControllerStatus {
 fn dry_runs(levels: &[LevelReport]) -> Option<String> {
     let mut seen = BTreeSet::new();
     let first = levels.iter().filter(|level| level.dry_run && seen.insert(&level.scope));
-    let what = |level: &LevelReport| if level.action == Action::Taint { "all actions" } else { "evictions" };
+    let what = |level: &LevelReport| match level.action {
+        Action::Taint => "all actions".into(),
+        Action::Restart => "all actions but taints".into(),
+        action => format!("{}s", noun(action)),
+    };
     let text = joined(first.map(|level| format!("{} {}", what(level), level.scope.place())), ", ");
     (!text.is_empty()).then_some(text)
 }
 
-/// `taint`, `eviction` or `taint or eviction`.
-pub fn paused_actions(pauses: &[Pause]) -> String {
-    joined(Action::ALL.into_iter().filter(|action| pauses.iter().any(|it| it.holds(*action))).map(noun), " or ")
+/// Such as `taint or eviction`. A pause of everything names only the actions that the report has.
+pub fn paused_actions(pauses: &[Pause], report: Option<&Report>) -> String {
+    let is_configured = |action: Action| action.is_basic() || report.is_some_and(|report| report.has_queue(action));
+    let is_named =
+        |action: &Action| pauses.iter().any(|it| it.action.map_or(is_configured(*action), |own| own == *action));
+    joined(Action::ALL.into_iter().filter(is_named).map(noun), " or ")
 }
 
 pub fn noun(action: Action) -> &'static str {
@@ -147,7 +155,7 @@ pub fn queues(page: &mut Page, report: &Report) {
         } else if report.levels.iter().any(|it| (it.action, &it.scope) == (action, &fleet) && it.next_window.is_some())
         {
             warn("closed")
-        } else if is_capped(queue.cap_used, queue.cap_limit) {
+        } else if is_capped(&queue.caps()) {
             warn("capped")
         } else {
             good("open")
@@ -157,20 +165,37 @@ pub fn queues(page: &mut Page, report: &Report) {
         } else {
             format!("{} (of {})", queue.rate, queue.configured_rate)
         };
-        [action.into(), state, rate.into(), queue.depth.into(), cap(action, queue.cap_used, queue.cap_limit)]
+        [action.into(), state, rate.into(), queue.depth.into(), caps(action, &queue.caps())]
     };
     page.table(["QUEUE", "STATE", "NODES/S", "DUE", "CAP"], report.queues().map(|(action, _)| row(action)));
     holds(page, report);
 }
 
-fn cap(action: Action, used: usize, limit: Option<usize>) -> Cell {
-    let limit = limit.map_or(", no limit".into(), |limit| format!(" of {limit}"));
-    let what = if action == Action::Taint { "tainted" } else { "drained this hour" };
-    format!("{what}: {used}{limit}").into()
+fn caps(action: Action, caps: &[CapReport]) -> Cell {
+    let counted: &[&str] = match action {
+        Action::Taint => &["tainted"],
+        Action::Restart => return "-".into(),
+        Action::Evict => &["drained this hour"],
+        Action::Repair => &["in repair", "this hour"],
+    };
+    let one = |(what, CapReport { used, limit }): (&&str, &CapReport)| match limit {
+        Some(limit) => format!("{what}: {used} of {limit}"),
+        None => format!("{what}: {used}, no limit"),
+    };
+    joined(counted.iter().zip(caps).map(one), "; ").into()
 }
 
-pub fn is_capped(used: usize, limit: Option<usize>) -> bool {
-    limit.is_some_and(|limit| used >= limit)
+pub fn is_capped(caps: &[CapReport]) -> bool {
+    caps.iter().any(CapReport::is_reached)
+}
+
+/// Names the queues that share a row.
+fn queue_names(actions: &[Action], report: &Report) -> Cell {
+    match (actions.len(), report.queues().count()) {
+        (2, 2) => "both".into(),
+        (sharing, all) if sharing == all => "all".into(),
+        _ => joined(actions, ", ").into(),
+    }
 }
 
 /// Adds a table of the limits of pools and agents.
@@ -178,13 +203,13 @@ pub fn levels<'a>(page: &mut Page, levels: impl IntoIterator<Item = &'a LevelRep
     let row = |level: &LevelReport| {
         let state = if level.next_window.is_some() || level.nodes_per_second == Some(0.0) {
             warn("closed")
-        } else if is_capped(level.cap_used, level.cap_limit) {
+        } else if is_capped(&level.caps()) {
             warn("capped")
         } else {
             good("open")
         };
         let rate = level.nodes_per_second.map_or("-".into(), Cell::from);
-        [(&level.scope).into(), level.action.into(), state, rate, cap(level.action, level.cap_used, level.cap_limit)]
+        [(&level.scope).into(), level.action.into(), state, rate, caps(level.action, &level.caps())]
     };
     let within_fleet = levels.into_iter().filter(|level| level.scope.kind != ScopeKind::Fleet);
     page.table(["LIMITS OF", "QUEUE", "STATE", "NODES/S", "CAP"], within_fleet.map(row));
@@ -192,12 +217,15 @@ pub fn levels<'a>(page: &mut Page, levels: impl IntoIterator<Item = &'a LevelRep
 
 /// Adds a table of the holds that stop a whole queue. Pauses are left out, as each has a line of its own.
 pub fn holds(page: &mut Page, report: &Report) {
-    let (taint, evict) = (&report.taint.holds, &report.evict.holds);
-    let of_taint = taint.iter().map(|hold| (if evict.contains(hold) { "both" } else { "taint" }, hold));
-    let of_evict = evict.iter().filter(|hold| !taint.contains(hold)).map(|hold| ("evict", hold));
-    let holds = of_taint.chain(of_evict).filter(|(_, hold)| !hold.is(Hold::Paused));
-    let row = |(queue, hold): (&str, &Refusal)| [warn(hold.reason), queue.into(), hold.into()];
-    page.table(["HOLD", "QUEUE", "WHY"], holds.map(row));
+    let mut holds: Vec<&Refusal> = Vec::new();
+    for hold in report.holds().filter(|hold| !hold.is(Hold::Paused)) {
+        holds.extend((!holds.contains(&hold)).then_some(hold));
+    }
+    let row = |hold: &Refusal| {
+        let held = report.queues().filter(|(_, queue)| queue.holds.contains(hold)).map(|(action, _)| action);
+        [warn(hold.reason), queue_names(&Vec::from_iter(held), report), hold.into()]
+    };
+    page.table(["HOLD", "QUEUE", "WHY"], holds.into_iter().map(row));
 }
 
 pub const BRAKE_HEADER: [&str; 6] = ["BRAKE", "QUEUE", "FAILING", "THRESHOLD", "STATE", "EFFECT"];
@@ -206,7 +234,7 @@ pub fn brakes<'a>(page: &mut Page, report: &Report, scopes: impl IntoIterator<It
     page.table(BRAKE_HEADER, brake_rows(report, scopes, now));
 }
 
-/// A scope whose two brakes read the same gets one row.
+/// A scope's brakes that read the same share a row.
 pub fn brake_rows<'a>(report: &Report, scopes: impl IntoIterator<Item = &'a ScopeReport>, now: Time) -> Vec<[Cell; 6]> {
     let row = |scope: &ScopeReport| {
         let share = percent(scope.failing as f64 / scope.total.max(1) as f64);
@@ -220,21 +248,26 @@ pub fn brake_rows<'a>(report: &Report, scopes: impl IntoIterator<Item = &'a Scop
         };
         [
             (&scope.scope).into(),
-            scope.action.into(),
+            "".into(),
             format!("{} of {} ({share})", scope.failing, scope.total).into(),
             percent(scope.threshold.unwrap_or(report.queue(scope.action).threshold)).into(),
             if scope.state == Disruption::Normal { good(scope.state) } else { bad(scope.state) },
             effect,
         ]
     };
-    let mut rows: Vec<[Cell; 6]> = Vec::new();
-    for new in scopes.into_iter().map(row) {
-        match rows.iter_mut().find(|old| old[0] == new[0] && old[2..] == new[2..]) {
-            Some(old) => old[1] = "both".into(),
-            None => rows.push(new),
+    let mut rows: Vec<([Cell; 6], Vec<Action>)> = Vec::new();
+    for scope in scopes {
+        let new = row(scope);
+        match rows.iter_mut().find(|(old, _)| *old == new) {
+            Some((_, actions)) => actions.push(scope.action),
+            None => rows.push((new, vec![scope.action])),
         }
     }
-    rows
+    let with_queues = |(mut row, actions): ([Cell; 6], Vec<Action>)| {
+        row[1] = queue_names(&actions, report);
+        row
+    };
+    rows.into_iter().map(with_queues).collect()
 }
 
 pub fn agent_status(agent: &AgentOnNode) -> Cell {
@@ -252,18 +285,25 @@ pub fn age(time: Option<Time>, now: Time) -> Cell {
 /// The next action and its time, without what is in its way.
 pub fn next_step(agent: &AgentOnNode, pods_left: usize, now: Time) -> String {
     let Some(next) = &agent.next else { return "-".into() };
+    let step = next.name.as_ref().map_or(next.step.to_string(), |name| format!("{} by step {name}", next.step));
     let step = match next.step {
         Step::PodsLeft => format!("{} left", count(pods_left, "pod")),
         Step::Untaint if blocker(agent).is_some_and(|it| it.reason == NodeWait::RealTaint.into()) => {
             "keep the real taint".into()
         }
-        Step::Draining | Step::Drained => next.step.to_string(),
-        step if next.at > now => format!("{step} {}", when(next.at, now)),
-        step => format!("{step}, due {}", when(next.at, now)),
+        Step::Draining | Step::Drained | Step::NeedsPerson => next.step.to_string(),
+        Step::Repairing if next.at > now => format!("{step}, times out {}", when(next.at, now)),
+        Step::Repairing => step,
+        _ if next.at > now => format!("{step} {}", when(next.at, now)),
+        _ => format!("{step}, due {}", when(next.at, now)),
     };
     if next.dry_run && next.step != Step::Untaint { format!("{step} (dry run)") } else { step }
 }
 
 pub fn blocker(agent: &AgentOnNode) -> Option<&Refusal> {
     agent.next.as_ref()?.blocked.as_ref()
+}
+
+pub fn needs_person(agent: &AgentOnNode) -> bool {
+    agent.next.as_ref().is_some_and(|next| next.step == Step::NeedsPerson)
 }

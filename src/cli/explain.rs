@@ -2,9 +2,11 @@
 
 mod pods;
 mod render;
+mod repair;
 #[cfg(test)]
 mod tests;
 
+use crate::controller::{NodeRepair, PastStep};
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use anyhow::Context;
@@ -60,6 +62,12 @@ struct Explanation {
     /// From a live leader's report, like `scopes`.
     taint_queue: Option<QueueReport>,
     evict_queue: Option<QueueReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    restart_queue: Option<QueueReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    repair_queue: Option<QueueReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    repair: Option<NodeRepair>,
     /// The brakes that count this node.
     scopes: Vec<ScopeReport>,
     pods: Vec<PodVerdict>,
@@ -129,6 +137,11 @@ fn explain(name: &str, objects: Vec<Object>, overview: &Overview) -> anyhow::Res
     let scopes: Vec<_> = all_scopes.filter(|it| own_scopes.contains(&it.scope)).cloned().collect();
     if source == Source::Survey {
         detail.pods.clear();
+        // The node's own record lacks the steps of earlier failures, which count in a relapse.
+        let remembered = overview.ledger().into_iter().flat_map(|it| &it.tried_steps).filter(|it| it.node == node.uid);
+        for saved in remembered {
+            detail.repair.get_or_insert_default().tried = saved.tried.iter().map(PastStep::from).collect();
+        }
         for agent in &mut detail.agents {
             // With no timestamp to go by, a survey dates a failure from its own start.
             agent.since.take_if(|since| *since == overview.now);
@@ -160,11 +173,14 @@ fn explain(name: &str, objects: Vec<Object>, overview: &Overview) -> anyhow::Res
         out_of_scope,
         taint_queue: report.map(|report| report.taint.clone()),
         evict_queue: report.map(|report| report.evict.clone()),
+        restart_queue: report.and_then(|report| report.restart.clone()),
+        repair_queue: report.and_then(|report| report.repair.clone()),
         scopes,
         pods: pods::verdicts(name, &detail, Pass { config: &config, fleet, now: overview.now }),
         agents: detail.agents,
         orphans: detail.orphans,
         orphans_blocked: detail.orphans_blocked,
+        repair: detail.repair,
     })
 }
 

@@ -27,7 +27,7 @@ pub struct Args {
     /// End by itself after this long
     #[arg(long = "for", value_name = "DURATION", value_parser = parse_length)]
     length: Option<Duration>,
-    /// Pause only this action: taint or evict
+    /// Pause only this action: taint, restart, evict or repair
     #[arg(long, value_name = "ACTION", value_parser = parse_action)]
     action: Option<Action>,
     /// How long to wait for the leader to acknowledge
@@ -55,8 +55,8 @@ pub fn parse_id(text: &str) -> anyhow::Result<Name> {
 }
 
 pub fn parse_action(text: &str) -> Result<Action, String> {
-    let actions = describe::joined(Action::ALL, " or ");
-    text.to_ascii_lowercase().parse().map_err(|_| format!("an action is {actions}"))
+    let actions = describe::joined(Action::ALL, ", ");
+    text.to_ascii_lowercase().parse().map_err(|_| format!("an action is one of {actions}"))
 }
 
 fn parse_length(text: &str) -> anyhow::Result<Duration> {
@@ -98,9 +98,12 @@ fn render(pause: &Pause, overview: &Overview, mut advice: Advice) -> Page {
     let mut page = Page::default();
     match overview.stop() {
         Stop::Acknowledged { leader } => {
-            let stopped = describe::paused_actions(std::slice::from_ref(pause));
+            let stopped = describe::paused_actions(std::slice::from_ref(pause), overview.report());
             page.line(good(format!("Paused. Leader {leader} has acknowledged: no {stopped} is in flight.")));
             page.line("Taints still lift from nodes that recover. Pods already evicted go on terminating.");
+            if overview.report().is_some_and(|report| report.queue(Action::Repair).cap_used > 0) {
+                page.line("Repair steps that were already sent go on.");
+            }
         }
         Stop::Unacknowledged { leader } => {
             page.line(bad(format!("Paused, but leader {leader} has NOT acknowledged yet, and may still be acting.")));

@@ -37,7 +37,7 @@ pub struct Args {
     /// Let the nodes with these labels, and no others, past every brake
     #[arg(long, value_name = "SELECTOR", value_parser = parse_selector, conflicts_with = "scope")]
     nodes: Option<Selector>,
-    /// Release only this action: taint or evict
+    /// Release only this action: taint, restart, evict or repair [default: all but repair]
     #[arg(long, value_name = "ACTION", value_parser = parse_action)]
     action: Option<Action>,
     /// For how long, at most 24h; 0s ends a release

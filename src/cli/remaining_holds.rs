@@ -50,7 +50,7 @@ impl RemainingHolds {
         match (self.report(), self.overview.leader()) {
             (Some(report), _) => {
                 let held = held_scopes(report);
-                let mut holds = report.taint.holds.iter().chain(&report.evict.holds);
+                let mut holds = report.holds();
                 if !held.is_empty() || holds.any(|hold| !hold.is(Hold::Paused)) {
                     let frees_nodes = releases.iter().any(|release| matches!(release.target, Released::Nodes { .. }));
                     let except = if frees_nodes { ", apart from what is released" } else { "" };
@@ -62,7 +62,7 @@ impl RemainingHolds {
                 describe::holds(page, report);
                 describe::brakes(page, report, held.iter().copied(), self.overview.now);
                 report.outage.iter().for_each(|outage| advice.mend(outage));
-                report.taint.holds.iter().chain(&report.evict.holds).for_each(|hold| advice.on(hold.reason));
+                report.holds().for_each(|hold| advice.on(hold.reason));
                 report.outage.iter().for_each(|outage| advice.release_outage(outage, &releases));
             }
             (None, Some(leader)) => {

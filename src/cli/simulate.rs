@@ -14,14 +14,14 @@ use crate::{
     cluster::snapshot,
     config::Config,
     model::{Object, Time},
-    sim::{self, BUILT_IN_CONFIG, BUILT_IN_SCENARIOS, Cluster, Record, Scenario, Script, Shape},
+    sim::{self, BUILT_IN_SCENARIOS, Cluster, Record, Scenario, Script, Shape},
 };
 
 const MAX_PODS: usize = 3_000_000;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A scenario file, or one of: one-node, zone, bad-rollout, slow-burn, flapping
+    /// A scenario file, or one of: one-node, zone, bad-rollout, slow-burn, flapping, repair
     #[arg(default_value = "bad-rollout")]
     scenario: PathBuf,
     /// The configuration [default: one agent, with every default]
@@ -87,7 +87,7 @@ pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
     let name = args.scenario.display().to_string();
     let scenario = read_scenario(&args.scenario)?;
     let named = |path: &PathBuf| anyhow::Ok((path.display().to_string(), read_config(path)?.config));
-    let built_in = || Ok(("built-in".into(), Config::parse(BUILT_IN_CONFIG)?));
+    let built_in = || Ok(("built-in".into(), Config::parse(sim::built_in_config(&name))?));
     let mut configs = vec![args.config.as_ref().map_or_else(built_in, named)?];
     configs.extend(args.compare.as_ref().map(named).transpose()?);
 

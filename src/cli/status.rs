@@ -5,6 +5,7 @@ mod tables;
 #[cfg(test)]
 mod tests;
 
+use super::describe::needs_person;
 use serde::Serialize;
 
 use self::{headline::headline, tables::tables};
@@ -13,12 +14,7 @@ use super::{
     describe::{ControllerStatus, blocker, joined},
     warn, word,
 };
-use crate::{
-    cluster::overview::Overview,
-    controller::Report,
-    model::{Action, NodeWait},
-    state::Release,
-};
+use crate::{cluster::overview::Overview, controller::Report, model::NodeWait, state::Release};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -84,16 +80,20 @@ fn render(overview: &Overview, all: bool, mut advice: Advice) -> Page {
 
 /// The steps that change nothing come before those that let the controller act.
 fn advise(report: &Report, releases: &[Release], advice: &mut Advice) {
-    let waiting = report.details.iter().find(|node| node.agents.iter().any(|agent| blocker(agent).is_some()));
+    let is_waiting = |agent| blocker(agent).is_some() || needs_person(agent);
+    let waiting = report.details.iter().find(|node| node.agents.iter().any(is_waiting));
     if let Some(node) = waiting.or(report.details.first()) {
         advice.fleetwarden("To see one node's causes and pods", format!("explain {}", word(&node.name)));
     }
     if let Some((node, taint)) = report.details.iter().find_map(|node| Some((node, node.real_taints.first()?))) {
         advice.lift_real_taint(&node.name, taint);
     }
-    let holds = Action::ALL.into_iter().flat_map(|action| &report.queue(action).holds).map(|hold| hold.reason);
+    let holds = report.holds().map(|hold| hold.reason);
     holds.chain(report.blocked.iter().map(|blocked| blocked.reason)).for_each(|reason| advice.on(reason));
     report.blocked_untaints.iter().for_each(|blocked| advice.on(blocked.reason));
+    for agent in report.agents.iter().filter(|it| it.repair.as_ref().is_some_and(|it| !it.held_steps.is_empty())) {
+        advice.reset_agent(&agent.name);
+    }
     if report.agents.iter().any(|agent| agent.daemon_set_missing) {
         advice.on(NodeWait::AgentUnknown.into());
     }

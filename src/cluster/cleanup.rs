@@ -1,4 +1,6 @@
-//! The calls behind `fleetwarden cleanup`, which removes fleetwarden's taints and webhook without the controller.
+//! The calls behind `fleetwarden cleanup`, which removes fleetwarden's marks and webhook without the controller.
+
+pub mod repairs;
 
 use k8s_openapi::api::{
     admissionregistration::v1::ValidatingWebhookConfiguration,

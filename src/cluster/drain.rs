@@ -1,5 +1,6 @@
 //! The calls behind `fleetwarden drain`: the cordon, and the PodMigrationJobs of one run.
 
+use crate::model::repair::RepairRecord;
 use std::{collections::HashMap, time::Duration};
 
 use anyhow::{Context, Result, bail};
@@ -22,7 +23,10 @@ const RUN_LABEL: &str = "fleetwarden.io/drain";
 /// The patch names the UID, so that a new node with the same name is not cordoned.
 pub async fn cordon(client: &Client, node: &Node) -> Result<()> {
     let api = Api::<k8s_openapi::api::core::v1::Node>::all(client.clone());
-    let patch = Patch::Merge(json!({"metadata": {"uid": node.uid}, "spec": {"unschedulable": true}}));
+    // This takes over a repair's cordon, which the controller then no longer lifts.
+    let not_ours = json!({RepairRecord::CORDON_ANNOTATION: null});
+    let patch =
+        Patch::Merge(json!({"metadata": {"uid": node.uid, "annotations": not_ours}, "spec": {"unschedulable": true}}));
     let cordoned =
         retry_idempotent(async || api.patch_metadata(&node.name, &PatchParams::default(), &patch).await).await;
     cordoned.map(drop).with_context(|| format!("cannot cordon {}", node.name))

@@ -1,5 +1,6 @@
 //! What an operator's command can learn of the controller from the API alone.
 
+use crate::state::Ledger;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -89,6 +90,10 @@ impl Overview {
     /// While the ledger cannot be read, a leader holds everything and writes no report that says so.
     pub fn ledger_error(&self) -> Option<&String> {
         self.state.as_ref()?.stored.ledger.as_ref().err()
+    }
+
+    pub fn ledger(&self) -> Option<&Ledger> {
+        self.state.as_ref()?.stored.ledger.as_ref().ok()
     }
 
     fn recent_report(&self) -> Option<&Report> {

@@ -1,5 +1,6 @@
 //! One-shot reads for the commands. Lists come from the API server's cache, unless said otherwise.
 
+use crate::model;
 use std::{
     collections::{BTreeSet, HashSet},
     time::Duration,
@@ -38,6 +39,11 @@ pub async fn node(client: &Client, name: &str) -> Result<Vec<Object>> {
 /// As [`node`], with the pods as they are now, which may cost the server a scan of all pods.
 pub async fn live_node(client: &Client, name: &str) -> Result<Vec<Object>> {
     read_node(client, name, true).await
+}
+
+/// One node alone, as it is now.
+pub async fn get_node(client: &Client, name: &str) -> Result<Option<model::Node>, Failure> {
+    Ok(get(client, NODES.everywhere(), name).await?.and_then(Object::into_node))
 }
 
 /// Decodes one object as kubectl prints it. Returns `None` for a kind that the fleet does not hold.

@@ -95,16 +95,10 @@ impl Controller {
             mark: current.mark.to_string(),
             times_out_at: (current.stage == Stage::Running).then(|| current.since + current.timeout),
         };
-        let past = |TriedStep { agent, step, at, result, .. }: &TriedStep| PastStep {
-            agent: agent.name.clone(),
-            step: step.clone(),
-            at: *at,
-            result: *result,
-        };
         let report = NodeRepair {
             cordoned: node.repair.has_our_cordon,
             current: node.repair.current().map(under_way),
-            tried: node.repair.tried.iter().map(past).collect(),
+            tried: node.repair.tried.iter().map(PastStep::from).collect(),
             error: node.repair.unreadable.as_ref().or(self.pipeline.repairer.last_error(&node.uid)).cloned(),
         };
         (report != NodeRepair::default()).then_some(report)
@@ -179,5 +173,11 @@ impl Controller {
             blocked: self.pipeline.policy.verdict(action, node, agent, now).err().or_else(failing).or_else(in_queue),
             ..unblocked(action, step, at)
         })
+    }
+}
+
+impl From<&TriedStep> for PastStep {
+    fn from(TriedStep { agent, step, at, result, .. }: &TriedStep) -> Self {
+        Self { agent: agent.name.clone(), step: step.clone(), at: *at, result: *result }
     }
 }

@@ -96,6 +96,15 @@ impl Report {
         Action::ALL.into_iter().zip(all).filter_map(|(action, queue)| Some((action, queue?)))
     }
 
+    /// The holds of every queue in turn.
+    pub fn holds(&self) -> impl Iterator<Item = &Refusal> {
+        self.queues().flat_map(|(_, queue)| &queue.holds)
+    }
+
+    pub fn has_queue(&self, action: Action) -> bool {
+        self.queues().any(|(own, _)| own == action)
+    }
+
     /// An action that is not configured has an empty queue.
     pub fn queue(&self, action: Action) -> &QueueReport {
         static EMPTY: LazyLock<QueueReport> = LazyLock::new(QueueReport::default);
@@ -108,6 +117,12 @@ pub struct CapReport {
     pub used: usize,
     /// `None` is unlimited.
     pub limit: Option<usize>,
+}
+
+impl CapReport {
+    pub fn is_reached(&self) -> bool {
+        self.limit.is_some_and(|limit| self.used >= limit)
+    }
 }
 
 impl QueueReport {

@@ -47,6 +47,12 @@ pub enum Object {
     UnavailableBudget(UnavailableBudget),
 }
 
+impl Object {
+    pub fn into_node(self) -> Option<Node> {
+        if let Self::Node(node) = self { Some(node) } else { None }
+    }
+}
+
 /// A list is applied as it streams in, so the fleet is never held twice.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change {

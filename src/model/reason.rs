@@ -269,6 +269,14 @@ impl Reason {
             || matches!(self, Self::NodeWait(AgentDisrupted | PoolDisrupted | DomainDisrupted | RevisionDisrupted))
     }
 
+    pub fn is_cap(self) -> bool {
+        matches!(
+            self,
+            Self::NodeWait(NodeWait::TaintCap | NodeWait::HourlyCap)
+                | Self::RepairWait(RepairWait::RepairCap | RepairWait::RepairHourlyCap)
+        )
+    }
+
     /// Whether a pod only waits for its turn, which is how a drain normally proceeds.
     pub fn is_routine_wait(self) -> bool {
         use PodWait::{MigratingLimit, NamespaceLimit, NodeLimit, WorkloadInterval, WorkloadLimit};

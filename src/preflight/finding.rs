@@ -30,6 +30,10 @@ pub enum Check {
     BlockingBudget,
     PodsStay,
     NowhereToGo,
+    MissingRight,
+    StepRefused,
+    NoFinalizer,
+    NotChecked,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

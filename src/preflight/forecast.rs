@@ -8,7 +8,7 @@ use crate::{
     config::{Config, ConfigError},
     controller::{BlockedNodes, BlockedPods},
     model::{Object, Time},
-    sim::{self, Cluster, Happening, Moment, Script},
+    sim::{self, Cluster, Moment, Script},
 };
 
 #[derive(Debug, Default, Serialize)]
@@ -17,7 +17,7 @@ pub struct Forecast {
     pub nodes_tainted: usize,
     pub nodes_drained: usize,
     pub pods_removed: usize,
-    /// Taints, untaints and evictions, each with its time in seconds from now.
+    /// What would be done to nodes and pods, each with its time in seconds from now.
     pub actions: Vec<Moment>,
     /// What would still wait at the end.
     pub blocked_nodes: Vec<BlockedNodes>,
@@ -31,9 +31,7 @@ impl Forecast {
         let config = Config { cooldown: Duration::ZERO, sync_period, ..config.clone() };
         let quiet_hour = Script { duration: Duration::from_hours(1), events: Vec::new() };
         let mut record = sim::play(Cluster::new(objects, now), &config, &quiet_hour)?;
-        record.timeline.retain(|moment| {
-            matches!(moment.event, Happening::Taint { .. } | Happening::Untaint { .. } | Happening::Evict { .. })
-        });
+        record.timeline.retain(|moment| moment.event.node().is_some());
         Ok(Self {
             nodes_tainted: record.totals.nodes_tainted,
             nodes_drained: record.totals.nodes_drained,

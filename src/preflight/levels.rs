@@ -129,7 +129,8 @@ fn never_open(
         true => Scope::pool(&config.pools.iter().filter(is_shared).find(never_meets)?.name),
         false => Scope::fleet(),
     };
+    let what = if action == Action::Repair { "repair" } else { "drain" };
     let message =
-        format!("the {action} windows {} never meet those {}, so no drain can start", level.place(), above.place());
+        format!("the {action} windows {} never meet those {}, so no {what} can start", level.place(), above.place());
     Some(Check::UnreachableLimit.warning(message, "make them overlap, or keep windows at one level only"))
 }

@@ -37,12 +37,16 @@ pub struct Most {
     pub nodes_drained: usize,
     /// The movable pods that are now on that many of the fullest nodes.
     pub pods_removed: usize,
+    /// Present if some agent has `repair`. A node that was drained earlier can be among them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nodes_repaired: Option<usize>,
 }
 
 impl WorstCase {
     /// `period` is at most the hour that `maxNodesPerHour` covers.
     pub(super) fn within(period: Duration, sizes: &Sizes<'_>, pods: &Census, config: &Config, fleet: &Fleet) -> Self {
-        let [tainted, drained] = [Action::Taint, Action::Evict].map(|action| most_nodes(action, period, sizes, config));
+        let [tainted, drained, repaired] =
+            [Action::Taint, Action::Evict, Action::Repair].map(|action| most_nodes(action, period, sizes, config));
         let arbiter = &config.arbiter;
         let in_flight = [arbiter.max_migrating, arbiter.max_migrating_per_node, arbiter.max_migrating_per_namespace];
         let may_evict = in_flight.iter().all(|limit| limit.of_pods(1) != Some(0));
@@ -59,6 +63,7 @@ impl WorstCase {
             nodes_tainted: tainted[&level],
             nodes_drained: drained[&level],
             pods_removed: fullest.get(&level).into_iter().flatten().take(drained[&level]).sum(),
+            nodes_repaired: config.agents_with(Action::Repair).next().map(|_| repaired[&level]),
         };
         let pools = config.pools.iter().map(|it| PoolCase { name: it.name.clone(), most: most(Scope::pool(&it.name)) });
         Self { seconds: period.as_secs(), most: most(Scope::fleet()), pools: pools.collect() }

@@ -95,6 +95,12 @@ impl Player {
         match event {
             Event::Announce(text) => self.recorder.announce(cluster.now(), text),
             Event::Broken(slot, agent, broken) => cluster.set_broken(&self.nodes[*slot], agent, *broken),
+            Event::Curable(slot, cure, curable) => {
+                let (cures, cure) =
+                    (&mut cluster.repairers.cures, (self.nodes[*slot].clone(), cure.0.clone(), cure.1.clone()));
+                cures.retain(|other| *other != cure);
+                cures.extend(curable.then_some(cure));
+            }
             Event::Reachable(slot, reachable) => cluster.set_reachable(&self.nodes[*slot], *reachable),
             Event::PodsHang(slot, hang) => cluster.set_pods_hang(&self.nodes[*slot], *hang),
             Event::Roll(slot, revision) => cluster.roll(&revision.set, &self.nodes[*slot], &revision.hash),
@@ -173,6 +179,11 @@ impl Player {
                     if let (Some(pod), Reply::RemovePod(removal, Outcome::Done)) = (victim, &reply) {
                         self.recorder.eviction(now, &pod, removal.method);
                     }
+                    self.cluster
+                        .repairers
+                        .applied
+                        .drain(..)
+                        .for_each(|(node, remedy)| self.recorder.remedy(now, node, remedy));
                     self.replies.push(Input::Reply(reply));
                 }
                 if let Some(save) = effects.save {

@@ -2,6 +2,7 @@
 //!
 //! This is the JSON output: add fields, and never rename one. Times are seconds from the scenario's start.
 
+use super::cluster::repairers::Remedy;
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
@@ -50,6 +51,10 @@ pub struct Totals {
     pub nodes_drained: usize,
     pub pods_evicted: usize,
     pub pods_deleted: usize,
+    pub agents_restarted: usize,
+    pub repair_steps: usize,
+    /// Failing nodes with no repair step left.
+    pub needing_person_at_end: usize,
     pub first_taint: Option<f64>,
     pub first_eviction: Option<f64>,
     /// How long the queue or any of its scopes was held.
@@ -108,6 +113,27 @@ pub enum Happening {
         pod: String,
         method: Method,
     },
+    Restart {
+        node: Name,
+    },
+    RepairStep {
+        node: Name,
+        step: Name,
+    },
+}
+
+impl Happening {
+    /// The node, if this is something that the controller did to one.
+    pub fn node(&self) -> Option<&Name> {
+        match self {
+            Self::Taint { node, .. }
+            | Self::Untaint { node, .. }
+            | Self::Evict { node, .. }
+            | Self::Restart { node }
+            | Self::RepairStep { node, .. } => Some(node),
+            Self::Scenario { .. } | Self::Hold { .. } | Self::HoldEnds { .. } | Self::Capped { .. } => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -229,6 +255,18 @@ impl Recorder {
         self.drained.insert(node);
     }
 
+    pub fn remedy(&mut self, now: Time, node: Name, remedy: Remedy) {
+        let totals = &mut self.record.totals;
+        let (count, event) = match remedy {
+            Remedy::Restart => (&mut totals.agents_restarted, Happening::Restart { node }),
+            Remedy::Step(step) => {
+                (&mut totals.repair_steps, Happening::RepairStep { node, step: step.unwrap_or_default() })
+            }
+        };
+        *count += 1;
+        self.note(now, event);
+    }
+
     /// Records the holds and caps in the controller's report, which is `None` while the controller is down.
     pub fn observe(&mut self, now: Time, report: Option<&Report>) {
         if now < self.zero {
@@ -255,12 +293,12 @@ impl Recorder {
         self.next.failing = in_fleet.chain(report.agents.iter().map(|agent| agent.failing)).max().unwrap_or(0);
         self.record.totals.peak_failing = self.record.totals.peak_failing.max(self.next.failing);
         for BlockedNodes { action, reason, .. } in &report.blocked {
-            if matches!(reason, Reason::NodeWait(NodeWait::TaintCap | NodeWait::HourlyCap))
-                && self.caps.insert((*action, *reason))
-            {
+            if reason.is_cap() && self.caps.insert((*action, *reason)) {
                 self.note(now, Happening::Capped { action: *action, reason: *reason });
             }
         }
+        self.record.totals.needing_person_at_end =
+            report.agents.iter().flat_map(|it| &it.repair).map(|it| it.need_person).sum();
         let unknown = report.agents.iter().filter(|agent| agent.daemon_set_missing);
         self.record.unknown_agents = unknown.map(|agent| agent.name.clone()).collect();
         self.record.blocked_nodes.clone_from(&report.blocked);
@@ -329,9 +367,8 @@ impl Recorder {
 /// Each hold by its name, with its width and its cause. A brake keeps its name while it cools down.
 fn holds(report: Option<&Report>) -> BTreeMap<(Action, String), (Held, String)> {
     let mut holds = BTreeMap::new();
-    for action in Action::ALL
-        .into_iter()
-        .filter(|it| it.is_basic() || report.is_some_and(|report| report.queues().any(|(own, _)| own == *it)))
+    for action in
+        Action::ALL.into_iter().filter(|it| it.is_basic() || report.is_some_and(|report| report.has_queue(*it)))
     {
         let Some(report) = report else {
             holds.insert((action, "Down".into()), (Held::Queue, "the controller is not running".into()));

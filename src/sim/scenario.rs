@@ -17,13 +17,19 @@ use crate::{
 
 pub const BUILT_IN_CONFIG: &str = include_str!("builtin/config.yaml");
 
-pub const BUILT_IN_SCENARIOS: [(&str, &str); 5] = [
+pub const BUILT_IN_SCENARIOS: [(&str, &str); 6] = [
     ("one-node", include_str!("builtin/one-node.yaml")),
     ("zone", include_str!("builtin/zone.yaml")),
     ("bad-rollout", include_str!("builtin/bad-rollout.yaml")),
     ("slow-burn", include_str!("builtin/slow-burn.yaml")),
     ("flapping", include_str!("builtin/flapping.yaml")),
+    ("repair", include_str!("builtin/repair.yaml")),
 ];
+
+/// What `simulate` uses without `--config`.
+pub fn built_in_config(scenario: &str) -> &'static str {
+    if scenario == "repair" { include_str!("builtin/repair-config.yaml") } else { BUILT_IN_CONFIG }
+}
 
 const SECOND: Duration = Duration::from_secs(1);
 const MAX_DURATION: Duration = Duration::from_hours(7 * 24);
@@ -47,6 +53,8 @@ pub struct Step {
     pub over: Duration,
     /// `None` means the configuration's first agent.
     pub agent: Option<Name>,
+    /// What ends the failure: `restart`, `repair` or the name of a repair step.
+    pub cured_by: Option<Name>,
     pub nodes: NodeChoice,
     /// The step's place in the file, for a mistake that only the fleet can show.
     place: ConfigError,
@@ -114,7 +122,8 @@ fn step(item: &Field, duration: Duration) -> Parsed<Step> {
     item.allow_keys(&STEP_KINDS)?;
     let on_nodes = ["nodes", "selector", "names", "sharing", "over"];
     let own_keys = match *name {
-        "fail" | "rollout" => [&on_nodes[..], &["agent"]].concat(),
+        "fail" => [&on_nodes[..], &["agent", "curedBy"]].concat(),
+        "rollout" => [&on_nodes[..], &["agent"]].concat(),
         "flap" => [&on_nodes[..], &["agent", "down", "up"]].concat(),
         "disconnect" | "hangPods" => on_nodes.into(),
         "churn" => vec!["podsPerHour", "nodesPerHour", "revisionsPerHour"],
@@ -145,6 +154,7 @@ fn step(item: &Field, duration: Duration) -> Parsed<Step> {
         lasts: map.optional("for", some_time)?.or((kind == StepKind::Restart).then_some(SECOND)),
         over: map.or("over", any_time, Duration::ZERO)?,
         agent: map.optional("agent", key)?,
+        cured_by: map.optional("curedBy", key)?,
         nodes: NodeChoice {
             count: map.or("nodes", Limit::deserialize, Limit::Unlimited)?,
             selector: map.or("selector", selector, Selector::default())?,

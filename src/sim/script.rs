@@ -1,5 +1,6 @@
 //! A scenario laid out on one fleet: each thing that happens, at its time.
 
+use super::cluster::repairers::Remedy;
 use std::{sync::Arc, time::Duration};
 
 use humantime::format_duration;
@@ -30,6 +31,8 @@ pub enum Event {
     /// A line for the timeline.
     Announce(String),
     Broken(Slot, Arc<Handler>, bool),
+    /// Whether this remedy would now end the failure of this agent.
+    Curable(Slot, Arc<(Handler, Remedy)>, bool),
     Reachable(Slot, bool),
     PodsHang(Slot, bool),
     Roll(Slot, Arc<Revision>),
@@ -149,8 +152,12 @@ impl<'a> Writer<'a> {
             }
             _ => None,
         };
+        let cure = self.cure(step, agent)?.map(|remedy| Arc::new((agent.handler.clone(), remedy)));
         for (slot, mut start) in starts {
             let end = self.end(step, start);
+            if let Some(cure) = &cure {
+                self.during(step, start, |on| Event::Curable(slot, cure.clone(), on))?;
+            }
             if let Some(revisions) = &revisions {
                 self.during(step, start, |broken| Event::Roll(slot, revisions[usize::from(broken)].clone()))?;
             }
@@ -163,6 +170,20 @@ impl<'a> Writer<'a> {
             }
         }
         Ok(())
+    }
+
+    /// `restart` and `repair` are valid for any agent, so that a configuration without them can be compared.
+    fn cure(&self, step: &Step, agent: &Agent) -> Parsed<Option<Remedy>> {
+        let names: Vec<&str> = agent.steps().iter().map(|it| &*it.name).chain(["restart", "repair"]).collect();
+        match step.cured_by.as_deref() {
+            None => Ok(None),
+            Some(name) if agent.steps().iter().any(|it| &*it.name == name) => Ok(Some(Remedy::Step(Some(name.into())))),
+            Some("restart") => Ok(Some(Remedy::Restart)),
+            Some("repair") => Ok(Some(Remedy::Step(None))),
+            Some(name) => {
+                Err(step.error(format!("agent {} has no repair step {name}", agent.name)).suggest_among(name, &names))
+            }
+        }
     }
 
     fn agent(&self, step: &Step) -> Parsed<&'a Agent> {

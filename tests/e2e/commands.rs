@@ -5,52 +5,15 @@ mod controls;
 mod drain;
 mod truth;
 
-use anyhow::{Result, ensure};
+use crate::operator::Operator;
+use anyhow::Result;
 use serde_json::{Value, json};
-use testbed::{Call, Fault, Fleetwarden, Identity, Object, Proxy, Signal, eventually, objects, throughout, until};
+use testbed::{Call, Fault, Object, Proxy, Signal, objects, throughout, until};
 
 use crate::{
     BINARY,
     fleet::{AGENT, Fleet, draining_agent, node_names, node_path, quick_config},
 };
-
-/// Splits a command line as a shell would, if its only quotes are single ones around whole arguments.
-fn arguments(line: &str) -> Vec<&str> {
-    let parts = line.split('\'').zip([false, true].into_iter().cycle());
-    parts.flat_map(|(part, is_quoted)| if is_quoted { vec![part] } else { part.split_whitespace().collect() }).collect()
-}
-
-/// Somebody with a kubeconfig and nothing else.
-struct Operator(Fleetwarden);
-
-impl Operator {
-    fn new(identity: &Identity) -> Self {
-        Self(Fleetwarden::new(BINARY, identity))
-    }
-
-    /// Runs a command line that must exit with `code` and say each of `phrases`, however it is aligned.
-    async fn expect(&self, line: &str, code: i32, phrases: &[&str]) -> Result<String> {
-        let output = self.0.cli(&arguments(line)).await?;
-        let text = format!("{}{}", output.stdout, output.stderr);
-        let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
-        ensure!(output.code == Some(code), "{line}: {output}");
-        ensure!(!text.contains('\u{1b}'), "{line} sent an escape down a pipe: {text:?}");
-        for phrase in phrases {
-            ensure!(words.contains(phrase), "{line} does not say {phrase:?}: {output}");
-        }
-        println!("$ fleetwarden {line}\n{text}");
-        Ok(output.stdout)
-    }
-
-    /// Repeats a command that changes nothing until it says each of `phrases`.
-    async fn await_words(&self, line: &str, phrases: &[&str]) -> Result<String> {
-        eventually(line, async || self.expect(line, 0, phrases).await).await
-    }
-
-    async fn json(&self, line: &str, code: i32) -> Result<Value> {
-        Ok(serde_json::from_str(&self.expect(&format!("{line} -o json"), code, &[]).await?)?)
-    }
-}
 
 #[tokio::test]
 async fn an_incident_is_explained_paused_and_released() -> Result<()> {

@@ -109,12 +109,7 @@ pub async fn a_failing_agent_has_its_node_tainted_drained_and_untainted(cluster:
 
 pub async fn a_reboot_causes_no_action(cluster: &Installation) -> Result<()> {
     let (guest, before) = (&cluster.guests[1], cluster.actions()?.len());
-    if cluster.pods_on("default", &guest.name).await?.is_empty() {
-        // The workload is spread over the nodes, so the replacement of any pod goes to the empty one.
-        let pod = cluster.await_ready_pods("default", "web", WEB_REPLICAS).await?.remove(0);
-        cluster.delete(&format!("/api/v1/namespaces/default/pods/{}", pod.name())).await?;
-        cluster.await_healthy().await?;
-    }
+    cluster.put_a_web_pod_on(guest).await?;
     let boot_id = async || anyhow::Ok(cluster.node(&guest.name).await?["status"]["nodeInfo"]["bootID"].take());
     let earlier = boot_id().await?;
     guest.reboot().await?;

@@ -21,6 +21,7 @@ const SERVICE_ACCOUNT: &str = "system:serviceaccount:fleetwarden:fleetwarden";
 fn agent() -> Value {
     objects::daemon_set("kube-system", "agent").with_pod(json!({"spec": {
         "hostNetwork": true,
+        "terminationGracePeriodSeconds": 1,
         "volumes": [{"name": "state", "hostPath": {"path": "/var/agent"}}],
         "containers": [{
             "name": "agent",
@@ -35,6 +36,7 @@ fn agent() -> Value {
 fn web() -> Value {
     let script = format!("trap 'sleep 2; echo -n {LAST_WORDS} >/dev/termination-log; exit' TERM; sleep 365d & wait");
     objects::deployment("default", "web", WEB_REPLICAS).with_pod(json!({"spec": {
+        "terminationGracePeriodSeconds": 10,
         "containers": [{"name": "web", "image": BUSYBOX_IMAGE, "args": [script]}],
         "topologySpreadConstraints": [{
             "topologyKey": "kubernetes.io/hostname",
@@ -116,6 +118,16 @@ impl Installation {
             Ok(())
         })
         .await
+    }
+
+    pub async fn put_a_web_pod_on(&self, guest: &Guest) -> Result<()> {
+        if self.pods_on("default", &guest.name).await?.is_empty() {
+            // The workload is spread over the nodes, so the replacement of any pod goes to the empty one.
+            let pod = self.await_ready_pods("default", "web", WEB_REPLICAS).await?.remove(0);
+            self.delete(&format!("/api/v1/namespaces/default/pods/{}", pod.name())).await?;
+            self.await_healthy().await?;
+        }
+        Ok(())
     }
 
     /// Runs an operator's command from the host.

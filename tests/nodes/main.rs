@@ -5,6 +5,7 @@
 
 mod cases;
 mod installation;
+mod repairs;
 
 use std::{
     process::ExitCode,
@@ -21,8 +22,8 @@ use crate::installation::Installation;
 type Case = for<'a> fn(&'a Installation) -> LocalBoxFuture<'a, Result<()>>;
 
 macro_rules! cases {
-    ($($name:ident),* $(,)?) => {
-        [$((stringify!($name), (|installation| cases::$name(installation).boxed_local()) as Case)),*]
+    ($($module:ident::$name:ident),* $(,)?) => {
+        [$((stringify!($name), (|installation| $module::$name(installation).boxed_local()) as Case)),*]
     };
 }
 
@@ -49,13 +50,15 @@ fn main() -> Result<ExitCode> {
     let runtime = Runtime::new().context("cannot start tokio")?;
     let shared = Arc::new(Mutex::new(Shared { installation: None, runtime }));
     let trials = cases![
-        a_kubelet_restart_causes_no_action,
-        the_standby_takes_over_when_the_leaders_node_loses_its_pod_network,
-        a_failing_agent_has_its_node_tainted_drained_and_untainted,
+        cases::a_kubelet_restart_causes_no_action,
+        cases::the_standby_takes_over_when_the_leaders_node_loses_its_pod_network,
+        cases::a_failing_agent_has_its_node_tainted_drained_and_untainted,
         // A replica that starts soon after a reboot rightly gives the node its whole startup grace. So the
         // reboot comes after the drain, which leaves no replica on that node.
-        a_reboot_causes_no_action,
-        an_upgrade_and_an_uninstall_work_while_a_node_is_tainted,
+        cases::a_reboot_causes_no_action,
+        repairs::a_restart_heals_a_hung_agent_and_no_workload_is_evicted,
+        repairs::a_reboot_heals_a_dead_cni_though_the_controller_is_killed_half_way,
+        cases::an_upgrade_and_an_uninstall_work_while_a_node_is_tainted,
     ]
     .map(|(name, case)| {
         let shared = shared.clone();

@@ -42,6 +42,8 @@ async fn a_mistake_in_the_values_is_refused_by_name() -> Result<()> {
         ("config: {dryRun: 'true'}", "dryRun"),
         // YAML would turn 1.10 into 1.1.
         ("image: {tag: 1.10}", "tag"),
+        ("rbac: {repair: {create: [{apiGroup: batch, resource: jobs}]}}", "namespace"),
+        ("rbac: {repair: {create: [{apiGroup: batch, resource: '*', namespace: a}]}}", "resource"),
         ("existingConfigMap: fleetwarden-state", "existingConfigMap"),
         ("config: {agents: [{name: a, evict: {method: delete}}]}", "rbac.allowPodDelete"),
     ] {
@@ -203,5 +205,45 @@ async fn every_alert_links_to_its_entry_in_your_copy_of_the_runbook() -> Result<
     }
     let absent = rendered("prometheusRule: {enabled: true, runbookUrl: null}").await?;
     assert_eq!(absent, rendered("prometheusRule: {enabled: true}").await?);
+    Ok(())
+}
+
+/// Each right that a role of this name grants, as `NAMESPACE GROUP RESOURCE VERBS`.
+fn rights(objects: &[Value], role: &str) -> Vec<String> {
+    let mut rights = Vec::new();
+    for object in objects.iter().filter(|each| each.name() == role) {
+        for rule in object.items("/rules") {
+            let verbs: Vec<_> = rule.items("/verbs").iter().filter_map(Value::as_str).collect();
+            let place = [object.text("/metadata/namespace"), rule.text("/apiGroups/0"), rule.text("/resources/0")];
+            rights.push(format!("{} {}", place.join(" "), verbs.join(",")).trim().to_owned());
+        }
+    }
+    rights.sort();
+    rights
+}
+
+#[tokio::test]
+async fn rights_for_repairs_are_granted_only_for_the_kinds_and_namespaces_named() -> Result<()> {
+    assert!(rendered("").await?.iter().all(|each| !each.name().ends_with("-repair")));
+    let values = "
+rbac:
+  restartIn: [agents]
+  repair:
+    create: [{apiGroup: batch, resource: jobs, namespace: ops}, {apiGroup: a.io, resource: reboots, clusterScoped: true}]
+    templates: [{apiGroup: b.io, resource: fences, namespace: ops}]
+    deleteNode: true";
+    let objects = rendered(values).await?;
+    let of_controller = [
+        "a.io reboots get,create,delete",
+        "agents  pods delete",
+        "medik8s-leases coordination.k8s.io leases get,create,patch,delete",
+        "nodes delete",
+        "ops b.io fences get,create,patch,delete",
+        "ops b.io fencetemplates get",
+        "ops batch jobs get,create,delete",
+    ];
+    assert_eq!(rights(&objects, "fleetwarden-repair"), of_controller);
+    let of_cleanup = rights(&objects, "fleetwarden-cleanup-repair");
+    assert!(of_cleanup.len() == 5 && of_cleanup.iter().all(|it| !it.contains("create")), "{of_cleanup:?}");
     Ok(())
 }

@@ -52,6 +52,7 @@ rules:
     verbs: [get]
 ---
 {{ include "fleetwarden.identity" (dict "name" "fleetwarden-cleanup" "namespace" .Release.Namespace "metadata" (include "fleetwarden.hook" (list . 1))) }}
+{{- include "fleetwarden.repairRights" (dict "root" . "name" "fleetwarden-cleanup" "isCleanup" true "metadata" (include "fleetwarden.hook" (list . 1))) }}
 ---
 apiVersion: batch/v1
 kind: Job

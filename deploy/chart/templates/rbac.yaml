@@ -98,3 +98,4 @@ rules:
     resourceNames: [fleetwarden-webhook-ca]
     verbs: [get, patch]
   {{- end }}
+{{- include "fleetwarden.repairRights" (dict "root" . "name" "fleetwarden" "metadata" $metadata) }}

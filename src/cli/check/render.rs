@@ -1,5 +1,6 @@
 //! `check`'s reports as text.
 
+use crate::config::Step;
 use std::time::Duration;
 
 use humantime::format_duration;
@@ -27,6 +28,9 @@ pub fn summary(config: &Config) -> Page {
     }
     for agent in &config.agents {
         page.line(format!("  {} ({}): {}", agent.name, agent.handler, actions(agent)));
+        for Step { name, timeout, action } in agent.steps() {
+            page.line(format!("    then step {name}: {action}, and wait up to {}", format_duration(*timeout)));
+        }
     }
     for pool in &config.pools {
         let nodes = if pool.node_selector.requirements.is_empty() {
@@ -73,7 +77,9 @@ fn actions(agent: &Agent) -> String {
         .evict
         .as_ref()
         .map_or("never evict".into(), |evict| format!("{} pods {} later", evict.method, format_duration(evict.after)));
-    format!("taint {}:{} after {}, {removal}", taint.key, taint.effect, format_duration(taint.after))
+    let restart = agent.restart.as_ref().map(|rule| format!(", restart it {} later", format_duration(rule.after)));
+    let (key, effect, after) = (&taint.key, taint.effect, format_duration(taint.after));
+    format!("taint {key}:{effect} after {after}{}, {removal}", restart.unwrap_or_default())
 }
 
 pub fn preflight(page: &mut Page, preflight: &Preflight) {
@@ -81,6 +87,7 @@ pub fn preflight(page: &mut Page, preflight: &Preflight) {
     forecast(page, &preflight.forecast);
     page.gap().line(bold("Worst case: the most that the rates and caps allow"));
     let header = if preflight.pools.is_empty() { "" } else { "WHERE" };
+    let repaired = if preflight.worst_case[0].most.nodes_repaired.is_some() { "NODES REPAIRED" } else { "" };
     let rows = preflight.worst_case.iter().flat_map(|case| {
         let window = span(Duration::from_secs(case.seconds));
         let fleet = (if header.is_empty() { "" } else { "fleet" }.to_owned(), case.most);
@@ -92,10 +99,11 @@ pub fn preflight(page: &mut Page, preflight: &Preflight) {
                 most.nodes_tainted.into(),
                 most.nodes_drained.into(),
                 most.pods_removed.into(),
+                most.nodes_repaired.map_or("".into(), Cell::from),
             ]
         })
     });
-    page.table(["WITHIN", header, "NODES TAINTED", "NODES DRAINED", "PODS REMOVED"], rows);
+    page.table(["WITHIN", header, "NODES TAINTED", "NODES DRAINED", "PODS REMOVED", repaired], rows);
     findings(page, preflight);
 }
 
@@ -153,6 +161,8 @@ fn forecast(page: &mut Page, forecast: &Forecast) {
             Happening::Taint { node, key } => (node, format!("taint {key}")),
             Happening::Untaint { node, key } => (node, format!("untaint {key}")),
             Happening::Evict { node, pod, method } => (node, format!("{method} {pod}")),
+            Happening::Restart { node } => (node, "restart the agent".into()),
+            Happening::RepairStep { node, step } => (node, format!("repair by step {step}")),
             _ => return None,
         };
         Some([span(Duration::from_secs(moment.at as u64)).into(), node.into(), action.into()])

@@ -13,7 +13,7 @@ use crate::{
     cluster::overview::Overview,
     config::Config,
     controller::{AgentOnNode, AgentStatus, Outage, Step},
-    model::{Node, NodeWait, Reason, Selector, Time},
+    model::{Action, Node, NodeWait, Reason, Selector, Time},
     state::Released,
 };
 
@@ -22,12 +22,13 @@ impl Explanation {
         let now = self.controller.now;
         let mut page = Page::default();
         self.answer(&mut page, overview);
-        page.gap().columns(self.controller.facts().into_iter().chain(self.facts(overview)));
+        page.gap().columns(self.controller.facts().into_iter().chain(self.facts(overview)).chain(self.repair_facts()));
 
         let expected = self.agents.iter().map(|agent| agent_row(agent, self.pods_left, now));
         let absent =
             self.not_expected.iter().map(|it| [&it.agent, "not expected", "-", "-", "-", &it.why].map(Into::into));
         page.table(["AGENT", "STATUS", "FOR", "TAINTED", "NEXT", "CAUSE"], expected.chain(absent));
+        self.past_steps(&mut page);
 
         if let Some(report) = overview.live_report() {
             let is_concerned = self.agents.iter().any(|agent| agent.status != AgentStatus::Healthy)
@@ -65,6 +66,8 @@ impl Explanation {
             )));
         } else if self.parked {
             page.line(warn(format!("{node} is parked: it was shut down over an hour ago, and counts nowhere.")));
+        } else if notable.is_empty() && self.repair.as_ref().is_some_and(|repair| repair.current.is_some()) {
+            page.line(warn(format!("{node} is healthy, and stays in repair until its step is known to be over.")));
         } else if self.not_ready {
             page.line(bad(format!("{node} is NotReady, so what its pods report may be out of date.")));
         } else if self.agents.is_empty() {
@@ -82,6 +85,8 @@ impl Explanation {
                 (Some(Step::Draining), _) => format!("Draining: {}.", self.drain_progress()),
                 (Some(Step::Drained), _) => "Drained: no pod that may move is left.".into(),
                 (Some(Step::PodsLeft), _) => format!("Not drained: {}.", next_step(agent, self.pods_left, now)),
+                (Some(Step::Repairing), _) => format!("Now {}.", next_step(agent, self.pods_left, now)),
+                (Some(Step::NeedsPerson), _) => "No repair step is left, so the node needs a person.".into(),
                 (Some(_), _) => format!("Next: {}.", next_step(agent, self.pods_left, now)),
                 (None, Some(rules)) if rules.taint.is_none() => "It is only observed: it has no taint section.".into(),
                 (None, Some(rules)) if rules.evict.is_none() && agent.tainted_at.is_some() => {
@@ -130,7 +135,13 @@ impl Explanation {
             facts.extend(self.orphans_blocked.iter().map(|why| ["Not lifted:".into(), warn(describe::refusal(why))]));
         }
         if self.cordoned {
-            facts.push(["Cordoned:".into(), warn("yes; the controller never cordons or uncordons")]);
+            let is_ours = self.repair.as_ref().is_some_and(|repair| repair.cordoned);
+            let by = if is_ours {
+                "yes, by the controller for a repair"
+            } else {
+                "yes, by somebody else; the controller will not lift it"
+            };
+            facts.push(["Cordoned:".into(), warn(by)]);
         }
         if let Some(system) = self.claimed_by {
             facts.push(["Claimed:".into(), warn(format!("by {system}, so it gets no new taint or eviction"))]);
@@ -144,6 +155,7 @@ impl Explanation {
     fn advise(&self, config: &Config, advice: &mut Advice) {
         let node = word(&self.node);
         self.controller.advise(advice);
+        self.advise_on_repair(advice);
         if self.controller.leader.is_none() && !self.taints.is_empty() {
             advice.fleetwarden("To remove our taints from EVERY node, with no controller", "cleanup");
         }
@@ -172,7 +184,9 @@ impl Explanation {
         }
         let blockers: Vec<_> = self.agents.iter().filter_map(blocker).map(|refusal| refusal.reason).collect();
         if let Some(hostname) = self.hostname.as_ref().filter(|_| blockers.iter().any(|reason| reason.is_brake())) {
-            advice.release(&Released::Nodes { nodes: Selector::one_of(Node::HOSTNAME_LABEL, [hostname]) });
+            let awaits_repair = self.agents.iter().flat_map(|agent| &agent.next).all(|next| next.step == Step::Repair);
+            let nodes = Selector::one_of(Node::HOSTNAME_LABEL, [hostname]);
+            advice.release(&Released::Nodes { nodes }, awaits_repair.then_some(Action::Repair));
         } else if blockers.iter().any(|reason| {
             matches!(reason, Reason::NodeWait(NodeWait::HourlyCap | NodeWait::TaintCap | NodeWait::OutsideWindow))
         }) {

@@ -74,6 +74,8 @@ fn group_key(event: &Happening) -> Option<(&'static str, &str)> {
         Happening::Untaint { key, .. } => Some(("untaint", key)),
         Happening::Evict { method: Method::Evict, .. } => Some(("evict", "")),
         Happening::Evict { method: Method::Delete, .. } => Some(("delete", "")),
+        Happening::Restart { .. } => Some(("restart", "")),
+        Happening::RepairStep { step, .. } => Some(("repair", step)),
         Happening::Hold { .. } => Some(("hold", "")),
         Happening::HoldEnds { .. } => Some(("hold ends", "")),
         Happening::Scenario { .. } | Happening::Capped { .. } => None,
@@ -123,15 +125,10 @@ fn timeline(page: &mut Page, moments: &[Moment], duration: f64) {
 fn describe(line: &[&Moment]) -> (Cell, String) {
     let (mut subjects, mut actions) = (BTreeSet::new(), BTreeSet::new());
     for moment in line {
-        match &moment.event {
-            Happening::Taint { node, .. } | Happening::Untaint { node, .. } | Happening::Evict { node, .. } => {
-                subjects.insert(&**node);
-            }
-            Happening::Hold { action, hold, .. } | Happening::HoldEnds { action, hold } => {
-                subjects.insert(hold);
-                actions.insert(*action);
-            }
-            Happening::Scenario { .. } | Happening::Capped { .. } => {}
+        subjects.extend(moment.event.node().map(|node| &**node));
+        if let Happening::Hold { action, hold, .. } | Happening::HoldEnds { action, hold } = &moment.event {
+            subjects.insert(hold);
+            actions.insert(*action);
         }
     }
     let mut names = joined(subjects.iter().take(NAMES_PER_LINE), ", ");
@@ -144,6 +141,8 @@ fn describe(line: &[&Moment]) -> (Cell, String) {
         Happening::Taint { key, .. } => (warn("taint"), format!("{key} on {names}")),
         Happening::Untaint { key, .. } => (good("untaint"), format!("{key} off {names}")),
         Happening::Evict { method, .. } => (bad(method), format!("{} from {names}", count(line.len(), "pod"))),
+        Happening::Restart { .. } => (warn("restart"), format!("the agent on {names}")),
+        Happening::RepairStep { step, .. } => (bad("repair"), format!("step {step} on {names}")),
         Happening::Hold { why, .. } if subjects.len() == 1 => (warn("hold"), format!("{actions}, by {names}: {why}")),
         Happening::Hold { .. } => (warn("hold"), format!("{actions}, by {names}")),
         Happening::HoldEnds { .. } => (good("hold ends"), format!("{actions}, by {names}")),
@@ -202,8 +201,15 @@ enum Figure {
     Seconds(Option<f64>),
 }
 
-fn figures(totals: &Totals) -> [(&'static str, Figure); 11] {
-    [
+/// The figures of restarts and repairs are left out unless some run has one.
+fn figures(totals: &Totals, runs: &[Run]) -> Vec<(&'static str, Figure)> {
+    let has_remedies = runs.iter().any(|run| run.record.totals.agents_restarted + run.record.totals.repair_steps > 0);
+    let of_remedies = [
+        ("agents restarted", Figure::Count(totals.agents_restarted)),
+        ("repair steps sent", Figure::Count(totals.repair_steps)),
+        ("nodes that need a person", Figure::Count(totals.needing_person_at_end)),
+    ];
+    let always = [
         ("most nodes failing", Figure::Count(totals.peak_failing)),
         ("nodes tainted", Figure::Count(totals.nodes_tainted)),
         ("nodes drained", Figure::Count(totals.nodes_drained)),
@@ -215,7 +221,8 @@ fn figures(totals: &Totals) -> [(&'static str, Figure); 11] {
         ("evictions held for", Figure::Seconds(Some(totals.evict_held_seconds))),
         ("tainted at the end", Figure::Count(totals.tainted_at_end)),
         ("pods with no node at the end", Figure::Count(totals.unscheduled_pods_at_end)),
-    ]
+    ];
+    always.into_iter().chain(of_remedies.into_iter().filter(|_| has_remedies)).collect()
 }
 
 impl Figure {
@@ -243,14 +250,14 @@ impl Figure {
 fn totals(page: &mut Page, runs: &[Run]) {
     match runs {
         [first, second] => {
-            let pairs = figures(&first.record.totals).into_iter().zip(figures(&second.record.totals));
+            let pairs = figures(&first.record.totals, runs).into_iter().zip(figures(&second.record.totals, runs));
             let row = |((name, a), (_, b)): ((&str, Figure), (&str, Figure))| {
                 [name.into(), a.cell(), b.cell(), a.change_to(b)]
             };
             page.table(["TOTALS", &first.config, &second.config, "DIFFERENCE"], pairs.map(row));
         }
         _ => {
-            let figures = runs.iter().flat_map(|run| figures(&run.record.totals));
+            let figures = runs.iter().flat_map(|run| figures(&run.record.totals, runs));
             page.table(["TOTALS", ""], figures.map(|(name, figure)| [name.into(), figure.cell()]));
         }
     }

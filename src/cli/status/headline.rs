@@ -38,9 +38,12 @@ pub fn headline(overview: &Overview) -> Cell {
     let waiting = report.blocked.iter().find(|blocked| blocked.reason != NodeWait::RateLimited.into());
     let stuck = report.blocked_pods.iter().find(|blocked| !blocked.reason.is_routine_wait());
 
+    let repairs = || report.agents.iter().filter_map(|agent| Some((&agent.name, agent.repair.as_ref()?)));
+    let held_step = repairs().find_map(|(agent, repairs)| Some((agent, repairs.held_steps.first()?)));
+    let need_person: usize = repairs().map(|(_, repairs)| repairs.need_person).sum();
     let pauses = overview.pauses();
     if !pauses.is_empty() {
-        warn(format!("PAUSED: no new {}. {located}", describe::paused_actions(&pauses)))
+        warn(format!("PAUSED: no new {}. {located}", describe::paused_actions(&pauses, Some(report))))
     } else if let Some((_, hold)) = held.first() {
         let same = held.iter().filter(|(_, other)| other.reason == hold.reason);
         let releases = overview.releases();
@@ -74,6 +77,10 @@ pub fn headline(overview: &Overview) -> Cell {
             }
             None => bad(format!("PARTLY HELD: the brake is on for {scope}. {located}")),
         }
+    } else if let Some((agent, step)) = held_step {
+        bad(format!("PARTLY HELD: step {step} of agent {agent} is held, as it heals no node. {failing}"))
+    } else if need_person > 0 {
+        bad(format!("NEEDS A PERSON: no repair step is left for {}. {failing}", count(need_person, "node")))
     } else if let Some(blocked) = waiting {
         warn(format!("WAITING: {} held up by {}. {failing}", count(blocked.nodes, "node"), blocked.reason))
     } else if let Some(blocked) = report.blocked_untaints.first() {
@@ -92,7 +99,9 @@ pub fn headline(overview: &Overview) -> Cell {
         ))
     } else if real.is_some() {
         warn(format!("DRY RUN: {failing}"))
-    } else if report.draining_nodes + report.pods_in_flight > 0 || report.agents.iter().any(|agent| agent.failing > 0) {
+    } else if report.draining_nodes + report.pods_in_flight + report.queue(Action::Repair).cap_used > 0
+        || report.agents.iter().any(|agent| agent.failing > 0)
+    {
         warn(format!("ACTIVE: nothing is held. {failing}"))
     } else {
         good(format!("OK: no agent is failing on {}.", count(report.nodes, "node")))

@@ -6,7 +6,7 @@ use crate::{
         describe::{self, age, is_capped},
         warn,
     },
-    controller::{AgentReport, AgentStatus, LevelReport, NodeReport, PoolReport, Report, ScopeReport},
+    controller::{AgentRepairs, AgentReport, AgentStatus, LevelReport, NodeReport, PoolReport, Report, ScopeReport},
     model::{Action, Name, NodeWait, PodProgress, Reason, Time},
 };
 
@@ -17,13 +17,12 @@ pub fn tables(page: &mut Page, report: &Report, all: bool, now: Time) {
     let most = if all { usize::MAX } else { ROWS };
     let is_busy = |action| {
         let queue = report.queue(action);
-        queue.depth > 0 || !queue.holds.is_empty() || is_capped(queue.cap_used, queue.cap_limit)
+        queue.depth > 0 || !queue.holds.is_empty() || is_capped(&queue.caps())
     };
     if all || Action::ALL.into_iter().any(is_busy) {
         describe::queues(page, report);
     }
-    let is_limiting =
-        |it: &&LevelReport| all || is_capped(it.cap_used, it.cap_limit) || it.nodes_per_second == Some(0.0);
+    let is_limiting = |it: &&LevelReport| all || is_capped(&it.caps()) || it.nodes_per_second == Some(0.0);
     describe::levels(page, report.levels.iter().filter(is_limiting));
 
     let matters = |scope: &&ScopeReport| all || scope.held || scope.failing > 0 || scope.released_until.is_some();
@@ -36,6 +35,9 @@ pub fn tables(page: &mut Page, report: &Report, all: bool, now: Time) {
     let is_troubled =
         |it: &&AgentReport| it.failing + it.starting + it.unknown + it.tainted > 0 || it.daemon_set_missing;
     page.table(header, report.agents.iter().filter(|it| all || is_troubled(it)).map(|agent| agent_row(agent, now)));
+    let repairs = report.agents.iter().filter_map(|agent| Some((&agent.name, agent.repair.as_ref()?)));
+    let repairs = repairs.filter(|(_, repairs)| all || **repairs != AgentRepairs::default());
+    page.table(["REPAIRS FOR", "IN REPAIR", "NEED A PERSON", "HELD STEPS"], repairs.map(repairs_row));
     let pools = report.pools.iter().filter(|pool| all || pool.failing + pool.tainted > 0);
     page.table(["POOL", "NODES", "FAILING", "TAINTED", "DRAINING"], pools.map(pool_row));
 
@@ -58,7 +60,7 @@ pub fn tables(page: &mut Page, report: &Report, all: bool, now: Time) {
 }
 
 fn verb(action: Action) -> &'static str {
-    if action == Action::Taint { "taint" } else { "drain" }
+    if action == Action::Evict { "drain" } else { action.into() }
 }
 
 fn left_out(page: &mut Page, number: usize, noun: &str, remedy: &str) {
@@ -73,6 +75,12 @@ fn red_if_any(number: usize) -> Cell {
 
 fn pool_row(pool: &PoolReport) -> [Cell; 5] {
     [(&pool.name).into(), pool.nodes.into(), red_if_any(pool.failing), pool.tainted.into(), pool.draining.into()]
+}
+
+fn repairs_row((agent, repairs): (&Name, &AgentRepairs)) -> [Cell; 4] {
+    let held =
+        if repairs.held_steps.is_empty() { "-".into() } else { bad(describe::joined(&repairs.held_steps, ", ")) };
+    [agent.into(), repairs.in_repair.into(), red_if_any(repairs.need_person), held]
 }
 
 fn agent_row(agent: &AgentReport, now: Time) -> [Cell; 7] {
@@ -128,6 +136,10 @@ fn node_rows(node: &NodeReport, now: Time) -> Vec<[Cell; 6]> {
         .collect();
     let no_agent =
         |next: String, reason| ["-".into(), "-".into(), "-".into(), "-".into(), next.into(), waits_for(reason)];
+    if let Some(repair) = node.repair.as_ref().filter(|it| rows.is_empty() && (it.cordoned || it.current.is_some())) {
+        let next = repair.current.as_ref().map_or("uncordon".into(), |it| format!("await the end of step {}", it.step));
+        rows.push(no_agent(next, repair.error.as_ref().map(|why| why.reason)));
+    }
     if rows.is_empty() && !node.pods.is_empty() {
         rows.push(no_agent(format!("move {} on request", count(node.pods.len(), "pod")), obstacle));
     }

@@ -4,7 +4,7 @@ use crate::{
         AgentReport, BlockedNodes, BlockedPods, ClaimedNodes, Disruption, LevelReport, NodeReport, Outage,
         RevisionReport, ScopeReport,
     },
-    model::{Hold, Ineligible, NodeWait, ObjectName, PodProgress, PodWait, Scope, ScopeKind, Time},
+    model::{Action, Hold, Ineligible, NodeWait, ObjectName, PodProgress, PodWait, Scope, ScopeKind, Time},
     state::Released,
 };
 

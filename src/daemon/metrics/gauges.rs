@@ -1,5 +1,6 @@
 //! The gauges, all read from one moment of the controller.
 
+use crate::controller::{AgentRepairs, CapReport};
 use std::time::Duration;
 
 use metrics::{Label, describe_gauge, gauge};
@@ -91,13 +92,24 @@ fn record_queue(action: Action, queue: &QueueReport, now: Time) {
     let wait = queue.oldest_due.map_or(0.0, |due| now.since(due).as_secs_f64());
     set("longest_wait_seconds", "How long the longest-waiting node has been due; 0 with none.", &labels, wait);
     set("disruption_threshold", "The failing share above which a scope is disrupted.", &labels, queue.threshold);
-    count("cap_used", "Nodes tainted now, or drained within the hour.", &labels, queue.cap_used);
-    if let Some(limit) = queue.cap_limit {
-        count("cap_limit", "The cap in nodes; absent if unlimited.", &labels, limit);
-    }
+    record_caps("", action, &queue.caps(), &labels);
     for reason in Hold::iter().map(Reason::from) {
         let held = queue.holds.iter().any(|hold| hold.reason == reason);
         flag("hold", "1 while this holds the whole queue.", &[labels[0], ("reason", reason.into())], held);
+    }
+}
+
+/// Only repairs have a second cap, and restarts have none.
+fn record_caps(prefix: &str, action: Action, caps: &[CapReport], labels: &Labels) {
+    let names = [
+        ("cap", "Nodes that are tainted, were drained within the hour, or are in repair."),
+        ("hourly_cap", "Nodes whose repair began within the hour."),
+    ];
+    for ((name, help), cap) in names.into_iter().zip(caps).take(action.caps().len()) {
+        count(&format!("{prefix}{name}_used"), help, labels, cap.used);
+        if let Some(limit) = cap.limit {
+            count(&format!("{prefix}{name}_limit"), "The cap in nodes; absent if unlimited.", labels, limit);
+        }
     }
 }
 
@@ -126,15 +138,7 @@ fn record_level(level: &LevelReport, now: Time) {
     let labels = [("action", level.action.into()), ("scope", level.scope.kind.into()), ("name", &*level.scope.name)];
     flag("scope_dry_run", "1 if the level's own keys make the action a dry run.", &labels, level.dry_run);
     if level.scope.kind != ScopeKind::Fleet {
-        count(
-            "scope_cap_used",
-            "A pool's or agent's nodes that are tainted, or drained within the hour.",
-            &labels,
-            level.cap_used,
-        );
-        if let Some(limit) = level.cap_limit {
-            count("scope_cap_limit", "A pool's or agent's cap in nodes; absent if unlimited.", &labels, limit);
-        }
+        record_caps("scope_", level.action, &level.caps(), &labels);
     }
     if level.has_windows {
         let wait = level.next_window.map_or(0.0, |at| at.since(now).as_secs_f64());
@@ -157,6 +161,23 @@ fn record_agent(agent: &AgentReport, now: Time) {
     flag("agent_unknown", "1 while the agent's DaemonSet does not exist.", &labels, agent.daemon_set_missing);
     let age = agent.oldest_taint.map_or(0.0, |since| now.since(since).as_secs_f64());
     set("oldest_taint_age_seconds", "The age of the agent's oldest taint; 0 with none.", &labels, age);
+    if let Some(AgentRepairs { in_repair, need_person, held_steps }) = &agent.repair {
+        count(
+            "nodes_in_repair",
+            "Nodes that are cordoned for a repair step, or whose step is running.",
+            &labels,
+            *in_repair,
+        );
+        count("nodes_needing_person", "Failing nodes with no repair step left.", &labels, *need_person);
+        for step in held_steps {
+            flag(
+                "repair_step_held",
+                "1 for each step that is held, as it heals no node.",
+                &[labels[0], ("step", step)],
+                true,
+            );
+        }
+    }
 }
 
 type Labels<'a> = [(&'static str, &'a str)];
@@ -222,6 +243,8 @@ mod tests {
                 oldest_due: Some(Time::from_secs(10)),
                 ..Default::default()
             },
+            restart: Some(QueueReport::default()),
+            repair: Some(QueueReport { hourly_cap: Some(CapReport { used: 4, limit: Some(5) }), ..Default::default() }),
             claimed: vec![ClaimedNodes { system: "Karpenter".into(), nodes: 3 }],
             parked_nodes: 4,
             really_tainted_nodes: 5,
@@ -233,6 +256,7 @@ mod tests {
             agents: vec![AgentReport {
                 name: "cni".into(),
                 oldest_taint: Some(Time::from_secs(40)),
+                repair: Some(AgentRepairs { in_repair: 2, need_person: 3, held_steps: vec!["reboot".into()] }),
                 ..Default::default()
             }],
             ..Default::default()
@@ -257,6 +281,11 @@ mod tests {
             r#"longest_wait_seconds{action="evict"} 90"#,
             r#"longest_wait_seconds{action="taint"} 0"#,
             r#"claimed_nodes{system="Karpenter"} 3"#,
+            r#"hourly_cap_used{action="repair"} 4"#,
+            r#"hourly_cap_limit{action="repair"} 5"#,
+            r#"nodes_in_repair{agent="cni"} 2"#,
+            r#"nodes_needing_person{agent="cni"} 3"#,
+            r#"repair_step_held{agent="cni",step="reboot"} 1"#,
             "parked_nodes 4",
             "really_tainted_nodes 5",
             r#"pods_left{reason="LocalStorage"} 2"#,
@@ -266,7 +295,7 @@ mod tests {
         ] {
             assert!(text.contains(&format!("\nfleetwarden_{series}\n")), "{series} in {text}");
         }
-        assert!(!text.contains(r#"cap_limit{action="taint"}"#));
+        assert!(!text.contains(r#"cap_limit{action="taint"}"#) && !text.contains(r#"cap_used{action="restart"}"#));
     }
 
     #[test]

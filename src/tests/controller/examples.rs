@@ -35,6 +35,7 @@ fn examples() -> Vec<Example> {
         GPU,
         KATALYST,
         Example { config: include_str!("../../../config/minimal.yaml"), daemon_sets: aws, failures: &[CILIUM] },
+        Example { config: include_str!("../../../config/reboot.yaml"), daemon_sets: aws, failures: &[CILIUM] },
         Example { config: include_str!("../../../config/cni-csi.yaml"), daemon_sets: aws, failures: &[CILIUM, EBS] },
     ]
 }

@@ -18,8 +18,10 @@ pub fn with_pool(name: &str, mut keys: Value) -> Value {
     json!({"pools": [keys]})
 }
 
+type Interruption = Box<dyn Fn(&mut TestEnv)>;
+
 /// What must neither refill a pool's cap nor end its hold. The nodes from `n0` to `n2` leave the pool in the last ones.
-fn interruptions(keys: Value) -> [Box<dyn Fn(&mut TestEnv)>; 6] {
+fn interruptions(keys: Value) -> [Interruption; 6] {
     let rename = move |env: &mut TestEnv| env.reconfigure(with_pool("renamed", keys.clone()));
     let rename_while_down = rename.clone();
     let move_out = |env: &mut TestEnv| ["n0", "n1", "n2"].into_iter().for_each(|node| env.label(node, "pool", None));

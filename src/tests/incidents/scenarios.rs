@@ -1,5 +1,6 @@
 //! Scenario files, and what `simulate` makes of them.
 
+use crate::sim::built_in_config;
 use std::collections::BTreeSet;
 
 use super::*;
@@ -18,10 +19,12 @@ fn refusal(scenario: &str) -> String {
 
 #[test]
 fn each_built_in_scenario_shows_what_its_name_promises() {
-    let config = format!("syncPeriod: 10s\n{BUILT_IN_CONFIG}");
     let outcomes = BUILT_IN_SCENARIOS.map(|(name, scenario)| {
+        let config = format!("syncPeriod: 10s\n{}", built_in_config(name));
         let Record { totals, samples, .. } = played(100, &config, scenario);
         assert_eq!(samples.len(), SAMPLES as usize);
+        let remedies = (totals.agents_restarted, totals.repair_steps, totals.needing_person_at_end);
+        assert_eq!(remedies, if name == "repair" { (3, 2, 1) } else { (0, 0, 0) });
         (name, totals.peak_failing, totals.nodes_drained.min(3), totals.evict_held_seconds > 0.0)
     });
     let expected = [
@@ -30,6 +33,7 @@ fn each_built_in_scenario_shows_what_its_name_promises() {
         ("bad-rollout", 60, 0, true),
         ("slow-burn", 30, 3, true),
         ("flapping", 2, 2, false),
+        ("repair", 2, 2, false),
     ];
     assert_eq!(outcomes, expected);
 }

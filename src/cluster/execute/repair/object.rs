@@ -117,7 +117,7 @@ pub(super) async fn create(
     Ok(())
 }
 
-pub(super) async fn post(client: &Client, collection: &str, body: &Value, dry_run: bool) -> Result<(), Failure> {
+pub async fn post(client: &Client, collection: &str, body: &Value, dry_run: bool) -> Result<(), Failure> {
     match api::write(client, Method::POST, &format!("{collection}{}", query(dry_run)), JSON, body).await {
         // The message names what is missing or in the way, which is not the object that we asked for.
         Err(Failure::Refused { status, .. }) if matches!(status.code, 404 | 409) => {

@@ -22,7 +22,8 @@ pub async fn build(cluster: &Cluster, packages: &Packages, image: Image) -> Resu
     fs::create_dir_all(&credentials)?;
 
     image.write(&images.join("under-test.tar"))?;
-    let busybox = || ["bin/busybox", "bin/sh"].map(|path| (path.into(), packages.guest.join("bin/busybox"))).into();
+    let programs = ["busybox", "sh", "nsenter", "sleep", "sync"];
+    let busybox = || programs.map(|name| (format!("bin/{name}").into(), packages.guest.join("bin/busybox"))).into();
     Image::new(BUSYBOX_IMAGE, busybox(), json!({"Entrypoint": ["/bin/sh", "-c"], "Env": ["PATH=/bin"]}))?
         .write(&images.join("busybox.tar"))?;
     Image::new(PAUSE_IMAGE, busybox(), json!({"Entrypoint": ["/bin/busybox", "sleep", "365d"]}))?

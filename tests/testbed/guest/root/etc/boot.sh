@@ -16,6 +16,10 @@ mount --make-rshared /
 modprobe -a virtio_net virtio-rng overlay bridge br_netfilter veth nf_conntrack iptable_nat iptable_filter
 
 hostname "node-$node"
+# Tests count these lines.
+mkdir -p /var/log
+date >>/var/log/boots
+sync
 [ -s /etc/machine-id ] || tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id
 echo 'root:x:0:0::/root:/bin/sh' >/etc/passwd
 echo '127.0.0.1 localhost' >/etc/hosts

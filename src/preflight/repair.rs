@@ -1,0 +1,43 @@
+//! What the fleet shows of an agent's repair steps.
+
+use super::{
+    coverage::Coverage,
+    finding::{Check, Finding, some_of},
+};
+use crate::{
+    action::repair::step,
+    config::{Step, StepAction},
+    model::Time,
+    pass::{RepairOp, RepairRequest},
+};
+
+/// A dry run of the object that a step would create for one of the agent's nodes.
+#[derive(Debug)]
+pub struct StepTrial {
+    /// Names the agent and the step.
+    pub place: String,
+    pub request: RepairRequest,
+}
+
+pub fn trials(Coverage { agent, nodes }: &Coverage<'_>, now: Time) -> Vec<StepTrial> {
+    let trial = |step: &Step| {
+        let (node, call) = nodes.iter().find_map(|node| Some((node, step::call(step, node, now).ok()?)))?;
+        call.mark.object()?;
+        let place = format!("agent {}, step {}", agent.name, step.name);
+        Some(StepTrial { place, request: RepairRequest::new(node, RepairOp::Probe(call)) })
+    };
+    agent.steps().iter().filter_map(trial).collect()
+}
+
+pub fn missing_finalizers(Coverage { agent, nodes }: &Coverage<'_>) -> Vec<Finding> {
+    let finding = |step: &Step| {
+        let StepAction::DeleteNode { finalizer } = &step.action else { return None };
+        let lacking: Vec<_> = nodes.iter().filter(|node| !node.finalizers.contains(finalizer)).collect();
+        let names = some_of(lacking.iter().map(|node| &node.name));
+        let message = format!("agent {}, step {}: finalizer {finalizer} is not on {names}", agent.name, step.name);
+        let remedy =
+            "a repair waits at this step on such a node, so put the step last or narrow the agent's nodeSelector";
+        (!lacking.is_empty()).then(|| Check::NoFinalizer.warning(message, remedy))
+    };
+    agent.steps().iter().filter_map(finding).collect()
+}
