@@ -32,7 +32,6 @@ pub enum Check {
     NowhereToGo,
     MissingRight,
     StepRefused,
-    NoFinalizer,
     NotChecked,
 }
 

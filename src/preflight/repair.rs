@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     action::repair::step,
-    config::{Step, StepAction},
+    config::Step,
     model::Time,
     pass::{RepairOp, RepairRequest},
 };
@@ -29,15 +29,16 @@ pub fn trials(Coverage { agent, nodes }: &Coverage<'_>, now: Time) -> Vec<StepTr
     agent.steps().iter().filter_map(trial).collect()
 }
 
-pub fn missing_finalizers(Coverage { agent, nodes }: &Coverage<'_>) -> Vec<Finding> {
+/// The steps that could not be sent to some of the agent's nodes.
+pub fn findings(Coverage { agent, nodes }: &Coverage<'_>, now: Time) -> Vec<Finding> {
     let finding = |step: &Step| {
-        let StepAction::DeleteNode { finalizer } = &step.action else { return None };
-        let lacking: Vec<_> = nodes.iter().filter(|node| !node.finalizers.contains(finalizer)).collect();
-        let names = some_of(lacking.iter().map(|node| &node.name));
-        let message = format!("agent {}, step {}: finalizer {finalizer} is not on {names}", agent.name, step.name);
+        let refusals = nodes.iter().filter_map(|node| Some((&node.name, step::call(step, node, now).err()?)));
+        let (names, mut why): (Vec<_>, Vec<_>) = refusals.unzip();
+        let message =
+            format!("agent {}, step {} cannot be sent to {}: {}", agent.name, step.name, some_of(names), why.pop()?);
         let remedy =
             "a repair waits at this step on such a node, so put the step last or narrow the agent's nodeSelector";
-        (!lacking.is_empty()).then(|| Check::NoFinalizer.warning(message, remedy))
+        Some(Check::StepRefused.warning(message, remedy))
     };
     agent.steps().iter().filter_map(finding).collect()
 }

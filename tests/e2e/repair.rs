@@ -246,6 +246,7 @@ async fn the_preflight_finds_what_a_step_lacks(fleet: &Fleet, operator: &Operato
     let restricted = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "baseline"}}});
     fleet.create(objects::namespace("fleetwarden-repair").with(restricted)).await?;
     fleet.create(objects::object("v1", "ServiceAccount", "fleetwarden-repair", "default")).await.ok();
+    fleet.kubelet.boot("node-5").await?;
     let example: Value = serde_saphyr::from_str(include_str!("../../config/reboot.yaml"))?;
     let job = example["agents"][0]["repair"]["steps"][0].clone();
     let misspelt = job.clone().with(json!({"name": "misspelt", "create": {"spec": {"backofLimit": 1}}}));
@@ -261,7 +262,7 @@ async fn the_preflight_finds_what_a_step_lacks(fleet: &Fleet, operator: &Operato
         "unknown field \"spec.backofLimit\"",
         "serves no kind Rebot",
         "FenceTemplate ops/power does not exist",
-        "finalizer karpenter.sh/termination is not on node-0",
+        "step replace cannot be sent to node-0",
         "may not get, create, delete jobs in namespace fleetwarden-repair",
         "rbac.repair.deleteNode: true",
         "NODES REPAIRED",
