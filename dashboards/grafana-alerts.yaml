@@ -21,12 +21,14 @@ groups:
           type: prometheus
           uid: prometheus
         expr: |-
-          max by (cluster) (max_over_time(fleetwarden_hold{reason="FleetDisrupted"}[2m])) > 0
+          max by (cluster) (max_over_time(fleetwarden_hold{action=~"taint|evict", reason="FleetDisrupted"}[2m])) > 0
           and on (cluster) (
-            max_over_time(fleetwarden_blocked_nodes{reason!~"Starting|Recovering|OutsideWindow"}[2m]) > 0
+            max_over_time(fleetwarden_blocked_nodes{
+              action!="repair", reason!~"Starting|Recovering|OutsideWindow|UnderRepair"
+            }[2m]) > 0
             unless on (cluster, action) max_over_time(fleetwarden_window_opens_in_seconds{scope="fleet"}[2m]) > 0
             or
-            sum_over_time(max by (cluster) (fleetwarden_hold{reason="FleetDisrupted"})[20m:1m]) >= 18
+            sum_over_time(max by (cluster) (fleetwarden_hold{action=~"taint|evict", reason="FleetDisrupted"})[20m:1m]) >= 18
           )
         instant: true
         range: false
@@ -78,9 +80,10 @@ groups:
           uid: prometheus
         expr: |-
           max by (cluster, pool) (label_replace(
-            max_over_time(fleetwarden_disruption_state{scope="pool", state!="Normal"}[2m]), "pool", "$1", "name", "(.*)"
+            max_over_time(fleetwarden_disruption_state{action=~"taint|evict", scope="pool", state!="Normal"}[2m]),
+            "pool", "$1", "name", "(.*)"
           )) > 0
-          unless on (cluster) max_over_time(fleetwarden_hold{reason="FleetDisrupted"}[2m]) > 0
+          unless on (cluster) max_over_time(fleetwarden_hold{action=~"taint|evict", reason="FleetDisrupted"}[2m]) > 0
         instant: true
         range: false
         refId: A
@@ -115,7 +118,7 @@ groups:
     uid: fleetwardenpooldisrupted
   - annotations:
       __dashboardUid__: fleetwarden
-      __panelId__: "32"
+      __panelId__: "38"
       runbook: docs/runbook.md#fleetwardenworkheld
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenworkheld
       summary: Nodes are due for {{ .Labels.action }}, but held by {{ .Labels.reason }}.
@@ -130,9 +133,14 @@ groups:
         expr: |-
           max by (cluster, action, reason) (max_over_time(fleetwarden_blocked_nodes{
             reason!~"RateLimited|Starting|Recovering|Unreachable|JustReturned|NodeDeleting|Claimed|OutsideWindow",
-            reason!~"FleetDisrupted|PoolDisrupted|Paused|StaleWatch|StateUnwritable|NotLeader|AgentUnknown"
+            reason!~"FleetDisrupted|PoolDisrupted|Paused|StaleWatch|StateUnwritable|NotLeader|AgentUnknown",
+            reason!~"RepairCap|RepairHourlyCap|UnderRepair|PodsTerminating",
+            reason!~"StepHeld|PodBlocksRepair|NoFinalizer|StepNotSent|RestartFailed|RepairWriteFailed"
           }[2m])) > 0
-          unless on (cluster) max_over_time(fleetwarden_hold{reason="FleetDisrupted"}[2m]) > 0
+          unless on (cluster, action, reason) max_over_time(fleetwarden_blocked_nodes{
+            action=~"restart|repair", reason=~"AgentDisrupted|DomainDisrupted|RevisionDisrupted|Cooldown|Throttled"
+          }[2m])
+          unless on (cluster) max_over_time(fleetwarden_hold{action=~"taint|evict", reason="FleetDisrupted"}[2m]) > 0
         instant: true
         range: false
         refId: A
@@ -162,12 +170,12 @@ groups:
     labels:
       severity: warning
     noDataState: OK
-    panelId: 32
+    panelId: 38
     title: FleetwardenWorkHeld
     uid: fleetwardenworkheld
   - annotations:
       __dashboardUid__: fleetwarden
-      __panelId__: "33"
+      __panelId__: "39"
       runbook: docs/runbook.md#fleetwardendrainblocked
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardendrainblocked
       summary: Pods cannot be moved because of {{ .Labels.reason }}.
@@ -214,12 +222,12 @@ groups:
     labels:
       severity: warning
     noDataState: OK
-    panelId: 33
+    panelId: 39
     title: FleetwardenDrainBlocked
     uid: fleetwardendrainblocked
   - annotations:
       __dashboardUid__: fleetwarden
-      __panelId__: "34"
+      __panelId__: "40"
       runbook: docs/runbook.md#fleetwardennodewaitinglong
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardennodewaitinglong
       summary: >-
@@ -233,9 +241,13 @@ groups:
         datasource:
           type: prometheus
           uid: prometheus
-        expr: >-
-          max by (cluster, action) (max_over_time(fleetwarden_longest_wait_seconds[2m]))
-          > 1800
+        expr: |-
+          (
+            max by (cluster, action) (max_over_time(fleetwarden_longest_wait_seconds{action=~"taint|evict"}[2m])) > 1800
+            or on (cluster)
+            max by (cluster, action) (max_over_time(fleetwarden_longest_wait_seconds{action="restart"}[2m])) > 1800
+          )
+          unless on (cluster, action) max_over_time(fleetwarden_blocked_nodes{reason="UnderRepair"}[2m]) > 0
         instant: true
         range: false
         refId: A
@@ -265,12 +277,12 @@ groups:
     labels:
       severity: warning
     noDataState: OK
-    panelId: 34
+    panelId: 40
     title: FleetwardenNodeWaitingLong
     uid: fleetwardennodewaitinglong
   - annotations:
       __dashboardUid__: fleetwarden
-      __panelId__: "33"
+      __panelId__: "39"
       runbook: docs/runbook.md#fleetwardenpodsstuck
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenpodsstuck
       summary: Evicted pods are still terminating long after their grace period.
@@ -314,9 +326,270 @@ groups:
     labels:
       severity: warning
     noDataState: OK
-    panelId: 33
+    panelId: 39
     title: FleetwardenPodsStuck
     uid: fleetwardenpodsstuck
+  - annotations:
+      __dashboardUid__: fleetwarden
+      __panelId__: "32"
+      runbook: docs/runbook.md#fleetwardennodeneedsperson
+      runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardennodeneedsperson
+      summary: Agent {{ .Labels.agent }} still fails on a node that has no repair step left.
+    condition: B
+    dashboardUid: fleetwarden
+    data:
+    - datasourceUid: prometheus
+      model:
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: >-
+          max by (cluster, agent) (max_over_time(fleetwarden_nodes_needing_person[2m])) >
+          0
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        datasource:
+          type: __expr__
+          uid: __expr__
+        expression: A
+        refId: B
+        type: threshold
+      refId: B
+      relativeTimeRange:
+        from: 600
+        to: 0
+    execErrState: Error
+    for: 10m
+    labels:
+      severity: warning
+    noDataState: OK
+    panelId: 32
+    title: FleetwardenNodeNeedsPerson
+    uid: fleetwardennodeneedsperson
+  - annotations:
+      __dashboardUid__: fleetwarden
+      __panelId__: "32"
+      runbook: docs/runbook.md#fleetwardenrepairstepheld
+      runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenrepairstepheld
+      summary: >-
+        Step {{ .Labels.step }} of agent {{ .Labels.agent }} failed to heal three nodes
+        in a row, and is held.
+    condition: B
+    dashboardUid: fleetwarden
+    data:
+    - datasourceUid: prometheus
+      model:
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: >-
+          max by (cluster, agent, step) (max_over_time(fleetwarden_repair_step_held[2m]))
+          > 0
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        datasource:
+          type: __expr__
+          uid: __expr__
+        expression: A
+        refId: B
+        type: threshold
+      refId: B
+      relativeTimeRange:
+        from: 600
+        to: 0
+    execErrState: Error
+    for: 5m
+    labels:
+      severity: warning
+    noDataState: OK
+    panelId: 32
+    title: FleetwardenRepairStepHeld
+    uid: fleetwardenrepairstepheld
+  - annotations:
+      __dashboardUid__: fleetwarden
+      __panelId__: "38"
+      runbook: docs/runbook.md#fleetwardenrepairblocked
+      runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenrepairblocked
+      summary: A restart or a repair stays blocked by {{ .Labels.reason }}.
+    condition: B
+    dashboardUid: fleetwarden
+    data:
+    - datasourceUid: prometheus
+      model:
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: |-
+          count_over_time((max by (cluster, reason) (max_over_time(fleetwarden_blocked_nodes{
+            reason=~"PodBlocksRepair|NoFinalizer|StepNotSent|RestartFailed|RepairWriteFailed"
+          }[2m])) > 0)[35m:1m]) >= 15
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        datasource:
+          type: __expr__
+          uid: __expr__
+        expression: A
+        refId: B
+        type: threshold
+      refId: B
+      relativeTimeRange:
+        from: 600
+        to: 0
+    execErrState: Error
+    for: 1m
+    labels:
+      severity: warning
+    noDataState: OK
+    panelId: 38
+    title: FleetwardenRepairBlocked
+    uid: fleetwardenrepairblocked
+  - annotations:
+      __dashboardUid__: fleetwarden
+      __panelId__: "38"
+      runbook: docs/runbook.md#fleetwardenrepairheld
+      runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenrepairheld
+      summary: Nodes are due for a restart or a repair, but a brake or a hold stops them.
+    condition: B
+    dashboardUid: fleetwarden
+    data:
+    - datasourceUid: prometheus
+      model:
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: |-
+          max by (cluster) (max_over_time(fleetwarden_blocked_nodes{
+            action=~"restart|repair",
+            reason=~"FleetDisrupted|PoolDisrupted|AgentDisrupted|DomainDisrupted|RevisionDisrupted|Cooldown|Throttled"
+          }[2m])) > 0
+          unless on (cluster) max_over_time(fleetwarden_blocked_nodes{
+            action=~"taint|evict", reason=~"AgentDisrupted|DomainDisrupted|RevisionDisrupted|Cooldown|Throttled"
+          }[2m]) > 0
+          unless on (cluster) max_over_time(fleetwarden_hold{action=~"taint|evict", reason="FleetDisrupted"}[2m]) > 0
+          unless on (cluster)
+            max_over_time(fleetwarden_disruption_state{action=~"taint|evict", scope="pool", state!="Normal"}[2m]) > 0
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        datasource:
+          type: __expr__
+          uid: __expr__
+        expression: A
+        refId: B
+        type: threshold
+      refId: B
+      relativeTimeRange:
+        from: 600
+        to: 0
+    execErrState: Error
+    for: 15m
+    labels:
+      severity: warning
+    noDataState: OK
+    panelId: 38
+    title: FleetwardenRepairHeld
+    uid: fleetwardenrepairheld
+  - annotations:
+      __dashboardUid__: fleetwarden
+      __panelId__: "32"
+      runbook: docs/runbook.md#fleetwardenrepairstalled
+      runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenrepairstalled
+      summary: >-
+        A node is in repair for agent {{ .Labels.agent }}, and no step has ended for 90
+        minutes.
+    condition: B
+    dashboardUid: fleetwarden
+    data:
+    - datasourceUid: prometheus
+      model:
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: |-
+          max by (cluster, agent) (max_over_time(fleetwarden_nodes_in_repair[2m])) > 0
+          unless on (cluster, agent) increase(fleetwarden_repair_results_total[2m]) > 0
+          unless on (cluster, agent) max_over_time(fleetwarden_blocked_nodes{
+            action="repair", reason!~"RateLimited|RepairCap|RepairHourlyCap|UnderRepair|PodsTerminating"
+          }[2m]) > 0
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        datasource:
+          type: __expr__
+          uid: __expr__
+        expression: A
+        refId: B
+        type: threshold
+      refId: B
+      relativeTimeRange:
+        from: 600
+        to: 0
+    execErrState: Error
+    for: 90m
+    labels:
+      severity: warning
+    noDataState: OK
+    panelId: 32
+    title: FleetwardenRepairStalled
+    uid: fleetwardenrepairstalled
   - annotations:
       __dashboardUid__: fleetwarden
       __panelId__: "12"
@@ -380,9 +653,14 @@ groups:
         datasource:
           type: prometheus
           uid: prometheus
-        expr: >-
-          max by (cluster, agent)
-          (max_over_time(fleetwarden_oldest_taint_age_seconds[2m])) > 3600
+        expr: |-
+          max by (cluster, agent) (max_over_time(fleetwarden_oldest_taint_age_seconds[2m])) > 3600
+          unless on (cluster, agent) count_over_time((
+            sum without (action, reason) (
+              fleetwarden_nodes_in_repair + fleetwarden_nodes_needing_person
+              or fleetwarden_blocked_nodes{action!="taint", reason=~"UnderRepair|StepHeld|PodBlocksRepair|NoFinalizer"}
+            ) >= fleetwarden_tainted_nodes
+          )[1h:1m])
         instant: true
         range: false
         refId: A
@@ -417,7 +695,7 @@ groups:
     uid: fleetwardennodetaintedlong
   - annotations:
       __dashboardUid__: fleetwarden
-      __panelId__: "43"
+      __panelId__: "49"
       runbook: docs/runbook.md#fleetwardenwatchstale
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenwatchstale
       summary: >-
@@ -461,12 +739,12 @@ groups:
     labels:
       severity: warning
     noDataState: OK
-    panelId: 43
+    panelId: 49
     title: FleetwardenWatchStale
     uid: fleetwardenwatchstale
   - annotations:
       __dashboardUid__: fleetwarden
-      __panelId__: "31"
+      __panelId__: "37"
       runbook: docs/runbook.md#fleetwardenstateunwritable
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenstateunwritable
       summary: ConfigMap fleetwarden-state cannot be written, which holds every action.
@@ -510,7 +788,7 @@ groups:
     labels:
       severity: warning
     noDataState: OK
-    panelId: 31
+    panelId: 37
     title: FleetwardenStateUnwritable
     uid: fleetwardenstateunwritable
   - annotations:
@@ -562,7 +840,7 @@ groups:
     uid: fleetwardenconfiginvalid
   - annotations:
       __dashboardUid__: fleetwarden
-      __panelId__: "42"
+      __panelId__: "48"
       runbook: docs/runbook.md#fleetwardennoleader
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardennoleader
       summary: No replica of fleetwarden leads, so no taint is added or lifted.
@@ -606,15 +884,15 @@ groups:
     labels:
       severity: critical
     noDataState: OK
-    panelId: 42
+    panelId: 48
     title: FleetwardenNoLeader
     uid: fleetwardennoleader
   - annotations:
       __dashboardUid__: fleetwarden
-      __panelId__: "31"
+      __panelId__: "37"
       runbook: docs/runbook.md#fleetwardenpausedlong
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenpausedlong
-      summary: fleetwarden's taints, evictions or both have been paused for an hour.
+      summary: Some or all of fleetwarden's actions have been paused for an hour.
     condition: B
     dashboardUid: fleetwarden
     data:
@@ -653,12 +931,12 @@ groups:
     labels:
       severity: warning
     noDataState: OK
-    panelId: 31
+    panelId: 37
     title: FleetwardenPausedLong
     uid: fleetwardenpausedlong
   - annotations:
       __dashboardUid__: fleetwarden
-      __panelId__: "38"
+      __panelId__: "44"
       runbook: docs/runbook.md#fleetwardenbudgetineffective
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenbudgetineffective
       summary: A PodUnavailableBudget is not working as written.
@@ -702,6 +980,6 @@ groups:
     labels:
       severity: warning
     noDataState: OK
-    panelId: 38
+    panelId: 44
     title: FleetwardenBudgetIneffective
     uid: fleetwardenbudgetineffective

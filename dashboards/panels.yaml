@@ -28,7 +28,8 @@
           expr: |
             2 * (max by (reason) (fleetwarden_hold{$here, action="evict"}) == 1)
             or label_replace(
-              sgn(max(fleetwarden_window_opens_in_seconds{$here, scope="fleet"}) > 0), "reason", "OutsideWindow", "", "")
+              sgn(max(fleetwarden_window_opens_in_seconds{$here, action="evict", scope="fleet"}) > 0),
+              "reason", "OutsideWindow", "", "")
             or on () label_replace(max(fleetwarden_dry_run{$here}) == 1, "reason", "Dry run", "", "")
             or on () label_replace(
               max(fleetwarden_scope_dry_run{$here, action="evict", scope="fleet"}) == 1, "reason", "Dry run", "", "")
@@ -70,7 +71,7 @@
 - row: Failing share against the threshold
   panels:
     - title: Failing share of the fleet
-      about: Above the threshold, with three or more nodes failing, that queue stops.
+      about: Above the threshold, with three or more nodes failing, that queue stops. Each action counts only the agents that have it.
       unit: percentunit
       queries:
         - legend: "{{action}}"
@@ -82,19 +83,19 @@
       about: A disrupted agent holds only the nodes where it fails. An agent with no threshold line of its own has the top level's.
       unit: percentunit
       queries:
-        - legend: "{{name}} ({{action}})"
-          expr: topk(10, max by (action, name) (fleetwarden_disruption_ratio{$here, scope="agent"}))
+        - legend: "{{name}}"
+          expr: topk(10, max by (name) (fleetwarden_disruption_ratio{$here, scope="agent"}))
         - legend: "{{name}} threshold ({{action}})"
           expr: |
             max by (action, name) (fleetwarden_scope_disruption_threshold{$here, scope="agent"})
             or label_replace(max by (action) (fleetwarden_disruption_threshold{$here}), "name", "top level", "", "")
           limit: true
     - title: Failing share by domain and revision
-      about: The ten worst. A disrupted domain or DaemonSet revision holds only its own nodes. A revision has its agent's threshold.
+      about: The five worst for each action. A disrupted domain or DaemonSet revision holds only its own nodes. A revision has its agent's threshold.
       unit: percentunit
       queries:
         - legend: "{{name}} ({{action}})"
-          expr: topk(10, max by (action, name) (fleetwarden_disruption_ratio{$here, scope=~"domain|revision"}))
+          expr: topk by (action) (5, max by (action, name) (fleetwarden_disruption_ratio{$here, scope=~"domain|revision"}))
         - legend: "{{name}} threshold ({{action}})"
           expr: |
             max by (action, name) (fleetwarden_scope_disruption_threshold{$here, scope="revision"})
@@ -151,7 +152,7 @@
         - legend: "{{pool}}"
           expr: max by (pool) (fleetwarden_pool_nodes{$here})
     - title: Caps of pools and agents
-      about: Nodes tainted at once, and nodes drained in the last hour. The fleet's caps apply as well.
+      about: Nodes tainted at once, drained in the last hour, and in repair at once. The fleet's caps apply as well.
       queries:
         - legend: "{{scope}}/{{name}} {{action}} used"
           expr: |
@@ -161,13 +162,13 @@
           expr: max by (action, scope, name) (fleetwarden_scope_cap_limit{$here})
           limit: true
     - title: Time to the next window
-      about: Zero while a window is open. A drain needs the fleet, its pool and its agent to be open at once.
+      about: Zero while a window is open. A drain or a repair needs its windows of the fleet, the pool and the agent to be open at once.
       unit: s
       queries:
-        - legend: "{{scope}} {{name}}"
-          expr: max by (scope, name) (fleetwarden_window_opens_in_seconds{$here})
+        - legend: "{{scope}} {{name}} ({{action}})"
+          expr: max by (action, scope, name) (fleetwarden_window_opens_in_seconds{$here})
     - title: Dry runs
-      about: Where an action is only reported. A dry run of taints is one of evictions too.
+      about: Where an action is only reported. The actions after a dry run are dry runs too, in the order taint, restart, evict, repair.
       queries:
         - legend: "{{scope}} {{name}} ({{action}})"
           expr: max by (action, scope, name) (fleetwarden_scope_dry_run{$here}) > 0
@@ -185,7 +186,7 @@
         - legend: "{{action}}"
           expr: max by (action) (fleetwarden_queue_depth{$here})
     - title: Caps
-      about: The fleet's nodes tainted at once, and drained in the last hour. An unlimited cap has no line.
+      about: The fleet's nodes tainted at once, drained in the last hour, and in repair at once. An unlimited cap has no line, and restarts have no cap.
       queries:
         - legend: "{{action}} used"
           expr: max by (action) (fleetwarden_cap_used{$here})
@@ -218,12 +219,74 @@
         - legend: "pods in flight"
           expr: max(fleetwarden_pods_in_flight{$here})
     - title: Oldest taint
-      about: fleetwarden repairs nothing, so an old taint is a node that needs someone.
+      about: Unless its repair is under way, a node with an old taint needs a person.
       unit: s
       width: 6
       queries:
         - legend: "{{agent}}"
           expr: max by (agent) (fleetwarden_oldest_taint_age_seconds{$here})
+
+- row: Restarts and repairs
+  panels:
+    - title: Repairing
+      about: Whether drained nodes are repaired now, or everything that holds that queue. The Holds panel has the same for restarts.
+      stat: names
+      width: 4
+      colors: {1: blue, 2: orange, 3: red}
+      queries:
+        - legend: "{{reason}}"
+          expr: |
+            2 * (max by (reason) (fleetwarden_hold{$here, action="repair"}) == 1)
+            or label_replace(
+              sgn(max(fleetwarden_window_opens_in_seconds{$here, action="repair", scope="fleet"}) > 0),
+              "reason", "OutsideWindow", "", "")
+            or on () label_replace(
+              max(fleetwarden_scope_dry_run{$here, action="repair", scope="fleet"}) == 1, "reason", "Dry run", "", "")
+            or on () label_replace(
+              max(fleetwarden_scope_dry_run{$here, action="repair"}) == 1, "reason", "Partial dry run", "", "")
+            or on () label_replace(0 * max(fleetwarden_queue_rate{$here, action="repair"}), "reason", "Acting", "", "")
+            or on () label_replace(max(fleetwarden_leader{$here}) == 1, "reason", "Not configured", "", "")
+            or on () label_replace(vector(3), "reason", "No leader", "", "")
+    - title: Repairs and held steps
+      about: Nodes in repair, and nodes with no step left. A step is held after it fails to heal three nodes in a row.
+      width: 5
+      queries:
+        - legend: "{{agent}} in repair"
+          expr: max by (agent) (fleetwarden_nodes_in_repair{$here})
+        - legend: "{{agent}} needs a person"
+          expr: max by (agent) (fleetwarden_nodes_needing_person{$here})
+        - legend: "{{agent}} step {{step}} is held"
+          expr: max by (agent, step) (fleetwarden_repair_step_held{$here})
+    - title: Restarts and steps sent
+      about: Attempts in the last hour. A success means that the API server accepted the request, not that the node is healed.
+      width: 5
+      queries:
+        - legend: "{{agent}} restart {{result}}"
+          expr: round(sum by (agent, result) (increase(fleetwarden_restarts_total{$here}[1h]))) > 0
+        - legend: "{{agent}} step {{step}} {{result}}"
+          expr: round(sum by (agent, step, result) (increase(fleetwarden_repair_steps_total{$here}[1h]))) > 0
+    - title: Results of steps
+      about: Steps that ended in the last hour. A step has failed if its repairer says so.
+      width: 5
+      queries:
+        - legend: "{{agent}} {{step}} {{result}}"
+          expr: round(sum by (agent, step, result) (increase(fleetwarden_repair_results_total{$here}[1h]))) > 0
+    - title: Hourly caps on repairs
+      about: Nodes whose repair began in the last hour. The cap on nodes in repair at once is under Caps.
+      width: 5
+      queries:
+        - legend: "fleet used"
+          expr: max(fleetwarden_hourly_cap_used{$here})
+        - legend: "fleet limit"
+          expr: max(fleetwarden_hourly_cap_limit{$here})
+          limit: true
+        - legend: "{{scope}}/{{name}} used"
+          expr: |
+            max by (scope, name) (fleetwarden_scope_hourly_cap_used{$here})
+            and on (scope, name) fleetwarden_scope_hourly_cap_limit{$here}
+        - legend: "{{scope}}/{{name}} limit"
+          expr: max by (scope, name) (fleetwarden_scope_hourly_cap_limit{$here})
+          limit: true
 
 - row: Blocked work
   panels:

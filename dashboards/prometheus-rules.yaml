@@ -3,20 +3,26 @@
 # Aggregating away the replica, and looking back two minutes, keeps one alert one alert through a fail-over.
 # Every value is positive, which is what the Grafana rules test. `.Labels` is read by both programs.
 #
+# The brakes of restarts and repairs count only the agents that have those actions, so a few nodes can trip them for the
+# whole fleet. Those brakes raise FleetwardenRepairHeld and no other alert.
+#
 # The runbook is not published, so `runbook_url` names a host that cannot exist. docs/metrics.md says how to set yours.
 groups:
   - name: fleetwarden
     rules:
       # A fast, healthy rollout can trip the brake for some minutes, but none of its nodes falls due.
       # A node that waits for a window gives the brake as its reason meanwhile, so a closed fleet's drains do not count.
+      # A node that waits for a repair is already drained, so it does not count either.
       - alert: FleetwardenFleetBrakeOn
         expr: |
-          max by (cluster) (max_over_time(fleetwarden_hold{reason="FleetDisrupted"}[2m])) > 0
+          max by (cluster) (max_over_time(fleetwarden_hold{action=~"taint|evict", reason="FleetDisrupted"}[2m])) > 0
           and on (cluster) (
-            max_over_time(fleetwarden_blocked_nodes{reason!~"Starting|Recovering|OutsideWindow"}[2m]) > 0
+            max_over_time(fleetwarden_blocked_nodes{
+              action!="repair", reason!~"Starting|Recovering|OutsideWindow|UnderRepair"
+            }[2m]) > 0
             unless on (cluster, action) max_over_time(fleetwarden_window_opens_in_seconds{scope="fleet"}[2m]) > 0
             or
-            sum_over_time(max by (cluster) (fleetwarden_hold{reason="FleetDisrupted"})[20m:1m]) >= 18
+            sum_over_time(max by (cluster) (fleetwarden_hold{action=~"taint|evict", reason="FleetDisrupted"})[20m:1m]) >= 18
           )
         for: 3m
         labels: {severity: critical}
@@ -30,9 +36,10 @@ groups:
       - alert: FleetwardenPoolDisrupted
         expr: |
           max by (cluster, pool) (label_replace(
-            max_over_time(fleetwarden_disruption_state{scope="pool", state!="Normal"}[2m]), "pool", "$1", "name", "(.*)"
+            max_over_time(fleetwarden_disruption_state{action=~"taint|evict", scope="pool", state!="Normal"}[2m]),
+            "pool", "$1", "name", "(.*)"
           )) > 0
-          unless on (cluster) max_over_time(fleetwarden_hold{reason="FleetDisrupted"}[2m]) > 0
+          unless on (cluster) max_over_time(fleetwarden_hold{action=~"taint|evict", reason="FleetDisrupted"}[2m]) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -46,9 +53,14 @@ groups:
         expr: |
           max by (cluster, action, reason) (max_over_time(fleetwarden_blocked_nodes{
             reason!~"RateLimited|Starting|Recovering|Unreachable|JustReturned|NodeDeleting|Claimed|OutsideWindow",
-            reason!~"FleetDisrupted|PoolDisrupted|Paused|StaleWatch|StateUnwritable|NotLeader|AgentUnknown"
+            reason!~"FleetDisrupted|PoolDisrupted|Paused|StaleWatch|StateUnwritable|NotLeader|AgentUnknown",
+            reason!~"RepairCap|RepairHourlyCap|UnderRepair|PodsTerminating",
+            reason!~"StepHeld|PodBlocksRepair|NoFinalizer|StepNotSent|RestartFailed|RepairWriteFailed"
           }[2m])) > 0
-          unless on (cluster) max_over_time(fleetwarden_hold{reason="FleetDisrupted"}[2m]) > 0
+          unless on (cluster, action, reason) max_over_time(fleetwarden_blocked_nodes{
+            action=~"restart|repair", reason=~"AgentDisrupted|DomainDisrupted|RevisionDisrupted|Cooldown|Throttled"
+          }[2m])
+          unless on (cluster) max_over_time(fleetwarden_hold{action=~"taint|evict", reason="FleetDisrupted"}[2m]) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -75,8 +87,15 @@ groups:
 
       # The two alerts above each need one reason to last, and leave some reasons out. This one does neither.
       # The gauge itself leaves out the time outside the maintenance windows.
+      # A restart that waits keeps the drain waiting, so it alerts, unless taints or drains do. Repairs wait long by design.
       - alert: FleetwardenNodeWaitingLong
-        expr: max by (cluster, action) (max_over_time(fleetwarden_longest_wait_seconds[2m])) > 1800
+        expr: |
+          (
+            max by (cluster, action) (max_over_time(fleetwarden_longest_wait_seconds{action=~"taint|evict"}[2m])) > 1800
+            or on (cluster)
+            max by (cluster, action) (max_over_time(fleetwarden_longest_wait_seconds{action="restart"}[2m])) > 1800
+          )
+          unless on (cluster, action) max_over_time(fleetwarden_blocked_nodes{reason="UnderRepair"}[2m]) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -95,6 +114,79 @@ groups:
           runbook: docs/runbook.md#fleetwardenpodsstuck
           runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenpodsstuck
 
+      - alert: FleetwardenNodeNeedsPerson
+        expr: max by (cluster, agent) (max_over_time(fleetwarden_nodes_needing_person[2m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Agent {{ .Labels.agent }} still fails on a node that has no repair step left."
+          panel: Repairs and held steps
+          runbook: docs/runbook.md#fleetwardennodeneedsperson
+          runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardennodeneedsperson
+
+      - alert: FleetwardenRepairStepHeld
+        expr: max by (cluster, agent, step) (max_over_time(fleetwarden_repair_step_held[2m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Step {{ .Labels.step }} of agent {{ .Labels.agent }} failed to heal three nodes in a row, and is held."
+          panel: Repairs and held steps
+          runbook: docs/runbook.md#fleetwardenrepairstepheld
+          runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenrepairstepheld
+
+      # These reasons come and go. A node waits for a token between two attempts, and one whose pods do not leave is
+      # emptied and blocked for 15 minutes each, in turn. So the rule counts the minutes in which a reason was seen.
+      - alert: FleetwardenRepairBlocked
+        expr: |
+          count_over_time((max by (cluster, reason) (max_over_time(fleetwarden_blocked_nodes{
+            reason=~"PodBlocksRepair|NoFinalizer|StepNotSent|RestartFailed|RepairWriteFailed"
+          }[2m])) > 0)[35m:1m]) >= 15
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "A restart or a repair stays blocked by {{ .Labels.reason }}."
+          panel: Due nodes that wait
+          runbook: docs/runbook.md#fleetwardenrepairblocked
+          runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenrepairblocked
+
+      # An outage that also holds taints or drains has its alert already.
+      - alert: FleetwardenRepairHeld
+        expr: |
+          max by (cluster) (max_over_time(fleetwarden_blocked_nodes{
+            action=~"restart|repair",
+            reason=~"FleetDisrupted|PoolDisrupted|AgentDisrupted|DomainDisrupted|RevisionDisrupted|Cooldown|Throttled"
+          }[2m])) > 0
+          unless on (cluster) max_over_time(fleetwarden_blocked_nodes{
+            action=~"taint|evict", reason=~"AgentDisrupted|DomainDisrupted|RevisionDisrupted|Cooldown|Throttled"
+          }[2m]) > 0
+          unless on (cluster) max_over_time(fleetwarden_hold{action=~"taint|evict", reason="FleetDisrupted"}[2m]) > 0
+          unless on (cluster)
+            max_over_time(fleetwarden_disruption_state{action=~"taint|evict", scope="pool", state!="Normal"}[2m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Nodes are due for a restart or a repair, but a brake or a hold stops them.
+          panel: Due nodes that wait
+          runbook: docs/runbook.md#fleetwardenrepairheld
+          runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenrepairheld
+
+      # A node whose step has ended is not due for anything, so marks that cannot be removed give no reason. They show
+      # as a repair that never ends. A repair also lasts while its step is held back, which has other alerts or needs none.
+      - alert: FleetwardenRepairStalled
+        expr: |
+          max by (cluster, agent) (max_over_time(fleetwarden_nodes_in_repair[2m])) > 0
+          unless on (cluster, agent) increase(fleetwarden_repair_results_total[2m]) > 0
+          unless on (cluster, agent) max_over_time(fleetwarden_blocked_nodes{
+            action="repair", reason!~"RateLimited|RepairCap|RepairHourlyCap|UnderRepair|PodsTerminating"
+          }[2m]) > 0
+        for: 90m
+        labels: {severity: warning}
+        annotations:
+          summary: "A node is in repair for agent {{ .Labels.agent }}, and no step has ended for 90 minutes."
+          panel: Repairs and held steps
+          runbook: docs/runbook.md#fleetwardenrepairstalled
+          runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenrepairstalled
+
       - alert: FleetwardenAgentUnknown
         expr: max by (cluster, agent) (max_over_time(fleetwarden_agent_unknown[2m])) > 0
         for: 10m
@@ -105,8 +197,17 @@ groups:
           runbook: docs/runbook.md#fleetwardenagentunknown
           runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenagentunknown
 
+      # The oldest taint may be on a node that is in repair, or that has an alert about its repair. So the rule is quiet
+      # if, at any time in the last hour, the agent had no tainted node besides those.
       - alert: FleetwardenNodeTaintedLong
-        expr: max by (cluster, agent) (max_over_time(fleetwarden_oldest_taint_age_seconds[2m])) > 3600
+        expr: |
+          max by (cluster, agent) (max_over_time(fleetwarden_oldest_taint_age_seconds[2m])) > 3600
+          unless on (cluster, agent) count_over_time((
+            sum without (action, reason) (
+              fleetwarden_nodes_in_repair + fleetwarden_nodes_needing_person
+              or fleetwarden_blocked_nodes{action!="taint", reason=~"UnderRepair|StepHeld|PodBlocksRepair|NoFinalizer"}
+            ) >= fleetwarden_tainted_nodes
+          )[1h:1m])
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -164,7 +265,7 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: fleetwarden's taints, evictions or both have been paused for an hour.
+          summary: Some or all of fleetwarden's actions have been paused for an hour.
           panel: Holds
           runbook: docs/runbook.md#fleetwardenpausedlong
           runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenpausedlong

@@ -1,4 +1,4 @@
-//! A real Prometheus scrapes two real replicas through an outage and a fail-over.
+//! A real Prometheus scrapes two real replicas through repairs, an outage and a fail-over.
 
 use std::{
     collections::BTreeSet,
@@ -27,6 +27,22 @@ pools:
     evict: {maxNodesPerHour: 2, disruptionThreshold: 50%, windows: [{days: Mon-Sun}]}
 agents:
   - {name: cni, daemonSet: kube-system/cni, taint: {after: 2s}, evict: {after: 1s, disruptionThreshold: 15%}}
+";
+
+const WITH_REPAIRS: &str = "
+syncPeriod: 200ms
+cooldown: 1s
+taint: {nodesPerSecond: 10, disruptionThreshold: 100%, maxNodes: 9}
+evict: {nodesPerSecond: 10, disruptionThreshold: 100%, maxNodesPerHour: 9}
+repair: {nodesPerSecond: 10, disruptionThreshold: 100%, maxNodes: 9, maxNodesPerHour: 8}
+agents:
+  - name: cni
+    daemonSet: kube-system/cni
+    taint: {after: 1s}
+    recoverAfter: 1s
+    restart: {after: 0s}
+    evict: {after: 2s}
+    repair: {maxNodesPerHour: 5, steps: [{name: reboot, label: {example.com/reboot: now}, timeout: 1s}]}
 ";
 
 struct Prometheus {
@@ -153,6 +169,7 @@ async fn prometheus_sees_an_outage_every_panel_has_data_and_the_brake_alert_fire
     .await?;
     prometheus.await_panel("Evicting", "reason", &[("Acting", "0")]).await?;
     prometheus.await_panel("Configuration", "state", &[("Valid", "0")]).await?;
+    panels_follow_restarts_and_repairs(&cluster, &kubelet, &prometheus, &first).await?;
     tiles_follow_windows_and_dry_runs(&cluster, &prometheus).await?;
     for (title, own) in [("Failing share by agent", ("cni", "0.15")), ("Failing share by pool", ("even", "0.5"))] {
         prometheus.await_query(title, 1, "name", &[own, ("top level", "0.2"), ("top level", "0.25")]).await?;
@@ -190,20 +207,61 @@ async fn prometheus_sees_an_outage_every_panel_has_data_and_the_brake_alert_fire
     prometheus.await_panel("Tainting", "reason", &[("No leader", "3")]).await
 }
 
+async fn configure(cluster: &Cluster, config: &str) -> Result<()> {
+    let path = "/api/v1/namespaces/fleetwarden/configmaps/fleetwarden";
+    cluster.patch(path, json!({"data": {"config.yaml": config}})).await.map(drop)
+}
+
+/// A step fails on three nodes outside the pool. Leaves those nodes healthy, and the configuration as it was.
+async fn panels_follow_restarts_and_repairs(
+    cluster: &Cluster,
+    kubelet: &Kubelet,
+    prometheus: &Prometheus,
+    leader: &Controller,
+) -> Result<()> {
+    let of_fleet = |keys: &str| WITH_REPAIRS.replace("\nrepair: {", &format!("\nrepair: {{{keys}, "));
+    for (config, repairing) in [
+        (of_fleet(&closed_windows()), ("OutsideWindow", "1")),
+        (of_fleet("dryRun: true"), ("Dry run", "1")),
+        (WITH_REPAIRS.to_owned(), ("Acting", "0")),
+    ] {
+        configure(cluster, &config).await?;
+        prometheus.await_panel("Repairing", "reason", &[repairing]).await?;
+        prometheus.await_panel("Evicting", "reason", &[("Acting", "0")]).await?;
+    }
+
+    let nodes = ["node-1", "node-3", "node-5"];
+    nodes.iter().for_each(|node| kubelet.break_agent(node, "cni"));
+    prometheus.await_query("Repairs and held steps", 1, "agent", &[("cni", "3")]).await?;
+    prometheus.await_query("Repairs and held steps", 2, "step", &[("reboot", "1")]).await?;
+    prometheus.await_panel("Restarts and steps sent", "result", &[("success", "3")]).await?;
+    prometheus.await_panel("Results of steps", "result", &[("timed_out", "3")]).await?;
+    prometheus.await_query("Hourly caps on repairs", 2, "name", &[("cni", "3")]).await?;
+    every_metric_is_documented(leader).await?;
+
+    nodes.iter().for_each(|node| kubelet.heal_agent(node, "cni"));
+    prometheus.await_panel("Tainted and draining", "agent", &[("cni", "0")]).await?;
+    configure(cluster, CONFIG).await?;
+    prometheus.await_panel("Repairing", "reason", &[("Not configured", "1")]).await
+}
+
+fn closed_windows() -> String {
+    let in_three_days = (jiff::Timestamp::now() + Duration::from_hours(72)).strftime("%a");
+    format!("windows: [{{days: {in_three_days}}}]")
+}
+
 /// Leaves the configuration as it was.
 async fn tiles_follow_windows_and_dry_runs(cluster: &Cluster, prometheus: &Prometheus) -> Result<()> {
-    let in_three_days = (jiff::Timestamp::now() + Duration::from_hours(72)).strftime("%a");
     let of_fleet = |keys: &str| CONFIG.replace("\nevict: {", &format!("\nevict: {{{keys}, "));
     let (acting, partial) = (("Acting", "0"), ("Partial dry run", "1"));
     for (config, tainting, evicting) in [
-        (of_fleet(&format!("windows: [{{days: {in_three_days}}}]")), acting, ("OutsideWindow", "1")),
+        (of_fleet(&closed_windows()), acting, ("OutsideWindow", "1")),
         (of_fleet("dryRun: true"), acting, ("Dry run", "1")),
         (CONFIG.replace("name: even", "name: even\n    dryRun: true"), partial, partial),
         (of_fleet("windows: [{days: Mon-Sun}]"), acting, acting),
         (CONFIG.to_owned(), acting, acting),
     ] {
-        let path = "/api/v1/namespaces/fleetwarden/configmaps/fleetwarden";
-        cluster.patch(path, json!({"data": {"config.yaml": config}})).await?;
+        configure(cluster, &config).await?;
         prometheus.await_panel("Evicting", "reason", &[evicting]).await?;
         prometheus.await_panel("Tainting", "reason", &[tainting]).await?;
     }

@@ -129,8 +129,9 @@ pub fn dashboard() -> Result<Value> {
     for row in read_yaml::<Vec<Row>>("dashboards/panels.yaml")? {
         place(json!({"type": "row", "title": row.row, "collapsed": false, "panels": []}), [0, bottom, COLUMNS, 1]);
         let (mut x, mut y) = (0, bottom + 1);
+        let height = if row.panels.iter().all(|panel| panel.stat.is_some()) { 5 } else { 8 };
         for panel in row.panels {
-            let (width, height) = (panel.width.unwrap_or(8), if panel.stat.is_some() { 5 } else { 8 });
+            let width = panel.width.unwrap_or(8);
             if x + width > COLUMNS {
                 (x, y) = (0, bottom);
             }

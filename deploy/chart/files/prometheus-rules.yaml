@@ -9,12 +9,14 @@ groups:
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenfleetbrakeon
       summary: Agents are failing on too much of the fleet, so fleetwarden has stopped acting.
     expr: |
-      max by (cluster) (max_over_time(fleetwarden_hold{reason="FleetDisrupted"}[2m])) > 0
+      max by (cluster) (max_over_time(fleetwarden_hold{action=~"taint|evict", reason="FleetDisrupted"}[2m])) > 0
       and on (cluster) (
-        max_over_time(fleetwarden_blocked_nodes{reason!~"Starting|Recovering|OutsideWindow"}[2m]) > 0
+        max_over_time(fleetwarden_blocked_nodes{
+          action!="repair", reason!~"Starting|Recovering|OutsideWindow|UnderRepair"
+        }[2m]) > 0
         unless on (cluster, action) max_over_time(fleetwarden_window_opens_in_seconds{scope="fleet"}[2m]) > 0
         or
-        sum_over_time(max by (cluster) (fleetwarden_hold{reason="FleetDisrupted"})[20m:1m]) >= 18
+        sum_over_time(max by (cluster) (fleetwarden_hold{action=~"taint|evict", reason="FleetDisrupted"})[20m:1m]) >= 18
       )
     for: 3m
     labels:
@@ -29,9 +31,10 @@ groups:
         tripped.
     expr: |
       max by (cluster, pool) (label_replace(
-        max_over_time(fleetwarden_disruption_state{scope="pool", state!="Normal"}[2m]), "pool", "$1", "name", "(.*)"
+        max_over_time(fleetwarden_disruption_state{action=~"taint|evict", scope="pool", state!="Normal"}[2m]),
+        "pool", "$1", "name", "(.*)"
       )) > 0
-      unless on (cluster) max_over_time(fleetwarden_hold{reason="FleetDisrupted"}[2m]) > 0
+      unless on (cluster) max_over_time(fleetwarden_hold{action=~"taint|evict", reason="FleetDisrupted"}[2m]) > 0
     for: 15m
     labels:
       severity: warning
@@ -44,9 +47,14 @@ groups:
     expr: |
       max by (cluster, action, reason) (max_over_time(fleetwarden_blocked_nodes{
         reason!~"RateLimited|Starting|Recovering|Unreachable|JustReturned|NodeDeleting|Claimed|OutsideWindow",
-        reason!~"FleetDisrupted|PoolDisrupted|Paused|StaleWatch|StateUnwritable|NotLeader|AgentUnknown"
+        reason!~"FleetDisrupted|PoolDisrupted|Paused|StaleWatch|StateUnwritable|NotLeader|AgentUnknown",
+        reason!~"RepairCap|RepairHourlyCap|UnderRepair|PodsTerminating",
+        reason!~"StepHeld|PodBlocksRepair|NoFinalizer|StepNotSent|RestartFailed|RepairWriteFailed"
       }[2m])) > 0
-      unless on (cluster) max_over_time(fleetwarden_hold{reason="FleetDisrupted"}[2m]) > 0
+      unless on (cluster, action, reason) max_over_time(fleetwarden_blocked_nodes{
+        action=~"restart|repair", reason=~"AgentDisrupted|DomainDisrupted|RevisionDisrupted|Cooldown|Throttled"
+      }[2m])
+      unless on (cluster) max_over_time(fleetwarden_hold{action=~"taint|evict", reason="FleetDisrupted"}[2m]) > 0
     for: 15m
     labels:
       severity: warning
@@ -73,9 +81,13 @@ groups:
       summary: >-
         A node has been due for {{ .Labels.action }} for over half an hour, and still
         waits.
-    expr: >-
-      max by (cluster, action) (max_over_time(fleetwarden_longest_wait_seconds[2m]))
-      > 1800
+    expr: |
+      (
+        max by (cluster, action) (max_over_time(fleetwarden_longest_wait_seconds{action=~"taint|evict"}[2m])) > 1800
+        or on (cluster)
+        max by (cluster, action) (max_over_time(fleetwarden_longest_wait_seconds{action="restart"}[2m])) > 1800
+      )
+      unless on (cluster, action) max_over_time(fleetwarden_blocked_nodes{reason="UnderRepair"}[2m]) > 0
     for: 10m
     labels:
       severity: warning
@@ -89,6 +101,82 @@ groups:
       max by (cluster) (max_over_time(fleetwarden_blocked_pods{reason="Stuck"}[2m]))
       > 0
     for: 10m
+    labels:
+      severity: warning
+  - alert: FleetwardenNodeNeedsPerson
+    annotations:
+      panel: Repairs and held steps
+      runbook: docs/runbook.md#fleetwardennodeneedsperson
+      runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardennodeneedsperson
+      summary: Agent {{ .Labels.agent }} still fails on a node that has no repair step left.
+    expr: >-
+      max by (cluster, agent) (max_over_time(fleetwarden_nodes_needing_person[2m])) >
+      0
+    for: 10m
+    labels:
+      severity: warning
+  - alert: FleetwardenRepairStepHeld
+    annotations:
+      panel: Repairs and held steps
+      runbook: docs/runbook.md#fleetwardenrepairstepheld
+      runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenrepairstepheld
+      summary: >-
+        Step {{ .Labels.step }} of agent {{ .Labels.agent }} failed to heal three nodes
+        in a row, and is held.
+    expr: >-
+      max by (cluster, agent, step) (max_over_time(fleetwarden_repair_step_held[2m]))
+      > 0
+    for: 5m
+    labels:
+      severity: warning
+  - alert: FleetwardenRepairBlocked
+    annotations:
+      panel: Due nodes that wait
+      runbook: docs/runbook.md#fleetwardenrepairblocked
+      runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenrepairblocked
+      summary: A restart or a repair stays blocked by {{ .Labels.reason }}.
+    expr: |
+      count_over_time((max by (cluster, reason) (max_over_time(fleetwarden_blocked_nodes{
+        reason=~"PodBlocksRepair|NoFinalizer|StepNotSent|RestartFailed|RepairWriteFailed"
+      }[2m])) > 0)[35m:1m]) >= 15
+    for: 1m
+    labels:
+      severity: warning
+  - alert: FleetwardenRepairHeld
+    annotations:
+      panel: Due nodes that wait
+      runbook: docs/runbook.md#fleetwardenrepairheld
+      runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenrepairheld
+      summary: Nodes are due for a restart or a repair, but a brake or a hold stops them.
+    expr: |
+      max by (cluster) (max_over_time(fleetwarden_blocked_nodes{
+        action=~"restart|repair",
+        reason=~"FleetDisrupted|PoolDisrupted|AgentDisrupted|DomainDisrupted|RevisionDisrupted|Cooldown|Throttled"
+      }[2m])) > 0
+      unless on (cluster) max_over_time(fleetwarden_blocked_nodes{
+        action=~"taint|evict", reason=~"AgentDisrupted|DomainDisrupted|RevisionDisrupted|Cooldown|Throttled"
+      }[2m]) > 0
+      unless on (cluster) max_over_time(fleetwarden_hold{action=~"taint|evict", reason="FleetDisrupted"}[2m]) > 0
+      unless on (cluster)
+        max_over_time(fleetwarden_disruption_state{action=~"taint|evict", scope="pool", state!="Normal"}[2m]) > 0
+    for: 15m
+    labels:
+      severity: warning
+  - alert: FleetwardenRepairStalled
+    annotations:
+      panel: Repairs and held steps
+      runbook: docs/runbook.md#fleetwardenrepairstalled
+      runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenrepairstalled
+      summary: >-
+        A node is in repair for agent {{ .Labels.agent }}, and no step has ended for 90
+        minutes.
+    expr: |
+      max by (cluster, agent) (max_over_time(fleetwarden_nodes_in_repair[2m])) > 0
+      unless on (cluster, agent) increase(fleetwarden_repair_results_total[2m]) > 0
+      unless on (cluster, agent) max_over_time(fleetwarden_blocked_nodes{
+        action="repair", reason!~"RateLimited|RepairCap|RepairHourlyCap|UnderRepair|PodsTerminating"
+      }[2m]) > 0
+    for: 90m
     labels:
       severity: warning
   - alert: FleetwardenAgentUnknown
@@ -109,9 +197,14 @@ groups:
       runbook: docs/runbook.md#fleetwardennodetaintedlong
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardennodetaintedlong
       summary: A node has been tainted for agent {{ .Labels.agent }} for over an hour.
-    expr: >-
-      max by (cluster, agent)
-      (max_over_time(fleetwarden_oldest_taint_age_seconds[2m])) > 3600
+    expr: |
+      max by (cluster, agent) (max_over_time(fleetwarden_oldest_taint_age_seconds[2m])) > 3600
+      unless on (cluster, agent) count_over_time((
+        sum without (action, reason) (
+          fleetwarden_nodes_in_repair + fleetwarden_nodes_needing_person
+          or fleetwarden_blocked_nodes{action!="taint", reason=~"UnderRepair|StepHeld|PodBlocksRepair|NoFinalizer"}
+        ) >= fleetwarden_tainted_nodes
+      )[1h:1m])
     for: 5m
     labels:
       severity: warning
@@ -166,7 +259,7 @@ groups:
       panel: Holds
       runbook: docs/runbook.md#fleetwardenpausedlong
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenpausedlong
-      summary: fleetwarden's taints, evictions or both have been paused for an hour.
+      summary: Some or all of fleetwarden's actions have been paused for an hour.
     expr: max by (cluster) (max_over_time(fleetwarden_hold{reason="Paused"}[2m])) > 0
     for: 1h
     labels:
