@@ -90,12 +90,9 @@ groups:
       # A restart that waits keeps the drain waiting, so it alerts, unless taints or drains do. Repairs wait long by design.
       - alert: FleetwardenNodeWaitingLong
         expr: |
-          (
-            max by (cluster, action) (max_over_time(fleetwarden_longest_wait_seconds{action=~"taint|evict"}[2m])) > 1800
-            or on (cluster)
-            max by (cluster, action) (max_over_time(fleetwarden_longest_wait_seconds{action="restart"}[2m])) > 1800
-          )
-          unless on (cluster, action) max_over_time(fleetwarden_blocked_nodes{reason="UnderRepair"}[2m]) > 0
+          max by (cluster, action) (max_over_time(fleetwarden_longest_wait_seconds{action=~"taint|evict"}[2m])) > 1800
+          or on (cluster)
+          max by (cluster, action) (max_over_time(fleetwarden_longest_wait_seconds{action="restart"}[2m])) > 1800
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -7,11 +7,10 @@ use std::{path::Path, process::ExitCode};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use testbed::Object;
-use tokio::signal::unix::{SignalKind, signal};
-
 use narrator::Narrator;
 use scene::{AGENT, BROKEN_LABEL, NODES, REBOOT_LABEL, Scene};
+use testbed::Object;
+use tokio::signal::unix::{SignalKind, signal};
 
 /// Plays an outage on a real Kubernetes control plane on loopback. Your own clusters are not touched.
 #[derive(Parser)]

@@ -1,16 +1,15 @@
 //! Says what changes in the cluster and in the controller's metrics. It does not know the script.
 
-use crate::scene::REBOOT_LABEL;
-use serde_json::Value;
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Instant,
 };
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 use testbed::{Object, eventually};
 
-use crate::scene::Scene;
+use crate::scene::{REBOOT_LABEL, Scene};
 
 pub struct View {
     pub tainted: BTreeSet<String>,

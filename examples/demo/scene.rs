@@ -1,9 +1,9 @@
 //! The cluster, its workloads and the controller.
 
-use serde_json::json;
 use std::{os::unix::fs::symlink, path::PathBuf, time::Duration};
 
 use anyhow::Result;
+use serde_json::json;
 use testbed::{Cluster, Controller, Fleetwarden, Kubelet, NAMESPACE, objects};
 
 pub const NODES: usize = 30;

@@ -21,8 +21,8 @@ use self::{progress::Progress, task::Task};
 use super::spent::SpentNodes;
 use crate::{
     model::{
-        Action, CapKind, Mode, Refusal, Uid,
-        repair::{StepResult, TriedStep},
+        Action, CapKind, Mode, Name, Refusal, RepairWait, Uid,
+        repair::{Stage, StepResult, TriedStep},
     },
     node::{AgentState, NodeIndex, NodeState, Phase, Trigger},
     pass::{Outbox, Outcome, Pass, RepairAnswer, RepairRequest},
@@ -84,14 +84,13 @@ impl Repairer {
         let restrictions = policy.of_mut(Action::Repair);
         self.spent.count_towards(&mut restrictions.caps, pass);
         for node in nodes.active() {
-            let progress = self.progress.get(&node.uid);
-
+            let (progress, holds_slot) = (self.progress.get(&node.uid), holds_slot(node, pass));
             for agent in &node.agents {
                 let has_token = agent.phase().has_token_for(Action::Repair) && agent.mode(Action::Repair) == Mode::Live;
                 let may_have_begun = has_token || progress.is_some_and(|it| it.may_have_begun_for(agent.id()));
-                if agent.remedies.stage.is_some() {
+                if agent.remedies.stage.is_some() && holds_slot {
                     restrictions.caps.spend_on(CapKind::AtOnce, Mode::Live, &node.uid, node.levels(agent.id()));
-                } else if may_have_begun {
+                } else if may_have_begun && agent.remedies.stage.is_none() {
                     restrictions.caps.spend(Mode::Live, &node.uid, node.levels(agent.id()));
                 }
                 if agent.phase().action().is_some_and(|(action, _)| action == Action::Repair) {
@@ -101,7 +100,7 @@ impl Repairer {
                 }
             }
             // The agent of a step may have left the configuration.
-            if let Some(current) = node.repair.current() {
+            if let Some(current) = node.repair.current().filter(|_| holds_slot) {
                 restrictions.caps.spend_on(CapKind::AtOnce, Mode::Live, &node.uid, node.levels(&current.agent.name));
             }
         }
@@ -151,8 +150,7 @@ impl Repairer {
         for state in nodes.active().filter(|node| is_involved(node) && node.repair.unreadable.is_none()) {
             let Some(node) = pass.fleet.node(&state.name) else { continue };
             let progress = self.progress.entry(node.uid.clone()).or_insert_with(|| Progress::new(state, pass.now));
-            let is_dry_run = pass.config.mode(Action::Taint, state.pool.as_ref(), None).is_dry_run();
-            if room == 0 || is_dry_run || !progress.is_ready(pass.now) {
+            if room == 0 || is_left_alone(state, pass) || !progress.is_ready(pass.now) {
                 continue;
             }
             let mut task = Task { node, state, progress, failed_steps: &self.failed_steps, in_repair, pass };
@@ -189,10 +187,36 @@ impl Repairer {
         self.progress.get(node)?.last_error()
     }
 
+    /// The nodes on which a mark cannot be written or removed, by the agent of their step.
+    pub fn failing_writes<'s>(&'s self, nodes: &'s NodeIndex) -> impl Iterator<Item = Name> + 's {
+        let failing = self
+            .progress
+            .values()
+            .filter(|it| it.last_error().is_some_and(|why| why.is(RepairWait::RepairWriteFailed)));
+        // A node with a blocked agent is counted already.
+        let nodes = failing
+            .filter_map(|it| nodes.get(&it.node))
+            .filter(|node| node.agents.iter().all(|it| it.blocked.is_none()));
+        nodes.map(|node| node.repair.current().map(|current| current.agent.name.clone()).unwrap_or_default())
+    }
+
     /// What this replica found out is valid only for the configuration and the leadership that it was found under.
     pub fn forget_answers(&mut self) {
         self.progress.values_mut().for_each(Progress::forget_answers);
     }
+}
+
+/// Where even taints are a dry run, nothing at all is written to the node.
+fn is_left_alone(node: &NodeState, pass: Pass<'_>) -> bool {
+    pass.config.mode(Action::Taint, node.pool.as_ref(), None).is_dry_run()
+}
+
+/// A step whose marks stay, because we cannot or may not remove them, must not keep other nodes waiting for ever.
+fn holds_slot(node: &NodeState, pass: Pass<'_>) -> bool {
+    node.repair.current().is_some_and(|current| match current.stage {
+        Stage::Ended(_) => pass.now < current.since + steps::PREPARATION,
+        _ => !is_left_alone(node, pass) || pass.now < current.since + current.timeout,
+    })
 }
 
 fn has_live_token(node: &NodeState) -> bool {

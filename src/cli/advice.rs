@@ -1,13 +1,14 @@
 //! What to do about a reason, as commands that can be pasted.
 
-use crate::model::{Action, RepairWait};
 use std::fmt::Display;
 
 use super::{Globals, Page, bold};
 use crate::{
     cluster::overview::Overview,
     controller::{Outage, RevisionReport},
-    model::{Hold, Name, NodeWait, PodProgress, PodWait, Reason, RequestError, ScopeKind, WriteError},
+    model::{
+        Action, Hold, Name, NodeWait, PodProgress, PodWait, Reason, RepairWait, RequestError, ScopeKind, WriteError,
+    },
     state::{Release, Released},
 };
 

@@ -2,13 +2,13 @@
 
 mod render;
 
-use crate::cluster;
 use std::path::PathBuf;
 
 use serde_json::json;
 
 use super::{Format, Globals, Outcome, Output, print_json, read_config};
 use crate::{
+    cluster,
     cluster::snapshot,
     config::{Config, ConfigError},
     preflight::{Preflight, Severity},

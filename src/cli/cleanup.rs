@@ -1,14 +1,12 @@
 //! `fleetwarden cleanup`.
 
-use super::describe::joined;
-use crate::model::repair::{Mark, RepairRecord, Stage};
 use std::{cell::Cell, fmt::Display, time::Duration};
 
 use anyhow::Context;
 use futures::{StreamExt, future::ready, stream};
 use serde::Serialize;
 
-use super::{Advice, Globals, Outcome, Output, Page, bad, count, good};
+use super::{Advice, Globals, Outcome, Output, Page, bad, count, describe::joined, good};
 use crate::{
     cluster::{
         Cluster,
@@ -17,7 +15,10 @@ use crate::{
         overview::{Overview, Stop, await_stop, with_store},
     },
     config::parse_duration,
-    model::{Hold, Kind, TaintTarget},
+    model::{
+        Hold, Kind, TaintTarget,
+        repair::{Mark, RepairRecord, Stage},
+    },
     state::Pause,
 };
 

@@ -1,6 +1,5 @@
 //! The parts of a leader's report that several commands put into words.
 
-use crate::controller::CapReport;
 use std::{collections::BTreeSet, fmt::Display};
 
 use serde::Serialize;
@@ -8,7 +7,7 @@ use serde::Serialize;
 use super::{Advice, Cell, Page, bad, count, good, percent, span, warn, when};
 use crate::{
     cluster::overview::Overview,
-    controller::{AgentOnNode, AgentStatus, Disruption, LevelReport, Report, ScopeReport, Step},
+    controller::{AgentOnNode, AgentStatus, CapReport, Disruption, LevelReport, Report, ScopeReport, Step},
     model::{Action, Hold, NodeWait, Refusal, Scope, ScopeKind, Time},
     state::{Pause, Release},
 };

@@ -6,7 +6,6 @@ mod repair;
 #[cfg(test)]
 mod tests;
 
-use crate::controller::{NodeRepair, PastStep};
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use anyhow::Context;
@@ -17,7 +16,10 @@ use super::{Advice, Globals, Outcome, Output, describe::ControllerStatus};
 use crate::{
     cluster::{overview::Overview, snapshot},
     config::{Agent, Config, OutOfScope},
-    controller::{AgentOnNode, AgentStatus, Controller, NextStep, NodeReport, Outline, QueueReport, ScopeReport, Step},
+    controller::{
+        AgentOnNode, AgentStatus, Controller, NextStep, NodeRepair, NodeReport, Outline, PastStep, QueueReport,
+        ScopeReport, Step,
+    },
     health,
     model::{Action, Fingerprint, Fleet, Name, Node, Object, Refusal, Scope, Status, TaintTarget, Time, claim::Claim},
     pass::Pass,

@@ -5,13 +5,12 @@ mod tables;
 #[cfg(test)]
 mod tests;
 
-use super::describe::needs_person;
 use serde::Serialize;
 
 use self::{headline::headline, tables::tables};
 use super::{
     Advice, Globals, Outcome, Output, Page, bad, count,
-    describe::{ControllerStatus, blocker, joined},
+    describe::{ControllerStatus, blocker, joined, needs_person},
     warn, word,
 };
 use crate::{cluster::overview::Overview, controller::Report, model::NodeWait, state::Release};

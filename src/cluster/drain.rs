@@ -1,6 +1,5 @@
 //! The calls behind `fleetwarden drain`: the cordon, and the PodMigrationJobs of one run.
 
-use crate::model::repair::RepairRecord;
 use std::{collections::HashMap, time::Duration};
 
 use anyhow::{Context, Result, bail};
@@ -16,7 +15,7 @@ use super::{
     list,
     retry::{retry, retry_idempotent},
 };
-use crate::model::{JobRequest, Node, Object, Pod};
+use crate::model::{JobRequest, Node, Object, Pod, repair::RepairRecord};
 
 const RUN_LABEL: &str = "fleetwarden.io/drain";
 

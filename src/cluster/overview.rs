@@ -1,6 +1,5 @@
 //! What an operator's command can learn of the controller from the API alone.
 
-use crate::state::Ledger;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -20,7 +19,7 @@ use crate::{
     config::Config,
     controller::Report,
     model::Time,
-    state::{Controls, Pause, Release},
+    state::{Controls, Ledger, Pause, Release},
 };
 
 /// A leader reports at least every 20 s, so this is two missed in a row.

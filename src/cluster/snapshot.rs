@@ -1,6 +1,5 @@
 //! One-shot reads for the commands. Lists come from the API server's cache, unless said otherwise.
 
-use crate::model;
 use std::{
     collections::{BTreeSet, HashSet},
     time::Duration,
@@ -18,6 +17,7 @@ use super::{
 };
 use crate::{
     config::Config,
+    model,
     model::{Object, Owner, Selector},
 };
 

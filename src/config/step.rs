@@ -157,7 +157,7 @@ impl<'de> Deserialize<'de> for Step {
 impl<'de> Deserialize<'de> for Manifest {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let Verbatim(body) = Verbatim::deserialize(input)?;
-        let text = |path: &str| body.pointer(path).map(|value| value.as_str().unwrap_or("?"));
+        let text = |path: &str| body.pointer(path).map(|value| value.as_str().unwrap_or_default());
         let required = |key: &'static str| text(&format!("/{key}")).ok_or_else(|| D::Error::missing_field(key));
         let api_version = parse_api_version(required("apiVersion")?).map_err(Error::custom)?;
         let kind = parse_kind(required("kind")?).map_err(Error::custom)?;

@@ -249,7 +249,13 @@ fn the_examples_are_valid_and_those_for_cni_and_csi_never_evict() {
         let config = parse(&fs::read_to_string(entry.path()).unwrap());
         evicts.insert(entry.file_name(), config.agents.iter().any(|agent| agent.evict.is_some()));
     }
-    let expected = [("cni-csi.yaml", false), ("gpu.yaml", true), ("katalyst.yaml", true), ("minimal.yaml", false)];
+    let expected = [
+        ("cni-csi.yaml", false),
+        ("gpu.yaml", true),
+        ("katalyst.yaml", true),
+        ("minimal.yaml", false),
+        ("reboot.yaml", true),
+    ];
     assert_eq!(evicts, expected.map(|(name, evicts)| (name.into(), evicts)).into());
 }
 

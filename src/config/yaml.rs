@@ -210,6 +210,15 @@ impl<'a> Field<'a> {
         match &self.node.value {
             Value::Null => Ok(serde_json::Value::Null),
             Value::Text(text) => Ok(text.as_str().into()),
+            // Kubernetes' tools read a file mode such as `0755` as octal.
+            Value::Literal(_)
+                if let Some(Ok(number)) = self
+                    .text()
+                    .and_then(|text| text.strip_prefix('0'))
+                    .map(|digits| u32::from_str_radix(digits, 8)) =>
+            {
+                Ok(number.into())
+            }
             Value::Literal(value) => Ok(value.clone()),
             Value::List(_) => self.items(usize::MAX)?.iter().map(Self::to_json).collect(),
             Value::Map(_) => self.entries()?.iter().map(|(key, field)| Ok((*key, field.to_json()?))).collect(),

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     config::{Agent, Pool, Share},
     health::missing_daemon_set,
-    model::{Action, Mode, Pod, Reason, Scope, ScopeKind, Time},
+    model::{Action, Mode, Pod, Reason, RepairWait, Scope, ScopeKind, Time},
     node::{AgentCount, AgentId, PoolCount, Summary},
 };
 
@@ -164,7 +164,11 @@ impl Controller {
     }
 
     fn blocked_nodes(&self, summary: &Summary) -> Vec<BlockedNodes> {
-        let all = summary.blocked.clone().into_iter();
+        let mut all = summary.blocked.clone();
+        for agent in self.pipeline.repairer.failing_writes(&self.pipeline.nodes) {
+            *all.entry((Action::Repair, agent, RepairWait::RepairWriteFailed.into())).or_default() += 1;
+        }
+        let all = all.into_iter();
         let mut all: Vec<_> =
             all.map(|((action, agent, reason), nodes)| BlockedNodes { action, agent, reason, nodes }).collect();
         all.sort_by_key(|blocked| (blocked.action, self.position(&blocked.agent)));

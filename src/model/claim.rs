@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Node, NodeWait, Refusal, Taint, Time};
+use super::{Node, NodeWait, Refusal, Taint, Time, repair::RepairRecord};
 
 const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 /// Taint keys, each with the system that sets it. Mere hints, such as the autoscaler's
@@ -47,7 +47,8 @@ impl Claim {
             let since = node.annotation(Node::KURED_REBOOT)?.parse::<jiff::Timestamp>().ok().map(Time::from);
             Some(Self { system: "kured", mark: Node::KURED_REBOOT, since })
         };
-        let is_eks_upgrade = || node.unschedulable && node.labels.get(NO_LOAD_BALANCERS) == Some("true");
+        let is_cordoned_by_others = || node.unschedulable && node.annotation(RepairRecord::CORDON_ANNOTATION).is_none();
+        let is_eks_upgrade = || is_cordoned_by_others() && node.labels.get(NO_LOAD_BALANCERS) == Some("true");
         (node.taints.iter().find_map(Self::by_taint))
             .or_else(by_kured)
             .or_else(|| untimed(is_changing_machine_config(node), "OpenShift", Node::MACHINE_CONFIG_STATE))

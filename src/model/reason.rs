@@ -269,6 +269,11 @@ impl Reason {
             || matches!(self, Self::NodeWait(AgentDisrupted | PoolDisrupted | DomainDisrupted | RevisionDisrupted))
     }
 
+    /// Whether a node waits for a window, or for the end of its repair for another agent.
+    pub fn is_planned_wait(self) -> bool {
+        self == NodeWait::OutsideWindow.into() || self == RepairWait::UnderRepair.into()
+    }
+
     pub fn is_cap(self) -> bool {
         matches!(
             self,

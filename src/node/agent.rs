@@ -33,8 +33,8 @@ pub struct AgentState {
     pub pods: SelectedPods,
     /// The action that is due, and why the last pass to visit the node did not start it.
     pub blocked: Option<(Action, Refusal)>,
-    /// The last pass at which the action waited for a window. That wait is planned, so it does not count as a long one.
-    pub(super) outside_window_at: Time,
+    /// The last pass at which the action had a planned wait, which does not count as a long one.
+    pub(super) planned_wait_at: Time,
     pub(super) announced: Announced,
 }
 
@@ -120,8 +120,8 @@ impl AgentState {
     }
 
     pub fn block(&mut self, action: Action, refusal: Refusal, now: Time) {
-        if refusal.is(NodeWait::OutsideWindow) {
-            self.outside_window_at = now;
+        if refusal.reason.is_planned_wait() {
+            self.planned_wait_at = now;
         }
         self.blocked = Some((action, refusal));
     }

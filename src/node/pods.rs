@@ -65,7 +65,9 @@ impl NodeState {
         for config in &evicting {
             let selected = pods.iter().filter(|pod| self.selects(config, pod, pass));
             let (active, terminating): (Vec<_>, Vec<_>) = selected.partition(|pod| pod.is_active());
+            let needs_emptying = config.repair.is_some() && self.workloads(config, pass).any(Pod::is_active);
             if let Some(agent) = self.agent_mut(&config.name) {
+                agent.remedies.needs_emptying = needs_emptying;
                 agent.pods = SelectedPods { active: active.len(), terminating: terminating.len() };
                 agent.remedies.is_drained = active.is_empty();
             }

@@ -14,6 +14,9 @@ use crate::{
 /// A node that fails again within this time of a step resumes at the next one.
 const RELAPSE_WINDOW: Duration = Duration::from_hours(24);
 
+/// Kubernetes marks a silent node unreachable within this time.
+const NOTICED_WITHIN: Duration = Duration::from_mins(1);
+
 #[derive(Debug, Default)]
 pub struct RepairState {
     record: Option<Arc<RepairRecord>>,
@@ -38,6 +41,10 @@ pub struct Remedies {
     pub next_step: Option<usize>,
     /// A step has taken effect during the present failure.
     pub has_tried_step: bool,
+    /// The node is not unreachable, or became so during such a step.
+    pub explains_outage: bool,
+    /// Workloads that the drain has left would have to be evicted before a step.
+    pub needs_emptying: bool,
     /// These two are present while the node's current step is this agent's.
     pub stage: Option<Stage>,
     pub step_began: Option<Time>,
@@ -109,19 +116,24 @@ impl AgentState {
 
 impl NodeState {
     /// Call after the agents' health is observed.
-    pub(super) fn observe_remedies(&mut self, now: Time) {
+    pub(super) fn observe_remedies(&mut self, node: &Node, now: Time) {
         self.forget_old_steps(now);
         for index in 0..self.agents.len() {
             let agent = &self.agents[index];
             if agent.config.restart.is_some() || agent.config.repair.is_some() || agent.remedies.stage.is_some() {
-                self.agents[index].remedies = self.remedies_of(agent);
+                self.agents[index].remedies = self.remedies_of(agent, node);
             }
         }
     }
 
-    fn remedies_of(&self, agent: &AgentState) -> Remedies {
+    fn remedies_of(&self, agent: &AgentState, node: &Node) -> Remedies {
         let (repair, id) = (&self.repair, agent.config.to_ref());
-        let current = repair.current().filter(|current| current.agent.is(&id));
+        // Another agent may have the same handler, for other nodes.
+        let is_here = agent.record.status().is_some();
+        let current =
+            repair.current().filter(|current| current.agent.name == id.name || (is_here && current.agent.is(&id)));
+        let tried = repair.record().tried.iter().filter(|it| it.agent.is(&id) && !repair.is_forgotten(it.at));
+        let (last_step, lost_at) = (tried.map(|it| it.at).max(), node.condition("Ready").and_then(|ready| ready.since));
         let was_tried = |step: &Step| repair.tried.iter().any(|tried| tried.agent.is(&id) && tried.step == step.name);
         let is_rehearsed = agent.record.is_failure() && agent.mode(Action::Restart).is_dry_run();
         let rehearsed_restart = agent.remedies.rehearsed_restart.filter(|_| is_rehearsed);
@@ -130,7 +142,10 @@ impl NodeState {
             rehearsed_restart,
             is_drained: agent.remedies.is_drained,
             next_step: agent.config.steps().iter().position(|step| !was_tried(step)),
-            has_tried_step: repair.record().tried.iter().any(|it| it.agent.is(&id) && !repair.is_forgotten(it.at)),
+            has_tried_step: last_step.is_some(),
+            explains_outage: !node.is_unreachable()
+                || lost_at.zip(last_step).is_some_and(|(lost, step)| lost <= step + NOTICED_WITHIN),
+            needs_emptying: agent.remedies.needs_emptying,
             stage: current.map(|current| current.stage),
             step_began: current.map(|current| current.began),
             is_live: agent.config.repair.is_some() && agent.mode(Action::Repair) == Mode::Live,

@@ -174,7 +174,7 @@ impl NodeState {
         self.orphans = orphans.into_iter().map(orphan).collect();
         self.failed_in.take_if(|pool| config.pool(pool).is_none());
         self.note_pool_of_failure();
-        self.observe_remedies(now);
+        self.observe_remedies(node, now);
         self.observe_pods(pass);
         self.agents.iter_mut().for_each(|agent| agent.step(Trigger::Observed, now));
     }
@@ -183,7 +183,7 @@ impl NodeState {
         let pool = self.pool.as_ref();
         let pools = [pool, self.failed_in.as_ref()];
         self.agents.iter_mut().for_each(|agent| agent.configure(config, pools, now));
-        // If any action is a dry run, then the last one is.
+        // A dry run of repairs alone pretends nothing about the node, so it needs no state.
         let modes = self.agents.iter().map(|agent| agent.mode(Action::Evict));
         let has_dry_run = modes.chain([config.mode(Action::Evict, pool, None)]).any(Mode::is_dry_run);
         self.dry_run = has_dry_run.then(|| self.dry_run.take().unwrap_or_default());

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     config::{Config, Handler},
-    model::{Action, Fingerprint, Name, NodeWait, Reason, Time, Uid, claim::Maintenance},
+    model::{Action, Fingerprint, Name, Reason, Time, Uid, claim::Maintenance},
     state::{Ledger, SavedDoubt, SavedMaintenance, SavedPool, SavedRelapses, SavedResource, SavedSteps},
 };
 
@@ -143,9 +143,9 @@ impl Summary {
             Action::Repair => !(agent.mode(*action).is_dry_run() && agent.phase().has_token_for(*action)),
             Action::Taint | Action::Restart => true,
         };
-        let waits_for_window = agent.blocked.as_ref().is_some_and(|(_, why)| why.is(NodeWait::OutsideWindow));
-        if let Some((action, due)) = agent.phase().action().filter(|next| is_undone(next) && !waits_for_window) {
-            let due = due.max(agent.outside_window_at);
+        let is_planned = agent.blocked.as_ref().is_some_and(|(_, why)| why.reason.is_planned_wait());
+        if let Some((action, due)) = agent.phase().action().filter(|next| is_undone(next) && !is_planned) {
+            let due = due.max(agent.planned_wait_at).max(agent.remedies.step_began.unwrap_or_default());
             self.earliest_due.entry(action).and_modify(|earliest| *earliest = due.min(*earliest)).or_insert(due);
         }
         if let Some((action, refusal)) = &agent.blocked {

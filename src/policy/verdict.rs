@@ -38,6 +38,13 @@ impl Policy {
             refuse_for(self.of(Action::Repair).closure_of(node.levels(agent.id())))?;
             refuse_for(self.hold_or_brake_on(Action::Repair, node, agent))?;
         }
+        if action == Action::Repair && agent.remedies.needs_emptying {
+            // The node would otherwise be cordoned for evictions that cannot be made.
+            let evictions = self.of(Action::Evict);
+            refuse_for(evictions.closure_of(node.levels(agent.id())))?;
+            refuse_for(self.hold_or_brake_on(Action::Evict, node, agent))?;
+            evictions.caps.check(agent.mode(Action::Evict), &node.uid, node.levels(agent.id()))?;
+        }
         refuse_for(restrictions.obstacles.get(&(node.name.clone(), agent.id().clone())))?;
         refuse_for(restrictions.failing_writes.get(&node.name))?;
         if restrictions.throttled {
@@ -113,7 +120,7 @@ fn check_node(action: Action, node: &NodeState, agent: &AgentState, now: Time) -
             );
         }
         (_, Some(claim)) if !(after_step && claim.may_follow_repair()) => return Err(claim.refusal()),
-        _ if is_unreachable && !after_step => Err(NodeWait::Unreachable),
+        _ if is_unreachable && !(after_step && agent.remedies.explains_outage) => Err(NodeWait::Unreachable),
         (Health::Unknown | Health::NotExpected, _) => Err(NodeWait::AgentUnknown),
         (Health::Starting(_), _) => Err(NodeWait::Starting),
         (Health::Healthy, _) => Err(NodeWait::Recovering),

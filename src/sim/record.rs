@@ -2,7 +2,6 @@
 //!
 //! This is the JSON output: add fields, and never rename one. Times are seconds from the scenario's start.
 
-use super::cluster::repairers::Remedy;
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
@@ -10,7 +9,7 @@ use std::{
 
 use serde::Serialize;
 
-use super::cluster::{Cluster, WatchEvent};
+use super::cluster::{Cluster, WatchEvent, repairers::Remedy};
 use crate::{
     config::{Config, Pool},
     controller::{BlockedNodes, BlockedPods, Report},

@@ -1,12 +1,11 @@
 //! A scenario laid out on one fleet: each thing that happens, at its time.
 
-use super::cluster::repairers::Remedy;
 use std::{sync::Arc, time::Duration};
 
 use humantime::format_duration;
 
 use super::{
-    cluster::Cluster,
+    cluster::{Cluster, repairers::Remedy},
     scenario::{Scenario, Step, StepKind},
 };
 use crate::{

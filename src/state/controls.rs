@@ -119,7 +119,9 @@ pub enum Released {
 
 impl Release {
     fn is_for(&self, action: Action) -> bool {
-        self.action.map_or(action != Action::Repair, |own| own == action)
+        // A drain waits for the restart before it.
+        self.action
+            .map_or(action != Action::Repair, |own| own == action || (own, action) == (Action::Evict, Action::Restart))
     }
 
     pub fn covers(&self, action: Action, scope: &Scope) -> bool {

@@ -14,7 +14,6 @@ mod pace;
 mod repairs;
 mod taints;
 
-use crate::pass::RepairOp;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
@@ -31,7 +30,7 @@ use crate::{
     config::Config,
     controller::Input,
     model::{Action, Change, Fleet, Labels, Name, Object, Pod, Scope, Time, Uid},
-    pass::Request,
+    pass::{RepairOp, Request},
     sim::EPOCH,
 };
 

@@ -15,16 +15,15 @@ use std::collections::BTreeMap;
 use strum::IntoEnumIterator;
 
 use self::network::{Message, Watch};
+pub use self::{
+    network::{Faults, Safeguard, refused},
+    setup::{config, minutes, seconds, step},
+};
 use super::{
     checker::{Checker, Observed},
     prelude::*,
 };
 use crate::controller::Controller;
-
-pub use self::{
-    network::{Faults, Safeguard, refused},
-    setup::{config, minutes, seconds, step},
-};
 
 /// How often the leader renews the Lease, and each watch confirms that it is current.
 const TICK: Duration = Duration::from_secs(5);

@@ -5,7 +5,6 @@ mod controls;
 mod drain;
 mod truth;
 
-use crate::operator::Operator;
 use anyhow::Result;
 use serde_json::{Value, json};
 use testbed::{Call, Fault, Object, Proxy, Signal, objects, throughout, until};
@@ -13,6 +12,7 @@ use testbed::{Call, Fault, Object, Proxy, Signal, objects, throughout, until};
 use crate::{
     BINARY,
     fleet::{AGENT, Fleet, draining_agent, node_names, node_path, quick_config},
+    operator::Operator,
 };
 
 #[tokio::test]

@@ -428,9 +428,7 @@ tests:
       - {series: 'fleetwarden_leader{instance="a"}', values: 1x200}
       - {series: 'fleetwarden_nodes_in_repair{agent="gpu"}', values: 1x80}
       - {series: 'fleetwarden_blocked_nodes{action="taint", agent="cni", reason="UnderRepair"}', values: 1x80}
-      - {series: 'fleetwarden_longest_wait_seconds{action="taint"}', values: 0+60x80}
       - {series: 'fleetwarden_blocked_nodes{action="evict", agent="csi", reason="UnderRepair"}', values: 1x80}
-      - {series: 'fleetwarden_longest_wait_seconds{action="evict"}', values: 0+60x80}
       - {series: 'fleetwarden_tainted_nodes{agent="csi"}', values: 1x80}
       - {series: 'fleetwarden_oldest_taint_age_seconds{agent="csi"}', values: 0+60x80}
       - {series: 'fleetwarden_hold{action="taint", reason="FleetDisrupted"}', values: 0x29 1x9 0x40}

@@ -44,6 +44,7 @@ async fn a_mistake_in_the_values_is_refused_by_name() -> Result<()> {
         ("image: {tag: 1.10}", "tag"),
         ("rbac: {repair: {create: [{apiGroup: batch, resource: jobs}]}}", "namespace"),
         ("rbac: {repair: {create: [{apiGroup: batch, resource: '*', namespace: a}]}}", "resource"),
+        ("config: {agents: [{name: a, daemonSet: net/cni, restart: {}}]}", "net in rbac.restartIn"),
         ("existingConfigMap: fleetwarden-state", "existingConfigMap"),
         ("config: {agents: [{name: a, evict: {method: delete}}]}", "rbac.allowPodDelete"),
     ] {

@@ -82,12 +82,9 @@ groups:
         A node has been due for {{ .Labels.action }} for over half an hour, and still
         waits.
     expr: |
-      (
-        max by (cluster, action) (max_over_time(fleetwarden_longest_wait_seconds{action=~"taint|evict"}[2m])) > 1800
-        or on (cluster)
-        max by (cluster, action) (max_over_time(fleetwarden_longest_wait_seconds{action="restart"}[2m])) > 1800
-      )
-      unless on (cluster, action) max_over_time(fleetwarden_blocked_nodes{reason="UnderRepair"}[2m]) > 0
+      max by (cluster, action) (max_over_time(fleetwarden_longest_wait_seconds{action=~"taint|evict"}[2m])) > 1800
+      or on (cluster)
+      max by (cluster, action) (max_over_time(fleetwarden_longest_wait_seconds{action="restart"}[2m])) > 1800
     for: 10m
     labels:
       severity: warning

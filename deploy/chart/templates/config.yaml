@@ -3,6 +3,10 @@
 {{- if and (kindIs "map" .evict) (eq (toString .evict.method) "delete") (not $.Values.rbac.allowPodDelete) }}
 {{- fail (printf "agent %v has evict.method: delete, which needs rbac.allowPodDelete=true" .name) }}
 {{- end }}
+{{- $namespace := .daemonSet | default (dig "namespace" "" (.pods | default dict)) | toString | splitList "/" | first }}
+{{- if and (hasKey . "restart") (not $.Values.rbac.allowPodDelete) (not (has $namespace ($.Values.rbac.restartIn | default list))) }}
+{{- fail (printf "agent %v has restart, which needs %s in rbac.restartIn" .name $namespace) }}
+{{- end }}
 {{- end -}}
 apiVersion: v1
 kind: ConfigMap

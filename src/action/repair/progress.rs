@@ -261,7 +261,7 @@ impl Progress {
         self.unanswered.as_ref().and_then(|(op, _)| step_agent(op)).or(unseen) == Some(agent)
     }
 
-    pub fn may_be_sent(&self) -> bool {
+    pub fn may_have_been_sent(&self) -> bool {
         !self.is_unsent
     }
 

@@ -6,15 +6,15 @@ use super::{obstacles, step, task::Task};
 use crate::{
     config::Step,
     model::{
-        Action, RepairWait, Status,
+        Action, NodeWait, Refusal, RepairWait, Status,
         repair::{CurrentStep, Mark, RepairRecord, Stage, StepResult, TriedStep},
     },
     node::{AgentState, Health},
     pass::{Cordon, NodeWrite, RepairOp, StepCall, StepReport},
 };
 
-/// A node gives up its slot and its cordon if its pods have not left, or its step is still refused, after this long.
-const PREPARATION: Duration = Duration::from_mins(15);
+/// A node gives up its slot and its cordon if its step has not been sent after this long.
+pub const PREPARATION: Duration = Duration::from_mins(15);
 /// How long a medik8s remediator gets to see that its time is up, before its object is deleted.
 const NOTICE_OF_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -38,7 +38,9 @@ impl<'a> Task<'a> {
             mark: call.mark,
             reported_done: false,
         };
-        Some(self.with_cordon(self.write(|record| record.current = Some(current))))
+        // A cordon that is already there stays its owner's.
+        let cordon = if self.node.unschedulable { Cordon::Unchanged } else { Cordon::Add };
+        Some(RepairOp::Write(NodeWrite { cordon, ..self.write(|record| record.current = Some(current)) }))
     }
 
     pub fn continue_step(&mut self, current: &CurrentStep) -> Option<RepairOp> {
@@ -48,12 +50,6 @@ impl<'a> Task<'a> {
             Stage::Running => self.await_result(current),
             Stage::Ended(result) => self.remove_marks(current, result),
         }
-    }
-
-    /// A cordon that is already there stays its owner's.
-    fn with_cordon(&self, write: NodeWrite) -> RepairOp {
-        let cordon = if self.node.unschedulable { Cordon::Unchanged } else { Cordon::Add };
-        RepairOp::Write(NodeWrite { cordon, ..write })
     }
 
     /// Moves the step on. From `Running` on it is among the tried steps.
@@ -70,22 +66,29 @@ impl<'a> Task<'a> {
         })
     }
 
-    /// The step's agent and call, unless the step should no longer be sent.
+    /// The step's agent and call, unless the step should no longer be sent. If somebody has uncordoned the node, the
+    /// step starts over, so that a new cordon has to pass every hold again.
     fn wanted(&self, current: &CurrentStep) -> Option<(&'a AgentState, &'a Step, StepCall)> {
         let agent = self.agent(&current.agent).filter(|it| it.record.is_failure() && it.remedies.is_emptying())?;
-        let next = agent.next_step().filter(|next| next.name == current.step)?;
+        let next = agent.next_step().filter(|next| next.name == current.step && self.node.unschedulable)?;
         obstacles::check_lasting(self.state, agent, self.failed_steps, self.pass).ok()?;
         Some((agent, next, step::call(next, self.node, current.began).ok()?))
     }
 
     /// Whether the step has been kept from being sent for too long. The node then tries again later.
     fn gives_up(&mut self, current: &CurrentStep, agent: &AgentState) -> bool {
-        let staying = self.state.workloads(&agent.config, self.pass).find(|pod| pod.is_active());
+        if self.pass.now < current.since + PREPARATION {
+            return false;
+        }
+        // Whatever blocks the agent also keeps the step from starting again, so it needs no wait of its own.
+        let is_passing = |why: &Refusal| why.is(NodeWait::RateLimited) || why.is(RepairWait::PodsTerminating);
+        let is_blocked = agent.blocked.as_ref().is_some_and(|(_, why)| !is_passing(why));
+        let staying =
+            self.state.workloads(&agent.config, self.pass).find(|pod| pod.is_active()).filter(|_| !is_blocked);
         let by_pod =
             staying.map(|pod| RepairWait::PodBlocksRepair.because(format_args!("{} did not leave in time", pod.name)));
         let why = by_pod.or_else(|| self.progress.last_error().filter(|it| it.is(RepairWait::StepNotSent)).cloned());
-        let why = why.filter(|_| self.pass.now >= current.since + PREPARATION);
-        why.map(|why| self.progress.give_up(why, self.pass.now + PREPARATION)).is_some()
+        why.map(|why| self.progress.give_up(why, self.pass.now + PREPARATION)).is_some() || is_blocked
     }
 
     fn record_when_empty(&mut self, current: &CurrentStep) -> Option<RepairOp> {
@@ -93,9 +96,7 @@ impl<'a> Task<'a> {
         else {
             return Some(RepairOp::Write(self.write(|record| record.current = None)));
         };
-        if !self.node.unschedulable {
-            return Some(self.with_cordon(self.write(|_| {})));
-        }
+
         let is_empty = self.state.workloads(&agent.config, self.pass).next().is_none();
         (is_empty && agent.phase().has_token_for(Action::Repair)).then(|| {
             let (mark, timeout, boot_id) = (call.mark, next.timeout, self.node.boot_id.clone());
@@ -112,7 +113,7 @@ impl<'a> Task<'a> {
     }
 
     fn send_step(&mut self, current: &CurrentStep) -> Option<RepairOp> {
-        let (has_rebooted, may_be_sent) = (self.has_rebooted(current), self.progress.may_be_sent());
+        let (has_rebooted, may_have_been_sent) = (self.has_rebooted(current), self.progress.may_have_been_sent());
         let shows = match &current.mark {
             // The object may have deleted itself after it rebooted the node.
             Mark::Object(_) => has_rebooted || self.progress.report().is_some_and(|it| *it != StepReport::Absent),
@@ -120,12 +121,11 @@ impl<'a> Task<'a> {
             Mark::Deletion => self.node.deleting,
             Mark::Labels(_) => false,
         };
-        if self.progress.is_confirmed() || (may_be_sent && shows) {
+        if self.progress.is_confirmed() || (may_have_been_sent && shows) {
             return Some(RepairOp::Write(self.enter(Stage::Running, current)));
         }
         let wanted = self.wanted(current).filter(|(.., call)| call.mark == current.mark && !has_rebooted);
         match wanted.filter(|(agent, ..)| !self.gives_up(current, agent)) {
-            Some(_) if !self.node.unschedulable => Some(self.with_cordon(self.write(|_| {}))),
             Some((agent, _, call)) if agent.phase().has_token_for(Action::Repair) => {
                 let op = match &call.mark {
                     // One write sets the labels and says so, so a label that its repairer removes is never set twice.
@@ -138,10 +138,10 @@ impl<'a> Task<'a> {
                 self.after_recheck(Action::Repair, agent, op)
             }
             // A late change of the Node cannot follow this write, but a late object can.
-            None if !may_be_sent || current.mark.object().is_none() => {
+            None if !may_have_been_sent || current.mark.object().is_none() => {
                 Some(RepairOp::Write(self.enter(Stage::Ended(StepResult::Abandoned), current)))
             }
-            _ => self.poll(current).filter(|_| may_be_sent),
+            _ => self.poll(current).filter(|_| may_have_been_sent),
         }
     }
 
@@ -177,6 +177,8 @@ impl<'a> Task<'a> {
                 let current = CurrentStep { reported_done: true, ..current.clone() };
                 Some(RepairOp::Write(self.write(|record| record.current = Some(current))))
             }
+            // The reboot must not come to a node that may have workloads again, or that we no longer watch.
+            Mark::Object(_) if record.is_none() && !(is_healthy && self.node.unschedulable) => self.undo(current),
             // A medik8s remediator keeps its taint until its object is deleted, and that taint can keep the agent away.
             Mark::Object(made) if current.reported_done => self.undo(current).filter(|_| made.lease.is_some()),
             Mark::Object(_) => self.poll(current),

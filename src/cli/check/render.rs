@@ -1,13 +1,12 @@
 //! `check`'s reports as text.
 
-use crate::config::Step;
 use std::time::Duration;
 
 use humantime::format_duration;
 
 use crate::{
     cli::{Cell, Page, bad, bold, count, good, span, warn},
-    config::{Agent, Config, Limits},
+    config::{Agent, Config, Limits, Step},
     controller::AgentStatus,
     model::{Action, Scope, ScopeKind},
     preflight::{Forecast, Preflight, Severity},
@@ -73,11 +72,11 @@ fn actions(agent: &Agent) -> String {
     let Some(taint) = &agent.taint else {
         return "observe only".into();
     };
-    let removal = agent
-        .evict
-        .as_ref()
-        .map_or("never evict".into(), |evict| format!("{} pods {} later", evict.method, format_duration(evict.after)));
-    let restart = agent.restart.as_ref().map(|rule| format!(", restart it {} later", format_duration(rule.after)));
+    let since = if agent.restart.is_some() { "after the taint" } else { "later" };
+    let removal = agent.evict.as_ref().map_or("never evict".into(), |evict| {
+        format!("{} pods {} {since}", evict.method, format_duration(evict.after))
+    });
+    let restart = agent.restart.as_ref().map(|rule| format!(", restart it {} after that", format_duration(rule.after)));
     let (key, effect, after) = (&taint.key, taint.effect, format_duration(taint.after));
     format!("taint {key}:{effect} after {after}{}, {removal}", restart.unwrap_or_default())
 }

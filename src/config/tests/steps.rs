@@ -69,8 +69,12 @@ fn a_restart_or_repair_that_could_not_work_is_refused() {
 
 #[test]
 fn a_manifest_keeps_its_types_and_takes_the_node_only_as_a_value() {
-    let manifest =
-        manifest("{apiVersion: v1, kind: Pod, spec: {n: 1, on: true, s: '1', args: [$(NODE), x$(BOOT_ID)]}}");
+    let manifest = manifest(
+        "{apiVersion: v1, kind: Pod, spec: {mode: 0755, n: 1, on: true, s: '1', args: [$(NODE), x$(BOOT_ID)]}}",
+    );
     let node = "a\", b: {c";
-    assert_eq!(manifest.for_node(node, "id")["spec"], json!({"n": 1, "on": true, "s": "1", "args": [node, "xid"]}));
+    assert_eq!(
+        manifest.for_node(node, "id")["spec"],
+        json!({"mode": 493, "n": 1, "on": true, "s": "1", "args": [node, "xid"]})
+    );
 }

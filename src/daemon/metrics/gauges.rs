@@ -1,6 +1,5 @@
 //! The gauges, all read from one moment of the controller.
 
-use crate::controller::{AgentRepairs, CapReport};
 use std::time::Duration;
 
 use metrics::{Label, describe_gauge, gauge};
@@ -8,7 +7,10 @@ use strum::IntoEnumIterator;
 
 use crate::{
     budget::State,
-    controller::{AgentReport, Controller, Disruption, LevelReport, PoolReport, QueueReport, Report, ScopeReport},
+    controller::{
+        AgentRepairs, AgentReport, CapReport, Controller, Disruption, LevelReport, PoolReport, QueueReport, Report,
+        ScopeReport,
+    },
     model::{Action, Hold, Kind, Reason, ScopeKind, Time},
 };
 

@@ -160,7 +160,10 @@ impl Evidence {
         });
         let objections = [
             (node.uid != cached.uid || node.boot_id != cached.boot_id, "the node was replaced or rebooted"),
-            (node.deleting || (node.is_unreachable() && !after_step), "the node is unreachable or being deleted"),
+            (
+                node.deleting || (node.is_unreachable() && !(after_step && cached.is_unreachable())),
+                "the node is unreachable or being deleted",
+            ),
             (
                 Claim::of(node).is_some_and(|claim| !(after_step && claim.may_follow_repair())),
                 "another system has claimed the node",

@@ -26,6 +26,9 @@ pub fn converge(env: &mut TestEnv) -> Result<(), Violation> {
         (config.taint.nodes_per_second, config.evict.nodes_per_second) = (1.0, 1.0);
         (config.taint.max_nodes, config.evict.max_nodes_per_hour) = (Limit::Unlimited, Limit::Unlimited);
     });
+    // A leader puts back the pauses that were lost with the state ConfigMap, which may take it a moment.
+    env.try_run(seconds(30))?;
+    env.cluster.edit_controls(|controls| controls.set_pauses(Vec::new()));
     if repairs::are_enabled(env) {
         end_repairs(env, &nodes)?;
     }

@@ -1,11 +1,11 @@
 //! Injects random faults for four minutes, and undoes them in random order.
 
-use super::repairs;
 use fastrand::Rng;
 use strum::IntoEnumIterator;
 
 use super::{
     levels::{POOL_LABEL, POOL_VALUES},
+    repairs,
     setup::{self, NAMESPACE, one_in, pick, seconds},
 };
 use crate::{sim::generate::workload, tests::prelude::*};

@@ -1,9 +1,8 @@
 //! A random fleet, configuration and network. Times are short, so that much happens in few passes.
 
-use super::repairs;
 use fastrand::Rng;
 
-use super::levels;
+use super::{levels, repairs};
 use crate::{
     config::{Arbiter, EvictQueue, EvictRule, PodFilter, TaintQueue, TaintRule},
     sim::generate::{budget, workload},

@@ -1,5 +1,7 @@
 //! The design's definitions, written a second time so that a mistake in the core is not repeated here.
 
+use std::sync::Arc;
+
 use crate::{
     config::{Agent, Config, Handler},
     model::{
@@ -7,7 +9,6 @@ use crate::{
         repair::{CurrentStep, RepairRecord, Stage},
     },
 };
-use std::sync::Arc;
 
 /// The resourceVersion and the taints of a node or of its CustomNodeResource.
 pub fn taints_on<'a>(fleet: &'a Fleet, node: &str, target: TaintTarget) -> Option<(&'a Name, &'a [Taint])> {

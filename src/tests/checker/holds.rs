@@ -81,7 +81,10 @@ fn threshold(config: &Config, action: Action, scope: &Scope) -> f64 {
 /// What the releases that are in force for this action let through.
 fn released(observed: &Observed, action: Action, now: Time) -> impl Iterator<Item = &Released> {
     let applies = move |release: &&Release| {
-        release.until >= now && release.action.map_or(action != Action::Repair, |own| own == action)
+        release.until >= now
+            && release.action.map_or(action != Action::Repair, |own| {
+                own == action || (own == Action::Evict && action == Action::Restart)
+            })
     };
     observed.releases.iter().filter(applies).map(|release| &release.target)
 }

@@ -11,7 +11,10 @@ use super::{
 };
 use crate::{
     config::{Agent, Config, Handler},
-    model::{Action, Fleet, Name, Node, Time, Uid, repair::RepairRecord},
+    model::{
+        Action, Fleet, Name, Node, Time, Uid,
+        repair::{CurrentStep, RepairRecord, Stage},
+    },
     pass::{RepairOp, RepairRequest},
     sim::cluster::{faults::is_pod_of, repairers::Remedy},
 };
@@ -139,7 +142,11 @@ impl Checker {
         let due = agent.and_then(|agent| taint_of(agent, &observed.fleet, name)?.time_added).unwrap_or_default();
         for level in &levels {
             let counts = |other: &&Node| {
-                let step = current_step(other).filter(|_| truth.node(&other.name).and_then(current_step).is_some());
+                let is_under_way =
+                    |step: &CurrentStep| !matches!(step.stage, Stage::Ended(_)) && now < step.since + step.timeout;
+                let step = current_step(other)
+                    .filter(is_under_way)
+                    .filter(|_| truth.node(&other.name).and_then(current_step).is_some());
                 let agent = step.and_then(|step| config.agent(&step.agent.name));
                 let is_within = |labels| agent.is_some() && Level::all(&config, labels, agent).contains(level);
                 self.labels[&other.name].iter().all(is_within)

@@ -112,7 +112,7 @@ fn healthy_node(name: &str) -> Node {
         "apiVersion": "v1",
         "kind": "Node",
         "metadata": {"name": name, "uid": format!("uid-{name}"), "labels": labels},
-        "status": {"capacity": gpus, "allocatable": gpus, "conditions": conditions},
+        "status": {"capacity": gpus, "allocatable": gpus, "conditions": conditions, "nodeInfo": {"bootID": "first"}},
     });
     let Ok(Some(Object::Node(node))) = snapshot::decode_object(&json) else { panic!("{json} is no Node") };
     node

@@ -1,11 +1,10 @@
 //! What tests ask about the cluster, the requests that were sent, and the leader's reports.
 
-use crate::tests::checker::marks_on;
 use std::collections::BTreeSet;
 
 use crate::{
     controller::{AgentOnNode, NodeReport, Report},
-    tests::prelude::*,
+    tests::{checker::marks_on, prelude::*},
 };
 
 /// The number that ends a node's name.

@@ -1,11 +1,10 @@
 //! Scenario files, and what `simulate` makes of them.
 
-use crate::sim::built_in_config;
 use std::collections::BTreeSet;
 
 use super::*;
 use crate::sim::{
-    BUILT_IN_SCENARIOS,
+    BUILT_IN_SCENARIOS, built_in_config,
     record::{Happening, SAMPLES},
 };
 

@@ -89,3 +89,16 @@ fn one_healed_node_ends_a_row_of_failures() {
     }
     assert_eq!(env.count_notices("StepHeld"), 0);
 }
+
+#[test]
+fn a_node_that_is_lost_long_after_a_step_gets_no_further_one() {
+    let mut env = fleet(&STEPS, json!({}));
+    env.fail([0]);
+    env.run_until(|env| !env.remedies.is_empty());
+    env.set_paused(true);
+    env.run(minutes(10));
+    env.cluster.set_reachable(&env.name(0), false);
+    env.set_paused(false);
+    env.run(minutes(2));
+    assert_eq!((env.remedies_on(0), env.blocked(0)), (vec!["reboot"], Some(NodeWait::Unreachable.into())));
+}

@@ -82,3 +82,18 @@ fn doubtful_evidence_neither_restarts_nor_repairs() {
     env.run(minutes(5));
     assert_eq!((env.blocked(0), env.is_cordoned(0)), (Some(NodeWait::DoubtfulEvidence.into()), false));
 }
+
+#[test]
+fn an_agent_for_other_nodes_with_the_same_handler_spends_none_of_its_caps() {
+    let second = json!({"name": "other", "daemonSet": "system/cni", "nodeSelector": "gpu", "taint": {}, "evict": {},
+        "repair": {"steps": [step("reboot")], "maxNodesPerHour": 1}});
+    let mut env = fleet(&["reboot"], json!({"agent": {"nodeSelector": "!gpu"}, "second": second}));
+    env.label(&env.name(0), "gpu", None);
+    env.fail([0]);
+    env.run_until(|env| !env.remedies.is_empty());
+    let report = env.report();
+    assert_eq!(
+        (report.levels[0].hourly_cap.unwrap().used, report.agents[1].repair.as_ref().unwrap().in_repair),
+        (0, 0)
+    );
+}

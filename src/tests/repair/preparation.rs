@@ -101,3 +101,36 @@ fn one_repair_runs_on_a_node_at_a_time() {
     assert!(of_csi.blocked.unwrap().is(RepairWait::UnderRepair));
     env.run_until(|env| env.remedies_on(0) == ["reboot", "cloud"]);
 }
+
+#[test]
+fn our_own_cordon_is_not_taken_for_an_upgrade_by_eks() {
+    let mut env = fleet(&["reboot"], json!({}));
+    env.label(&env.name(0), "node.kubernetes.io/exclude-from-external-load-balancers", Some("true"));
+    env.fail_until(0, "reboot");
+    env.run_until_healed();
+}
+
+#[test]
+fn a_cordoned_node_whose_step_stays_held_gives_up_its_cordon_and_an_uncordon_is_not_undone_under_a_hold() {
+    for is_uncordoned in [false, true] {
+        let mut env = fleet(&["reboot"], json!({"agent": {"evict": {"pods": {"onlyUnready": true}}}}));
+        env.fail([0]);
+        env.run_until(|env| env.is_cordoned(0));
+        env.set_paused(true);
+        env.edit_node(&env.name(0), |node| node.unschedulable = !is_uncordoned);
+        env.run(minutes(if is_uncordoned { 1 } else { 16 }));
+        assert_eq!((env.is_cordoned(0), env.report().queue(Action::Repair).cap_used), (false, 0));
+        env.set_paused(false);
+        env.run(minutes(1));
+        assert_eq!(env.remedies_on(0), ["reboot"]);
+    }
+}
+
+#[test]
+fn a_node_is_not_cordoned_while_its_workloads_could_not_be_evicted() {
+    let mut env = fleet(&["reboot"], json!({"agent": {"evict": {"pods": {"onlyUnready": true}}}}));
+    env.pause(Pause { action: Some(Action::Evict), ..Pause::default() });
+    env.fail([0]);
+    env.run(minutes(2));
+    assert_eq!((env.blocked(0), env.is_cordoned(0)), (Some(Hold::Paused.into()), false));
+}

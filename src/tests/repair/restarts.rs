@@ -59,6 +59,12 @@ fn a_bad_revision_is_not_restarted() {
     env.fail(0..2);
     env.run(minutes(3));
     assert_eq!((env.blocked(0), env.remedies.len()), (Some(NodeWait::RevisionDisrupted.into()), 0));
+
+    // A drain waits for the restart, so a release of evictions has to cover it.
+    let release =
+        Release { action: Some(Action::Evict), ..Release::of_kind(ScopeKind::Revision, env.now() + minutes(30)) };
+    env.edit_controls(|controls| controls.releases = vec![release]);
+    env.run_until(|env| env.drained() == [0, 1]);
 }
 
 #[test]

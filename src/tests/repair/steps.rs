@@ -125,3 +125,35 @@ fn a_record_that_cannot_be_read_is_left_alone_and_stops_the_repair() {
     env.run(minutes(3));
     assert_eq!((env.blocked(0), env.remedies.len()), (Some(RepairWait::RepairWriteFailed.into()), 0));
 }
+
+#[test]
+fn an_object_is_withdrawn_from_a_node_that_is_exempt_or_healthy_and_uncordoned() {
+    for is_exempt in [true, false] {
+        let mut env = fleet(&["reboot"], json!({}));
+        env.set_repairer(0, Behaviour::Hangs);
+        env.fail([0]);
+        env.run_until(|env| !env.remedies.is_empty());
+        if is_exempt {
+            env.label(&env.name(0), "fleetwarden.io/exempt", Some("true"));
+        } else {
+            env.heal([0]);
+            env.edit_node(&env.name(0), |node| node.unschedulable = false);
+        }
+        env.run(minutes(1));
+        assert!(env.cluster.repairers.objects.is_empty());
+    }
+}
+
+#[test]
+fn a_mark_that_cannot_be_removed_is_reported_and_gives_up_its_slot() {
+    let mut env = fleet(&["reboot"], json!({"repair": {"nodesPerSecond": 1, "maxNodes": 1, "maxNodesPerHour": 9}}));
+    env.answer(
+        refused(RequestError::Forbidden.because("no right")),
+        |request| matches!(request, Request::Repair(it) if matches!(it.op, RepairOp::Undo(_))),
+    );
+    env.fail_until(0, "reboot");
+    env.run(minutes(6));
+    assert_eq!(env.report().blocked[0].reason, RepairWait::RepairWriteFailed.into());
+    env.fail([1]);
+    env.run_until(|env| env.remedies_on(1) == ["reboot"]);
+}

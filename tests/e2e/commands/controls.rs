@@ -7,8 +7,10 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use testbed::{Call, Controller, Fault, Identity, NAMESPACE, Object, Pods, Proxy, objects, throughout, until};
 
-use crate::fleet::{AGENT, Fleet, draining_agent, node_names, node_path, quick_agent, quick_config};
-use crate::operator::{Operator, arguments};
+use crate::{
+    fleet::{AGENT, Fleet, draining_agent, node_names, node_path, quick_agent, quick_config},
+    operator::{Operator, arguments},
+};
 
 const STATE: &str = "fleetwarden-state";
 const PAUSED: &str = "fleetwarden.io/paused";
