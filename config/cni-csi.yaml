@@ -19,6 +19,8 @@ agents:
 
   - name: csi
     daemonSet: kube-system/ebs-csi-node
+    # The pod can be Ready while the kubelet has lost the driver.
+    csiDriver: ebs.csi.aws.com
     # The driver cannot recover without the network. This matters only if you narrow Cilium's
     # tolerations and make the effect below NoSchedule.
     repairedBy: [kube-system/cilium]

@@ -33,9 +33,15 @@ arbiter:
   nodeFit: true
 
 agents:
-  # The plugin can be Ready while a GPU has dropped out; allocatable then falls below capacity.
+  # The plugin can be Ready while a GPU has dropped out, or while the node has come back with none.
   - name: gpu
-    resource: nvidia.com/gpu
+    daemonSet: gpu-operator/nvidia-device-plugin-daemonset
+    # The operator labels each node with its number of GPUs. If all your nodes have the same number,
+    # write it here, since the label can fall along with the GPUs. With MIG or time-slicing the label
+    # differs from the resource, so give a number or remove `expect`.
+    resource: {name: nvidia.com/gpu, expect: {label: nvidia.com/gpu.count}}
+    # With the DRA driver in place of the device plugin, name its DaemonSet and use this handler:
+    # deviceDriver: gpu.nvidia.com
     # Compare this list with `kubectl -n gpu-operator get daemonsets`. There is no driver DaemonSet
     # if the node's image brings the driver, and it has a longer name on OpenShift.
     repairedBy: &never-locked-out
@@ -68,6 +74,7 @@ agents:
     condition:
       type: KernelDeadlock
       healthy: "False"
+      maxAge: 15m # the detector reports every five minutes
     repairedBy: *never-locked-out
     taint:
       after: 30s

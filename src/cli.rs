@@ -8,6 +8,7 @@ mod crds;
 mod describe;
 mod drain;
 mod explain;
+mod init;
 mod output;
 mod pause;
 mod release;
@@ -83,6 +84,8 @@ impl Globals {
 enum Command {
     /// Run the controller
     Run(run::Args),
+    /// Read the cluster, and print a first configuration for it, in dry run
+    Init(init::Args),
     /// Validate a configuration, and with --cluster say what it would do
     Check(check::Args),
     /// Show what the controller is doing, and what holds it
@@ -113,6 +116,7 @@ impl Command {
     fn run(self, globals: &Globals) -> anyhow::Result<Outcome> {
         match self {
             Self::Run(args) => run::run(args, globals),
+            Self::Init(args) => init::run(args, globals),
             Self::Check(args) => check::run(args, globals),
             Self::Status(args) => status::run(args, globals),
             Self::Explain(args) => explain::run(args, globals),

@@ -10,6 +10,7 @@ mod agent;
 mod changes;
 mod deserializer;
 mod error;
+mod handler;
 mod level;
 mod limit;
 mod pool;
@@ -24,6 +25,7 @@ pub mod yaml;
 use std::{collections::BTreeMap, time::Duration};
 
 pub use error::ConfigError;
+pub use handler::{Expect, Handler, Handlers, ResourceRule};
 pub use level::Limits;
 pub use limit::{Limit, Share};
 pub use scope::OutOfScope;
@@ -35,7 +37,7 @@ pub use values::parse_duration;
 pub use window::Windows;
 pub use yaml::{Documents, Field, Parsed};
 
-use crate::model::{Kind, Method, Name, Node, ObjectName, QosLevel, Selector, Status, TaintEffect, TaintTarget};
+use crate::model::{Kind, Method, Name, Node, ObjectName, QosLevel, Selector, TaintEffect, TaintTarget};
 
 pub const MAX_AGENTS: usize = 32;
 pub const MAX_POOLS: usize = 32;
@@ -201,15 +203,15 @@ pub struct Arbiter {
     pub node_fit: bool,
 }
 
-/// `name` and `handler` are required, and `agent.rs` reads them in place of their defaults.
+/// `name` and a handler are required, and `agent.rs` reads them in place of their defaults.
 #[derive(Clone, Debug, PartialEq, SmartDefault, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Agent {
     #[serde(skip)]
     pub name: Name,
-    #[default(Handler::DaemonSet(ObjectName::default()))]
-    #[serde(skip_deserializing, serialize_with = "changes::displayed")]
-    pub handler: Handler,
+    #[default(Handler::DaemonSet(ObjectName::default()).into())]
+    #[serde(rename = "handler", skip_deserializing, serialize_with = "changes::displayed")]
+    pub handlers: Handlers,
     #[serde(deserialize_with = "values::repairers")]
     pub repaired_by: Vec<ObjectName>,
     #[serde(deserialize_with = "values::selector", serialize_with = "changes::quoted")]
@@ -228,27 +230,6 @@ pub struct Agent {
     pub evict: Option<EvictRule>,
     /// Present only beside `evict`.
     pub repair: Option<RepairRule>,
-}
-
-/// Where an agent's health is read. Each variant is a key of an agent.
-#[derive(Clone, Debug, PartialEq, Deserialize, strum::VariantNames)]
-#[serde(deny_unknown_fields, rename_all = "camelCase", rename_all_fields = "camelCase")]
-#[strum(serialize_all = "camelCase")]
-pub enum Handler {
-    DaemonSet(#[serde(deserialize_with = "values::object_name")] ObjectName),
-    Pods {
-        #[serde(deserialize_with = "values::namespace")]
-        namespace: Name,
-        #[serde(deserialize_with = "values::agent_selector")]
-        selector: Selector,
-    },
-    Condition {
-        #[serde(rename = "type", deserialize_with = "values::key")]
-        kind: Name,
-        #[serde(deserialize_with = "values::status")]
-        healthy: Status,
-    },
-    Resource(#[serde(deserialize_with = "values::key")] Name),
 }
 
 #[derive(Clone, Debug, PartialEq, SmartDefault, Deserialize, Serialize)]
@@ -338,8 +319,13 @@ pub struct RepairRule {
 impl Config {
     /// Whether this configuration cannot be carried out without reading objects of this kind.
     pub fn needs(&self, kind: Kind) -> bool {
-        let mut rules = self.agents.iter().filter_map(|agent| agent.taint.as_ref());
-        kind != Kind::CustomNodeResource || rules.any(|rule| rule.target == TaintTarget::CustomNodeResource)
+        let uses = |agent: &Agent| match kind {
+            Kind::CustomNodeResource => {
+                agent.taint.as_ref().is_some_and(|rule| rule.target == TaintTarget::CustomNodeResource)
+            }
+            _ => agent.handlers.iter().any(|handler| handler.kind() == Some(kind)),
+        };
+        !Kind::OPTIONAL.contains(&kind) || self.agents.iter().any(uses)
     }
 }
 

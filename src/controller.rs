@@ -28,7 +28,7 @@ use crate::{
     budget::{self, Enforcement},
     config::Config,
     eviction::Jobs,
-    model::{Action, Change, Fleet, Kind, Name, Time, Touched},
+    model::{Action, Change, Fleet, Gap, Kind, Name, Object, Time, Touched},
     pass::{Attempt, Notice, Outbox, Pass, Reply, Request},
     state::{Pause, StoredState},
 };
@@ -179,10 +179,12 @@ impl Controller {
                 self.watch(Change::Listing(kind), now);
                 self.watch(Change::Listed(kind), now);
                 self.tracker.distrust(kind, &self.config);
-                self.custom_nodes_clean = true;
+                self.custom_nodes_clean |= kind == Kind::CustomNodeResource;
+                self.mark_unlisted(&self.config.clone());
                 false
             }
             Input::Configured(config) => {
+                self.mark_unlisted(&config);
                 self.pipeline.reconfigure(&self.config, &config);
                 (self.config, self.config_error) = (config, None);
                 self.store.touch();
@@ -226,6 +228,15 @@ impl Controller {
         };
         if needs_pass {
             self.next_sync = self.next_sync.min(now);
+        }
+    }
+
+    /// Until a kind that a handler has begun to read is listed, every node would seem to lack its driver.
+    fn mark_unlisted(&mut self, config: &Config) {
+        for kind in
+            Kind::iter().filter(|kind| kind.is_of_drivers() && config.needs(*kind) && !self.tracker.is_listed(*kind))
+        {
+            self.fleet.apply(Change::Put(Object::Gap(kind, Gap::NotListed)));
         }
     }
 

@@ -4,6 +4,7 @@ mod action;
 mod budget;
 pub mod claim;
 mod disruption_budget;
+mod driver;
 mod fingerprint;
 mod fleet;
 mod job;
@@ -27,8 +28,9 @@ pub use budget::{
     Unavailability, UnavailableBudget, UnavailablePod,
 };
 pub use disruption_budget::DisruptionBudget;
+pub use driver::{CsiNode, ResourceSlice};
 pub use fingerprint::{Fingerprint, Fingerprints};
-pub use fleet::{Census, Change, Fleet, Kind, Object, Touched};
+pub use fleet::{Census, Change, Fleet, Gap, Kind, Object, Touched};
 pub use job::{JobPhase, JobRequest, JobStatus, MigrationJob};
 pub use labels::{Annotations, Labels};
 pub use name::{Name, ObjectName, Uid};
@@ -41,6 +43,6 @@ pub use reason::{
 pub use scope::{Scope, ScopeKind};
 pub use selector::Selector;
 pub use taint::{QosLevel, Taint, TaintEffect, TaintTarget, Toleration};
-pub use text::{inert, inert_json};
+pub use text::{brief, inert, inert_json};
 pub use time::Time;
 pub use workload::{DaemonSet, Owner, Workload};

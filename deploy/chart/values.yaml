@@ -15,12 +15,18 @@ config:
     - name: node-ready
       condition: {type: Ready, healthy: "True"}
 
+# The text of a configuration file, in place of `config`: helm install --set-file configFile=config.yaml
+configFile: ""
+
 # A ConfigMap of your own, in the release's namespace, with key config.yaml. `config` is then unused, its dryRun too.
 existingConfigMap: ""
 
 rbac:
   # Needed by `evict.method: delete`, which skips PodDisruptionBudgets.
   allowPodDelete: false
+  # Only with existingConfigMap. Otherwise the chart grants these if an agent has csiDriver or deviceDriver.
+  readCsiNodes: false
+  readResourceSlices: false
   # The namespaces of the agents that have `restart`. The controller may then delete any pod there.
   restartIn: []
   # Each kind of repair step needs its own rights, except `label`. Whoever can edit the configuration

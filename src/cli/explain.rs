@@ -96,7 +96,10 @@ struct NotExpected {
 
 pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
     let (overview, objects) = globals.on_cluster(async |cluster| {
-        tokio::try_join!(Overview::read(cluster), snapshot::node(&cluster.client, &args.node))
+        let (overview, mut objects) =
+            tokio::try_join!(Overview::read(cluster), snapshot::node(&cluster.client, &args.node))?;
+        objects.extend(snapshot::drivers(&cluster.client, &args.node, &overview.config().unwrap_or_default()).await?);
+        Ok((overview, objects))
     })?;
     let explanation = explain(&args.node, objects, &overview)?;
     args.output.print(&explanation, |explanation| explanation.render(&overview, Advice::new(globals, &overview)))?;
@@ -234,7 +237,7 @@ fn out_of_scope(node: &Node, config: &Config) -> Option<String> {
 fn not_expected(node: &Node, detail: &NodeReport, config: &Config) -> Vec<NotExpected> {
     let absent = config.agents.iter().filter(|agent| detail.agents.iter().all(|here| here.agent != agent.name));
     let why = |agent: &Agent| match config.selects(agent, node) {
-        true => health::check_for(&agent.handler).why_not_expected(node),
+        true => health::check_for(&agent.handlers.first).why_not_expected(node),
         false => format!("the node does not match its nodeSelector, {}", agent.node_selector),
     };
     absent.map(|agent| NotExpected { agent: agent.name.clone(), why: why(agent) }).collect()

@@ -147,7 +147,7 @@ impl FleetArgs {
         // A job's evictions would be mistaken for the scenario's.
         objects.retain(|object| !matches!(object, Object::MigrationJob(_)));
         if !self.cluster {
-            dump::check_complete(&objects).context(BadInput("the fleet is incomplete".into()))?;
+            dump::check_complete(&objects, configs).context(BadInput("the fleet is incomplete".into()))?;
         }
         Ok(Some(objects))
     }

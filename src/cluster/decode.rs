@@ -4,6 +4,8 @@
 //! protobuf tags as well, so that both encodings go through one conversion.
 
 mod budget;
+mod container_status;
+mod driver;
 mod go_duration;
 mod job;
 mod meta;
@@ -14,6 +16,7 @@ mod quantity;
 mod workload;
 
 pub(super) use budget::unavailable_budget;
+pub(super) use driver::{csi_node, resource_slice};
 pub(super) use job::migration_job;
 pub(super) use meta::{ListMeta, MetadataOnly, Wire};
 pub(super) use node::{custom_node, node};

@@ -121,9 +121,11 @@ impl<T> Page<T> {
     }
 }
 
-pub async fn collect<T>(client: &Client, source: &Source<T>) -> Result<Vec<T>, Failure> {
+pub async fn collect<T: Clone>(client: &Client, source: &Source<T>) -> Result<Vec<T>, Failure> {
     let mut list = match List::open(client, source, &Freshness::Cached, TIMEOUT).await {
-        Err(failure) if source.optional && failure.is_not_found() => return Ok(Vec::new()),
+        Err(failure) if source.optional && failure.is_not_found() => {
+            return Ok(Vec::from_iter(source.when_absent.clone()));
+        }
         opened => opened?,
     };
     let mut objects = Vec::new();

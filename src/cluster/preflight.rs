@@ -1,6 +1,6 @@
 //! The preflight's questions to the API server: has the controller its rights, and would each step's object be accepted?
 //!
-//! A configuration without restarts or repairs asks nothing.
+//! A configuration that needs no further right asks nothing.
 
 mod rights;
 

@@ -12,13 +12,13 @@ use kube::{Api, Client, api::ListParams};
 use serde_json::Value;
 
 use super::{
-    CUSTOM_NODES, DAEMON_SETS, DISRUPTION_BUDGETS, FLEET, Failure, NODES, PODS, Served, Source, UNAVAILABLE_BUDGETS,
-    api, list, retry::retry,
+    CSI_NODES, CUSTOM_NODES, DAEMON_SETS, DISRUPTION_BUDGETS, FLEET, Failure, NODES, PODS, Served, Source,
+    UNAVAILABLE_BUDGETS, api, drivers_on, list, retry::retry,
 };
 use crate::{
     config::Config,
     model,
-    model::{Object, Owner, Selector},
+    model::{Kind, Name, Object, Owner, Selector},
 };
 
 const CONCURRENT_LISTS: usize = 8;
@@ -27,8 +27,26 @@ const NODE_DEADLINE: Duration = Duration::from_secs(30);
 /// Lists every kind of the fleet. A kind counts as empty if its CRD is not installed, or if it is forbidden and none of
 /// `configs` needs it.
 pub async fn fleet(client: &Client, configs: &[&Config]) -> Result<Vec<Object>> {
-    let source = |served: &Served| served.everywhere().needed(configs.iter().any(|config| config.needs(served.kind)));
-    read(client, FLEET.iter().map(source).collect()).await
+    let is_needed = |served: &Served| configs.iter().any(|config| config.needs(served.kind));
+    let wanted = FLEET.iter().filter(|served| is_needed(served) || !served.kind.is_of_drivers());
+    read(client, wanted.map(|served| served.everywhere().needed(is_needed(served))).collect()).await
+}
+
+/// The objects by which one node shows the drivers that the configuration names.
+pub async fn drivers(client: &Client, node: &str, config: &Config) -> Result<Vec<Object>> {
+    let kinds = Kind::OPTIONAL.into_iter().filter(|kind| kind.is_of_drivers() && config.needs(*kind));
+    read(client, kinds.map(|kind| drivers_on(kind, node)).collect()).await
+}
+
+/// The nodes and the DaemonSets, and the CSINodes if the user may list them.
+pub async fn without_pods(client: &Client) -> Result<Vec<Object>> {
+    read(client, vec![NODES.everywhere(), DAEMON_SETS.everywhere(), CSI_NODES.everywhere().needed(false)]).await
+}
+
+/// The pods of these nodes, or none if the user may not list them.
+pub async fn pods_on(client: &Client, nodes: &[Name]) -> Result<Vec<Object>> {
+    read(client, nodes.iter().map(|node| PODS.everywhere().with_field("spec.nodeName", node).needed(false)).collect())
+        .await
 }
 
 /// A node, its CustomNodeResource and pods, their namespaces' budgets of both kinds, their owners, and every DaemonSet.

@@ -8,7 +8,7 @@ use super::{
     api::{self, Decoder},
     decode::{self, ListMeta, MetadataOnly},
 };
-use crate::model::{Kind, Object, TaintTarget};
+use crate::model::{Gap, Kind, Object, TaintTarget};
 
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 
@@ -20,8 +20,10 @@ pub struct Source<T> {
     pub(super) from_json: Decoder<T>,
     /// Lists are asked for in protobuf if this is set.
     pub(super) from_protobuf: Option<Decoder<T>>,
-    /// A custom resource: while its definition is not installed, the collection is empty.
+    /// A kind that a cluster may lack, such as a custom resource. While it does, the collection is empty.
     pub(super) optional: bool,
+    /// What stands in for the objects of an optional collection that is not served.
+    pub(super) when_absent: Option<T>,
     pub(super) consistent: bool,
     /// A 403 is a fault only if the collection is needed.
     pub(super) needed: bool,
@@ -36,6 +38,7 @@ impl<T> Source<T> {
             from_json,
             from_protobuf: None,
             optional: false,
+            when_absent: None,
             consistent: false,
             needed: true,
         }
@@ -127,6 +130,10 @@ pub const UNAVAILABLE_BUDGETS: Served = Served::new(
     decode::unavailable_budget,
 );
 
+pub const CSI_NODES: Served = Served::new(Kind::CsiNode, "storage.k8s.io/v1", "csinodes", decode::csi_node);
+pub const RESOURCE_SLICES: Served =
+    Served::new(Kind::ResourceSlice, "resource.k8s.io/v1", "resourceslices", decode::resource_slice);
+
 pub const FLEET: &[Served] = &[
     NODES,
     PODS,
@@ -139,7 +146,17 @@ pub const FLEET: &[Served] = &[
     CUSTOM_NODES,
     MIGRATION_JOBS,
     UNAVAILABLE_BUDGETS,
+    CSI_NODES,
+    RESOURCE_SLICES,
 ];
+
+/// The objects of this kind by which one node shows its drivers.
+pub fn drivers_on(kind: Kind, node: &str) -> Source<Object> {
+    match kind {
+        Kind::CsiNode => CSI_NODES.everywhere().with_field("metadata.name", node),
+        _ => RESOURCE_SLICES.everywhere().with_field("spec.nodeName", node),
+    }
+}
 
 impl Served {
     const fn new(kind: Kind, api_version: &'static str, plural: &'static str, decode: Decoder<Object>) -> Self {
@@ -161,13 +178,14 @@ impl Served {
     fn at(self, path: String) -> Source<Object> {
         // Without a namespace, the server would look for the name in all of them. Neither needs to exist.
         let namespace =
-            if matches!(self.kind, Kind::Node | Kind::CustomNodeResource) { "" } else { "/namespaces/default" };
+            if self.kind == Kind::Node || Kind::OPTIONAL.contains(&self.kind) { "" } else { "/namespaces/default" };
         let (group, plural) = (group_path(self.api_version), self.plural);
         let revision_url = format!("{group}{namespace}/{plural}?fieldSelector=metadata.name%3Dfleetwarden-revision");
         Source {
             // Pods are nine tenths of the bytes, and protobuf halves the time to list them.
             from_protobuf: (self.kind == Kind::Pod).then_some(|bytes| decode::protobuf_pod(bytes).map(Object::Pod)),
-            // Every built-in group that we read has a name without dots.
+            when_absent: self.kind.is_of_drivers().then_some(Object::Gap(self.kind, Gap::NotServed)),
+            // The groups that every cluster serves have names without dots.
             optional: self.api_version.contains('.'),
             ..Source::new(path, revision_url, self.decode)
         }

@@ -54,7 +54,7 @@ pub enum Event<T> {
 
 /// Lists and watches until the receiver is dropped. An object that cannot be read is reported as
 /// absent.
-pub async fn follow<T, M>(
+pub async fn follow<T: Clone, M>(
     client: Client,
     source: Source<T>,
     plan: watch::Receiver<WatchPlan>,
@@ -91,7 +91,7 @@ struct Watcher<T, M, W> {
     failures: u32,
 }
 
-impl<T, M, W: Fn(Event<T>) -> M> Watcher<T, M, W> {
+impl<T: Clone, M, W: Fn(Event<T>) -> M> Watcher<T, M, W> {
     async fn run(mut self, mut plan: watch::Receiver<WatchPlan>) {
         let mut restores = plan.borrow().restores;
         loop {
@@ -158,6 +158,9 @@ impl<T, M, W: Fn(Event<T>) -> M> Watcher<T, M, W> {
             }
             (_, Some(404)) if self.source.optional => {
                 self.emit(Event::Listing).await;
+                if let Some(gap) = self.source.when_absent.clone() {
+                    self.emit(Event::Put(gap)).await;
+                }
                 self.emit(Event::Listed).await;
                 self.step = Step::Absent;
                 return;

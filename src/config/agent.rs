@@ -4,8 +4,11 @@ use humantime::format_duration;
 use serde::de::Error;
 use strum::VariantNames;
 
-use super::{Agent, ConfigError, Field, Handler, MAX_AGENTS, Parsed, Step, StepAction, TaintRule, values::name};
-use crate::model::{Fingerprint, TaintEffect, TaintTarget, repair::AgentRef};
+use super::{
+    Agent, ConfigError, Field, Handler, MAX_AGENTS, Parsed, Step, StepAction, TaintRule, handler::handlers,
+    values::name,
+};
+use crate::model::{Fingerprint, Name, TaintEffect, TaintTarget, repair::AgentRef};
 
 pub fn agents(field: Field) -> Parsed<Vec<Agent>> {
     let mut agents: Vec<Agent> = Vec::new();
@@ -28,7 +31,7 @@ pub fn agents(field: Field) -> Parsed<Vec<Agent>> {
 
 fn agent(map: &Field) -> Parsed<Agent> {
     let rest = map.struct_between(&["name"], Handler::VARIANTS)?;
-    let mut agent = Agent { name: map.required("name", name)?, handler: handler(map)?, ..rest };
+    let mut agent = Agent { name: map.required("name", name)?, handlers: handlers(map)?, ..rest };
     if let Some(taint) = &mut agent.taint {
         if taint.key.is_empty() {
             taint.key = format!("fleetwarden.io/{}", agent.name).into();
@@ -46,7 +49,7 @@ fn agent(map: &Field) -> Parsed<Agent> {
 
 fn check_restart(agent: &Agent, map: &Field) -> Parsed<()> {
     let Some(restart) = &agent.restart else { return Ok(()) };
-    if !matches!(agent.handler, Handler::DaemonSet(_) | Handler::Pods { .. }) {
+    if agent.handlers.first.pods_namespace().is_none() {
         Err(map.error("needs a daemonSet or pods handler, which says what pod to delete"))
     } else if agent.taint.is_none() {
         Err(map.error("needs a taint, from which its time is counted").suggest("give the agent taint: {}"))
@@ -62,7 +65,9 @@ fn check_restart(agent: &Agent, map: &Field) -> Parsed<()> {
 
 fn check_repair(agent: &Agent, map: &Field) -> Parsed<()> {
     let Some(repair) = &agent.repair else { return Ok(()) };
-    let sets_own_condition = |step: &Step| matches!((&step.action, &agent.handler), (StepAction::Condition(set), Handler::Condition { kind, .. }) if set == kind);
+    let reads =
+        |set: &Name| agent.handlers.iter().any(|it| matches!(it, Handler::Condition { kind, .. } if set == kind));
+    let sets_own_condition = |step: &Step| matches!(&step.action, StepAction::Condition(set) if reads(set));
     if agent.evict.is_none() {
         Err(map.error("needs evict, since every workload leaves before a repair").suggest("give the agent evict: {}"))
     } else if repair.steps.is_empty() {
@@ -76,25 +81,11 @@ fn check_repair(agent: &Agent, map: &Field) -> Parsed<()> {
 
 impl Agent {
     pub fn to_ref(&self) -> AgentRef {
-        AgentRef { name: self.name.clone(), handler: Fingerprint::of(&[&self.handler.to_string()]) }
+        AgentRef { name: self.name.clone(), handler: Fingerprint::of(&[&self.handlers.first.source()]) }
     }
 
     pub fn steps(&self) -> &[Step] {
         self.repair.as_ref().map_or(&[], |repair| &repair.steps)
-    }
-}
-
-/// The handler's key stands among the agent's own. serde's `flatten` would lose the lines under that key.
-fn handler(map: &Field) -> Parsed<Handler> {
-    let mut given = Handler::VARIANTS.iter().filter_map(|key| Some((key, map.get(key)?)));
-    match (given.next(), given.next()) {
-        (Some((key, field)), None) => field.variant(key),
-        (Some((first, _)), Some((_, second))) => {
-            Err(second.error(format!("an agent has one handler, and this one also has {first}")))
-        }
-        (None, _) => {
-            Err(map.error("the agent has no handler").suggest(format!("add one of {}", Handler::VARIANTS.join(", "))))
-        }
     }
 }
 

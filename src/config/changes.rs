@@ -6,7 +6,7 @@ use humantime::format_duration;
 use serde::{Deserialize, Serializer};
 use serde_json::{Value, json};
 
-use super::{Agent, Config, Handler, deserializer::INLINE};
+use super::{Agent, Config, deserializer::INLINE};
 use crate::model::ObjectName;
 
 /// Values by key path, each as a user would write it.
@@ -113,15 +113,4 @@ pub fn quoted<S: Serializer>(value: &impl fmt::Display, output: S) -> Result<S::
 
 pub fn debugged<S: Serializer>(value: &impl fmt::Debug, output: S) -> Result<S::Ok, S::Error> {
     output.collect_str(&format_args!("{value:?}"))
-}
-
-impl fmt::Display for Handler {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::DaemonSet(name) => write!(f, "daemonSet {name}"),
-            Self::Pods { namespace, selector } => write!(f, "pods {selector} in {namespace}"),
-            Self::Condition { kind, healthy } => write!(f, "condition {kind}={healthy}"),
-            Self::Resource(name) => write!(f, "resource {name}"),
-        }
-    }
 }

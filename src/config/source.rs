@@ -30,6 +30,12 @@ pub fn read(input: impl Read) -> Result<Loaded, ConfigError> {
     if roots.iter().any(|root| root.get("kind").is_some() && root.get("agents").is_none()) {
         return from_manifests(&roots);
     }
+    if let [values] = &roots[..]
+        && let Some(config) = values.get("config").filter(|config| config.get("agents").is_some())
+    {
+        let hint = "pass what `helm template` makes of it, or the configuration alone";
+        return Err(config.error("this is a file of chart values").suggest(hint));
+    }
     Ok(Loaded { config: only_document(&roots)?, text: text.clone() })
 }
 

@@ -1,6 +1,7 @@
 //! What a configuration means. `refusals` has the mistakes, and `forms` the ways of saving a file.
 
 mod forms;
+mod handlers;
 mod refusals;
 mod steps;
 
@@ -132,7 +133,7 @@ fn every_key_reaches_its_own_field() {
     let agent = Agent {
         dry_run: true,
         name: "cni".into(),
-        handler: Handler::Pods { namespace: "net".into(), selector: selector("app=cni") },
+        handlers: Handler::Pods { namespace: "net".into(), selector: selector("app=cni") }.into(),
         repaired_by: vec![ObjectName::new("net", "installer")],
         node_selector: selector("!virtual"),
         startup_grace: seconds(12),

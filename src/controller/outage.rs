@@ -72,7 +72,7 @@ impl Controller {
 
     fn revision_report(&self, scope: &Scope) -> Option<RevisionReport> {
         let (agent, revision) = scope.as_revision()?;
-        let Handler::DaemonSet(name) = &self.config.agent(agent)?.handler else { return None };
+        let Handler::DaemonSet(name) = &self.config.agent(agent)?.handlers.first else { return None };
         let set = self.fleet.daemon_set(name)?;
         Some(RevisionReport {
             daemon_set: name.clone(),

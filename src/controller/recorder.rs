@@ -8,7 +8,7 @@ use std::{
 use crate::{
     config::Agent,
     eviction::PodStatuses,
-    health::missing_daemon_set,
+    health::why_unknown,
     model::{Hold, JobReason, Name, NodeWait, Reason, Refusal, Time, Uid, inert},
     pass::{Notice, Outbox, Pass, Subject},
     policy::Holds,
@@ -24,7 +24,7 @@ pub struct EventRecorder {
     holds: Vec<Reason>,
     pauses: Vec<Pause>,
     releases: Vec<Release>,
-    missing_daemon_sets: BTreeSet<Name>,
+    unknown_agents: BTreeSet<Name>,
     /// What each waiting pod was last said to wait for.
     pods: BTreeMap<Uid, Reason>,
     refilled_at: Time,
@@ -60,7 +60,7 @@ impl EventRecorder {
     pub fn announce(&mut self, holds: &Holds, pods: &PodStatuses, pass: Pass<'_>, outbox: &mut Outbox) {
         self.announce_holds(&holds.all, outbox);
         self.announce_controls(holds, outbox);
-        self.announce_missing_daemon_sets(pass, outbox);
+        self.announce_unknown_agents(pass, outbox);
         self.announce_pods(pods, outbox);
     }
 
@@ -99,15 +99,14 @@ impl EventRecorder {
         self.releases.clone_from(releases);
     }
 
-    fn announce_missing_daemon_sets(&mut self, pass: Pass<'_>, outbox: &mut Outbox) {
-        let missing = |agent: &Agent| Some((agent.name.clone(), missing_daemon_set(agent, pass.fleet)?.clone()));
+    fn announce_unknown_agents(&mut self, pass: Pass<'_>, outbox: &mut Outbox) {
+        let missing = |agent: &Agent| Some((agent.name.clone(), why_unknown(agent, pass.fleet)?));
         let missing: BTreeMap<_, _> = pass.config.agents.iter().filter_map(missing).collect();
-        for (agent, set) in missing.iter().filter(|(agent, _)| !self.missing_daemon_sets.contains(*agent)) {
-            let message =
-                format!("DaemonSet {set} does not exist, so nothing is done for agent {agent} and its taints stay");
+        for (agent, why) in missing.iter().filter(|(agent, _)| !self.unknown_agents.contains(*agent)) {
+            let message = format!("{why}, so nothing is done for agent {agent} and its taints stay");
             outbox.notices.push(about_controller(true, NodeWait::AgentUnknown.into(), message));
         }
-        self.missing_daemon_sets = missing.into_keys().collect();
+        self.unknown_agents = missing.into_keys().collect();
     }
 
     fn announce_pods(&mut self, pods: &PodStatuses, outbox: &mut Outbox) {

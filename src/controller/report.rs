@@ -119,6 +119,13 @@ pub struct CapReport {
     pub limit: Option<usize>,
 }
 
+impl AgentReport {
+    /// An earlier release's report has only `daemon_set_missing`.
+    pub fn why_unknown(&self) -> Option<&str> {
+        self.unknown_because.as_deref().or(self.daemon_set_missing.then_some("its DaemonSet does not exist"))
+    }
+}
+
 impl CapReport {
     pub fn is_reached(&self) -> bool {
         self.limit.is_some_and(|limit| self.used >= limit)
@@ -245,6 +252,9 @@ pub struct AgentReport {
     pub tainted: usize,
     pub oldest_taint: Option<Time>,
     pub daemon_set_missing: bool,
+    /// What the cluster lacks, if the agent cannot be assessed anywhere.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unknown_because: Option<String>,
     /// Present if the agent has `repair`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repair: Option<AgentRepairs>,

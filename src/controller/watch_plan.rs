@@ -14,7 +14,8 @@ pub struct WatchPlan {
     pub stale_after: Duration,
     /// How often the state ConfigMap has gone back in time. Each time, every kind is listed again.
     pub restores: u64,
-    pub custom_nodes: Need,
+    /// In the order of [`Kind::OPTIONAL`].
+    optional: [Need; Kind::OPTIONAL.len()],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +30,14 @@ pub enum Need {
 impl WatchPlan {
     /// For the time before there is a [`Controller`] to ask.
     pub fn new(stale_after: Duration) -> Self {
-        Self { stale_after, restores: 0, custom_nodes: Need::None }
+        Self { stale_after, restores: 0, optional: Kind::OPTIONAL.map(|_| Need::None) }
+    }
+
+    pub fn need(&self, kind: Kind) -> Need {
+        Kind::OPTIONAL
+            .iter()
+            .position(|optional| *optional == kind)
+            .map_or(Need::Required, |index| self.optional[index])
     }
 }
 
@@ -41,14 +49,16 @@ impl Default for WatchPlan {
 
 impl Controller {
     pub fn watch_plan(&self) -> WatchPlan {
-        let custom_nodes = if self.config.needs(Kind::CustomNodeResource) {
-            Need::Required
-        } else if self.may_have_custom_node_taints() {
-            Need::IfAllowed
-        } else {
-            Need::None
+        let need = |kind| match kind {
+            _ if self.config.needs(kind) => Need::Required,
+            Kind::CustomNodeResource if self.may_have_custom_node_taints() => Need::IfAllowed,
+            _ => Need::None,
         };
-        WatchPlan { stale_after: self.config.stale_after, restores: self.store.restores(), custom_nodes }
+        WatchPlan {
+            stale_after: self.config.stale_after,
+            restores: self.store.restores(),
+            optional: Kind::OPTIONAL.map(need),
+        }
     }
 
     fn may_have_custom_node_taints(&self) -> bool {

@@ -107,7 +107,7 @@ fn belongs_to_node(pod: &Pod, pass: Pass<'_>) -> Result<(), Refusal> {
     require(!pod.spec.mirror, Ineligible::MirrorPod)?;
     require(!is_per_node, Ineligible::DaemonSetPod)?;
     require(pod.phase != PodPhase::Finished, Ineligible::Finished)?;
-    match pass.config.agents.iter().find(|agent| check_for(&agent.handler).is_agent(pod, pass.fleet)) {
+    match pass.config.agents.iter().find(|agent| check_for(&agent.handlers.first).is_agent(pod, pass.fleet)) {
         Some(agent) => Err(Ineligible::WatchedAgent.because(&agent.name)),
         None => Ok(()),
     }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::{
-    Assessment, HealthCheck, Remembered,
+    Assessment, Certainty, HealthCheck, Look,
     pods::{VIRTUAL_NODE, add_live_reads, agent_pods, assess_pods},
 };
 use crate::{
@@ -66,7 +66,7 @@ impl DaemonSetCheck<'_> {
 }
 
 impl HealthCheck for DaemonSetCheck<'_> {
-    fn assess(&self, node: &Node, fleet: &Fleet, remembered: Remembered) -> Assessment {
+    fn assess(&self, Look { node, fleet, remembered, .. }: Look<'_>, _: bool) -> Assessment {
         let Some(set) = self.set(fleet) else { return Assessment::Unknown };
         let pods = agent_pods(self, node, fleet);
         // A pod that is leaving a node which no longer suits it is no failure.
@@ -75,7 +75,11 @@ impl HealthCheck for DaemonSetCheck<'_> {
             _ if !expected => Assessment::NotExpected,
             Assessment::Failing { cause, since, .. } if may_be_for_another_os(set, node) => {
                 let cause = format!("{cause}, and its DaemonSet may not be meant for Windows");
-                if remembered.was_expected { Assessment::doubtful(cause, since) } else { Assessment::NotExpected }
+                if remembered.was_expected {
+                    Assessment::failing(Certainty::Doubtful, cause, since)
+                } else {
+                    Assessment::NotExpected
+                }
             }
             assessment => assessment,
         }

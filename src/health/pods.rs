@@ -1,6 +1,6 @@
 //! The `pods` handler: some pod that matches a selector should be Ready on each node.
 
-use super::{Assessment, HealthCheck, Remembered};
+use super::{Assessment, Certainty, HealthCheck, Look};
 use crate::{
     model::{DaemonSet, Fleet, Name, Node, Pod, Selector},
     pass::{PodSearch, Recheck},
@@ -14,7 +14,7 @@ pub struct PodsCheck<'a> {
 }
 
 impl HealthCheck for PodsCheck<'_> {
-    fn assess(&self, node: &Node, fleet: &Fleet, _: Remembered) -> Assessment {
+    fn assess(&self, Look { node, fleet, .. }: Look<'_>, _: bool) -> Assessment {
         assess_pods(&agent_pods(self, node, fleet), node)
     }
 
@@ -48,19 +48,19 @@ pub fn assess_pods(pods: &[&Pod], node: &Node) -> Assessment {
     }
     match pods.iter().max_by_key(|pod| (pod.is_active(), pod.created, &pod.name)) {
         _ if node.is_virtual() => Assessment::NotExpected,
-        None => Assessment::failing("its pod is missing", None),
-        Some(pod) if pod.deletion.is_some() => Assessment::failing(format!("pod {} is terminating", pod.name), None),
+        None => Assessment::failing(Certainty::Firm, "its pod is missing", None),
+        Some(pod) if pod.deletion.is_some() => {
+            Assessment::failing(Certainty::Firm, format_args!("pod {} is terminating", pod.name), None)
+        }
         Some(pod) => {
             let since = pod.ready_changed.map_or(pod.created, |changed| changed.max(pod.created));
-            if pod.unready_without_cause {
+            let (certainty, detail) = match &pod.trouble {
                 // Kubernetes marks an unreachable node's pods unready, and a kubelet may fail to undo that.
-                Assessment::doubtful(
-                    format!("pod {} is not Ready, though all its containers are", pod.name),
-                    Some(since),
-                )
-            } else {
-                Assessment::failing(format!("pod {} is not Ready", pod.name), Some(since))
-            }
+                _ if pod.unready_without_cause => (Certainty::Doubtful, ", though all its containers are".into()),
+                Some(trouble) => (Certainty::Firm, format!(": {trouble}")),
+                None => (Certainty::Firm, String::new()),
+            };
+            Assessment::failing(certainty, format_args!("pod {} is not Ready{detail}", pod.name), Some(since))
         }
     }
 }

@@ -11,8 +11,8 @@ use strum::{Display, EnumIter, IntoStaticStr};
 pub use self::pods::Census;
 use self::{pods::Pods, table::Table};
 use super::{
-    CustomNodeResource, DaemonSet, DisruptionBudget, MigrationJob, Name, Node, ObjectName, Owner, Pod, Taint,
-    TaintTarget, Uid, UnavailableBudget, Workload,
+    CsiNode, CustomNodeResource, DaemonSet, DisruptionBudget, MigrationJob, Name, Node, ObjectName, Owner, Pod,
+    ResourceSlice, Taint, TaintTarget, Uid, UnavailableBudget, Workload,
 };
 
 /// The kinds that are watched. Each has one watch.
@@ -31,8 +31,29 @@ pub enum Kind {
     CustomNodeResource,
     PodMigrationJob,
     PodUnavailableBudget,
+    #[serde(rename = "CSINode")]
+    #[strum(serialize = "CSINode")]
+    CsiNode,
+    ResourceSlice,
     /// The state ConfigMap, which is not kept in the fleet.
     State,
+}
+
+impl Kind {
+    /// The kinds that are watched only while the configuration uses them.
+    pub const OPTIONAL: [Self; 3] = [Self::CustomNodeResource, Self::CsiNode, Self::ResourceSlice];
+
+    /// Whether a handler takes the lack of an object of this kind for a failure.
+    pub fn is_of_drivers(self) -> bool {
+        matches!(self, Self::CsiNode | Self::ResourceSlice)
+    }
+}
+
+/// Why the lack of objects of a kind proves nothing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Gap {
+    NotListed,
+    NotServed,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,6 +66,10 @@ pub enum Object {
     CustomNodeResource(CustomNodeResource),
     MigrationJob(MigrationJob),
     UnavailableBudget(UnavailableBudget),
+    CsiNode(CsiNode),
+    ResourceSlice(ResourceSlice),
+    /// Stands in for the objects of a kind, until a list of that kind ends without it.
+    Gap(Kind, Gap),
 }
 
 impl Object {
@@ -85,6 +110,10 @@ pub struct Fleet {
     disruption_budgets: Table<ObjectName, DisruptionBudget>,
     jobs: Table<ObjectName, MigrationJob>,
     unavailable_budgets: Table<ObjectName, UnavailableBudget>,
+    csi_nodes: Table<Name, CsiNode>,
+    /// The node's name takes the place of a namespace.
+    slices: Table<ObjectName, ResourceSlice>,
+    gaps: Table<Kind, (Kind, Gap)>,
 }
 
 impl Fleet {
@@ -100,14 +129,15 @@ impl Fleet {
                 self.relist(kind, table::Relist::End);
                 let bears_on_health =
                     matches!(kind, Kind::Node | Kind::Pod | Kind::DaemonSet | Kind::CustomNodeResource);
-                if bears_on_health { Touched::Everything } else { Touched::Nothing }
+                if bears_on_health || kind.is_of_drivers() { Touched::Everything } else { Touched::Nothing }
             }
         }
     }
 
     fn set(&mut self, object: Object, exists: bool) -> Touched {
         match object {
-            Object::Node(node) => {
+            Object::Node(mut node) => {
+                self.nodes.values().take(1).for_each(|other| node.share_texts_with(other));
                 let name = node.name.clone();
                 self.nodes.set(name.clone(), exists.then_some(node));
                 return Touched::Node(name);
@@ -116,6 +146,24 @@ impl Fleet {
                 let name = custom.name.clone();
                 self.custom_nodes.set(name.clone(), exists.then_some(custom));
                 return Touched::Node(name);
+            }
+            Object::CsiNode(node) => {
+                let name = node.name.clone();
+                self.csi_nodes.set(name.clone(), exists.then_some(node));
+                return Touched::Node(name);
+            }
+            Object::ResourceSlice(slice) => {
+                let key = ObjectName::new(slice.node.clone(), slice.name.clone());
+                self.slices.set(key.clone(), exists.then_some(slice));
+                return Touched::Node(key.namespace);
+            }
+            Object::Gap(kind, gap) => {
+                self.gaps.set(kind, exists.then_some((kind, gap)));
+                if gap == Gap::NotListed {
+                    // The list may have begun already, and its end must still close the gap.
+                    self.gaps.relist(table::Relist::Begin, |(own, _)| *own == kind, drop);
+                }
+                return Touched::Everything;
             }
             Object::Pod(pod) => return self.pods.set(pod, exists),
             Object::DaemonSet(set) => {
@@ -149,6 +197,7 @@ impl Fleet {
     }
 
     fn relist(&mut self, kind: Kind, step: table::Relist) {
+        self.gaps.relist(step, |(own, _)| *own == kind, drop);
         match kind {
             Kind::Node => self.nodes.relist(step, |_| true, drop),
             Kind::Pod => self.pods.relist(step),
@@ -162,6 +211,8 @@ impl Fleet {
             Kind::CustomNodeResource => self.custom_nodes.relist(step, |_| true, drop),
             Kind::PodMigrationJob => self.jobs.relist(step, |_| true, drop),
             Kind::PodUnavailableBudget => self.unavailable_budgets.relist(step, |_| true, drop),
+            Kind::CsiNode => self.csi_nodes.relist(step, |_| true, drop),
+            Kind::ResourceSlice => self.slices.relist(step, |_| true, drop),
             Kind::State => {}
         }
     }
@@ -180,6 +231,24 @@ impl Fleet {
 
     pub fn custom_node(&self, name: &str) -> Option<&CustomNodeResource> {
         self.custom_nodes.get(name)
+    }
+
+    pub fn csi_node(&self, name: &str) -> Option<&CsiNode> {
+        self.csi_nodes.get(name)
+    }
+
+    pub fn slices_on<'a>(&'a self, node: &Name) -> impl Iterator<Item = &'a ResourceSlice> + use<'a> {
+        self.slices.within(node)
+    }
+
+    /// The CSINode and the ResourceSlices of a node.
+    pub fn drivers_on<'a>(&'a self, node: &Name) -> impl Iterator<Item = Object> + use<'a> {
+        let slices = self.slices_on(node).cloned().map(Object::ResourceSlice);
+        self.csi_node(node).cloned().map(Object::CsiNode).into_iter().chain(slices)
+    }
+
+    pub fn gap(&self, kind: Kind) -> Option<Gap> {
+        self.gaps.get(&kind).map(|(_, gap)| *gap)
     }
 
     /// The resourceVersion and the taints of a node's Node or CustomNodeResource, if that object exists.

@@ -33,6 +33,16 @@ pub struct Condition {
     pub status: Status,
     /// `lastTransitionTime`, by the node's clock.
     pub since: Option<Time>,
+    /// `lastHeartbeatTime`, by the node's clock. In a simulation, `None` stands for one that is always recent.
+    pub heartbeat: Option<Time>,
+    /// The reason and the message, cut to a bounded length.
+    pub detail: Option<Name>,
+}
+
+impl Condition {
+    pub fn new(kind: &str, status: Status, since: Option<Time>) -> Self {
+        Self { kind: kind.into(), status, since, heartbeat: None, detail: None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, EnumString)]
@@ -92,6 +102,19 @@ impl Node {
 
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| &*condition.kind == kind)
+    }
+
+    pub fn resource(&self, name: &str) -> Option<&NodeResource> {
+        self.resources.iter().find(|resource| &*resource.name == name)
+    }
+
+    /// Most nodes' conditions read the same, so their texts need to be stored only once.
+    pub(super) fn share_texts_with(&mut self, other: &Self) {
+        for own in &mut self.conditions {
+            if let Some(alike) = other.condition(&own.kind).filter(|alike| alike.detail == own.detail) {
+                (own.kind, own.detail) = (alike.kind.clone(), alike.detail.clone());
+            }
+        }
     }
 
     pub fn is_unreachable(&self) -> bool {

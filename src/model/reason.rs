@@ -7,7 +7,7 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumMessage, EnumString, IntoStaticStr};
 
-use super::{Name, inert};
+use super::{Name, brief};
 
 /// Defines the kinds of reason, and [`Reason`] as their union.
 macro_rules! reasons {
@@ -105,7 +105,7 @@ reasons! {
         Starting,
         /// the agent is healthy, but not yet for long enough
         Recovering,
-        /// the agent's DaemonSet does not exist
+        /// the agent cannot be assessed, as its DaemonSet or a kind that it reads is missing
         AgentUnknown,
         /// the node is unreachable, which is for Kubernetes to handle
         Unreachable,
@@ -295,9 +295,7 @@ impl Reason {
 
     /// Adds the names and numbers. Text from the cluster is cut, as reports are bounded in size.
     pub fn because(self, detail: impl fmt::Display) -> Refusal {
-        let mut detail = inert(detail);
-        detail.truncate(detail.floor_char_boundary(300));
-        Refusal { reason: self, detail: Some(detail.into()) }
+        Refusal { reason: self, detail: Some(brief(detail, 300).into()) }
     }
 }
 

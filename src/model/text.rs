@@ -25,6 +25,13 @@ pub fn inert(text: impl Display) -> String {
     line
 }
 
+/// As [`inert`], and cut to at most this many bytes.
+pub fn brief(text: impl Display, most: usize) -> String {
+    let mut line = inert(text);
+    line.truncate(line.floor_char_boundary(most));
+    line
+}
+
 /// Serialised JSON with the same characters escaped, which changes no value. A serialiser escapes
 /// only ASCII's controls, so any newline that is left lies between values.
 pub fn inert_json(json: &str) -> String {

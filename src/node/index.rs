@@ -47,6 +47,9 @@ impl NodeIndex {
             let carry_over = |(config, origin): &(&Arc<Agent>, Option<&Agent>)| {
                 let earlier = origin.and_then(|origin| node.agent(&origin.name));
                 let mut state = earlier.cloned().unwrap_or_else(|| AgentState::new(config));
+                if state.config.handlers != config.handlers {
+                    state.record.remembered.forget_what_differs(&state.config.handlers, &config.handlers);
+                }
                 state.config = Arc::clone(config);
                 state
             };
@@ -228,8 +231,10 @@ impl NodeIndex {
     }
 }
 
-/// The agent of the old configuration that `agent` continues: one with the same handler, and if possible the same name.
+/// The agent of the old configuration that `agent` continues: one whose first handler reads the same source, and
+/// if possible the same name.
 pub fn predecessor<'c>(agent: &Agent, old: &'c Config) -> Option<&'c Agent> {
-    let alike = old.agents.iter().filter(|earlier| earlier.handler == agent.handler);
+    let source = agent.handlers.first.source();
+    let alike = old.agents.iter().filter(|earlier| earlier.handlers.first.source() == source);
     alike.max_by_key(|earlier| (earlier.name == agent.name, earlier.node_selector == agent.node_selector))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{agent::AgentState, boots, index::NodeIndex};
 use crate::{
-    config::Handler,
+    config::ResourceRule,
     model::{Fingerprint, claim::Maintenance},
     pass::Pass,
     state::{EvictedWorkload, Ledger, PoolRenames},
@@ -78,7 +78,7 @@ impl NodeIndex {
         for node in self.activate_all(pass) {
             for AgentState { config: agent, record, .. } in &mut node.agents {
                 record.relapses = record.relapses.max(relapses.get(&(&node.uid, &agent.name)).copied().unwrap_or(0));
-                if let Handler::Resource(resource) = &agent.handler {
+                if let Some(ResourceRule { name: resource, .. }) = agent.handlers.resource() {
                     let saved = capacities.get(&(&node.uid, resource)).copied();
                     record.remembered.capacity = record.remembered.capacity.max(saved.unwrap_or(0));
                 }

@@ -47,7 +47,7 @@ pub(super) fn locks_out_any_agent(taint: &Taint, node: &Node, pass: Pass<'_>) ->
 
 /// The DaemonSets that our taint must never keep off a node: the agent's own, and those that repair the agent.
 pub fn guarded<'a>(agent: &'a Agent, fleet: &'a Fleet) -> Vec<&'a DaemonSet> {
-    let mut sets = health::check_for(&agent.handler).daemon_sets(fleet);
+    let mut sets = health::check_for(&agent.handlers.first).daemon_sets(fleet);
     sets.extend(agent.repaired_by.iter().filter_map(|name| fleet.daemon_set(name)));
     sets
 }

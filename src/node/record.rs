@@ -6,13 +6,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     config::Agent,
-    health::{Assessment, Remembered},
+    health::{Assessment, Certainty, Remembered},
     model::{Name, Time, claim::Maintenance},
 };
 
 const RELAPSE_WINDOW: Duration = Duration::from_hours(1);
 /// Doubt that lasts this long restarts the countdown to a drain. A kubelet's restart causes a shorter doubt.
 const LASTING_DOUBT: Duration = Duration::from_mins(1);
+/// A kubelet that has restarted has its drivers and devices back within this time. It is less than [`LASTING_DOUBT`].
+const KUBELET_RESTART: Duration = Duration::from_secs(45);
 const LONGEST_RECOVERY: Duration = Duration::from_mins(10);
 
 /// The agent at this moment. A failure goes on after `Failing`, until the agent has been healthy for long enough.
@@ -42,7 +44,8 @@ pub enum AgentStatus {
 /// One look at the node.
 pub struct Observation {
     pub assessment: Assessment,
-    pub capacity: u64,
+    /// With what the handlers have noted in this look.
+    pub remembered: Remembered,
     pub unreachable: bool,
     /// When the node became unreachable, if it says so.
     pub unreachable_since: Option<Time>,
@@ -82,6 +85,8 @@ pub struct HealthRecord {
     pub firm_since: Option<Time>,
     /// Since when the evidence has been doubtful without a break.
     doubtful_since: Option<Time>,
+    /// When the present evidence will have outlasted a kubelet's restart, if it is of a kind that has to.
+    firm_at: Option<Time>,
     recovered_at: Option<Time>,
     time_added: Option<Time>,
     /// The node's creation or last reboot. It is `None` until the first observation.
@@ -107,11 +112,13 @@ impl HealthRecord {
         {
             // An earlier leader saw this failure. It needs a full recovery, even if the agent is healthy now.
             self.failing_since = Some(time_added.min(now));
-            if !matches!(observation.assessment, Assessment::Failing { doubtful: true, .. }) {
+            if observation.assessment.certainty() != Some(Certainty::Doubtful) {
                 self.firm_since = self.firm_since.max(self.failing_since);
             }
         }
         self.observe_maintenance(&observation, first, now);
+        let has_to_last = observation.assessment.certainty() == Some(Certainty::FirmIfItLasts);
+        self.firm_at = has_to_last.then(|| self.firm_at.unwrap_or(now + KUBELET_RESTART));
 
         match observation.assessment {
             Assessment::NotExpected => {
@@ -139,15 +146,25 @@ impl HealthRecord {
                 self.health = Health::Healthy;
             }
             Assessment::Failing { cause, .. } if in_grace => self.suspend(Health::Starting(cause)),
-            Assessment::Failing { cause, since, doubtful } => {
+            Assessment::Failing { cause, since, certainty } => {
+                let doubtful = certainty == Certainty::Doubtful || self.firm_at.is_some_and(|at| now < at);
                 // The node's clock is trusted only for a failure that began before we watched the node.
                 let hint = since.filter(|_| first).map_or(now, |since| since.max(grace_ends).min(now));
                 self.weigh_evidence(doubtful, if self.is_failure() { now } else { hint }, now);
                 self.fail(cause, hint);
             }
         }
-        self.remembered =
-            Remembered { was_expected: true, capacity: self.remembered.capacity.max(observation.capacity) };
+        let was_healthy = observation.remembered.was_healthy || self.health == Health::Healthy;
+        self.remembered = Remembered { was_expected: true, was_healthy, ..observation.remembered };
+    }
+
+    /// When time alone will next change what the evidence says.
+    pub fn next_change(&self, now: Time) -> Option<Time> {
+        self.firm_at
+            .into_iter()
+            .chain(self.remembered.heartbeat.map(|(_, expires)| expires))
+            .filter(|at| now < *at)
+            .min()
     }
 
     /// Maintenance explains only the failures that begin after it. Otherwise, cordoning the nodes of

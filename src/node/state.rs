@@ -14,7 +14,7 @@ use super::{
 use crate::{
     config::{Agent, Config},
     eviction::eligibility,
-    health::{self, Assessment, Remembered},
+    health::{self, AgentCheck, Assessment, Look, Remembered},
     model::{
         Action, Labels, Mode, Name, Node, ObjectName, Refusal, Scope, ScopeKind, Status, Taint, TaintTarget, Time, Uid,
         claim::{self, Claim, Maintenance},
@@ -134,7 +134,7 @@ impl NodeState {
 
         for state in &mut self.agents {
             let agent = &*state.config.clone();
-            let (check, selected) = (health::check_for(&agent.handler), config.selects(agent, node));
+            let (check, selected) = (AgentCheck(agent), config.selects(agent, node));
             let is_own = |(target, taint): &&(TaintTarget, Taint)| {
                 agent.taint.as_ref().is_some_and(|rule| *target == rule.target && rule.matches(taint))
             };
@@ -142,10 +142,11 @@ impl NodeState {
             let time_added = own.and_then(|taint| taint.time_added);
             // A taint that was added after the node's creation shows that an earlier leader expected the agent here.
             let was_expected = state.record.remembered.was_expected || time_added > Some(node.created);
-            let remembered = Remembered { was_expected, ..state.record.remembered };
+            let remembered = check.remember(node, now, Remembered { was_expected, ..state.record.remembered });
+            let look = Look { node, fleet, now, remembered };
             let observation = Observation {
-                assessment: if selected { check.assess(node, fleet, remembered) } else { Assessment::NotExpected },
-                capacity: check.capacity(node),
+                assessment: if selected { check.assess(look) } else { Assessment::NotExpected },
+                remembered,
                 unreachable: node.is_unreachable(),
                 unreachable_since: node.condition("Ready").and_then(|ready| ready.since),
                 maintenance,
@@ -156,10 +157,13 @@ impl NodeState {
                 time_added,
             };
             state.record.observe(observation, agent, now);
+            self.reassess_at = self.reassess_at.into_iter().chain(state.record.next_change(now)).min();
             orphans.retain(|taint| !(state.record.has_taint && is_own(taint)));
 
             let last = state.revision.take();
-            let hash = check.revision(node, fleet).or_else(|| Some(last.as_ref()?.as_revision()?.1.into()));
+            let hash = health::check_for(&agent.handlers.first)
+                .revision(node, fleet)
+                .or_else(|| Some(last.as_ref()?.as_revision()?.1.into()));
             state.revision = hash.map(|hash| Scope::new(ScopeKind::Revision, format!("{}/{hash}", agent.name)));
             // A simulated taint keeps no pod off the node, so it must not stand in the way of a live agent.
             let ours = if state.mode(Action::Taint).is_dry_run() { &ours } else { &real };

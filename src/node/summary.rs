@@ -12,7 +12,7 @@ use super::{
     state::{NodeState, Presence},
 };
 use crate::{
-    config::{Config, Handler},
+    config::{Config, ResourceRule},
     model::{Action, Fingerprint, Name, Reason, Time, Uid, claim::Maintenance},
     state::{Ledger, SavedDoubt, SavedMaintenance, SavedPool, SavedRelapses, SavedResource, SavedSteps},
 };
@@ -164,7 +164,7 @@ impl Summary {
             let saved = SavedRelapses { node: node(), agent: agent(), count: record.relapses };
             keep_least(&mut self.relapses, (untainted, saved));
         }
-        if let Handler::Resource(resource) = &state.config.handler {
+        if let Some(ResourceRule { name: resource, .. }) = state.config.handlers.resource() {
             let (resource, capacity) = (resource.clone(), Some(record.remembered.capacity));
             keep_least(&mut self.resources, (untainted, SavedResource { node: node(), resource, capacity }));
         }

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::{RepairAnswer, RepairRequest};
 use crate::model::{
-    BudgetStatus, JobStatus, Method, Name, Object, ObjectName, Owner, Pod, Refusal, RequestError, Taint, TaintTarget,
-    Uid,
+    BudgetStatus, JobStatus, Kind, Method, Name, Object, ObjectName, Owner, Pod, Refusal, RequestError, Taint,
+    TaintTarget, Uid,
 };
 
 /// The longest that the edge may take over one request.
@@ -95,6 +95,8 @@ pub struct Recheck {
     /// Read by name, like `custom_node`, `daemon_sets`, `pods` and `jobs`.
     pub node: Option<Name>,
     pub custom_node: Option<Name>,
+    /// The kinds by which `node` shows its drivers.
+    pub drivers: Vec<Kind>,
     pub daemon_sets: Vec<ObjectName>,
     pub pods: Vec<ObjectName>,
     pub jobs: Vec<ObjectName>,

@@ -6,10 +6,12 @@ use super::finding::{Check, Finding, Severity, some_of};
 use crate::{
     config::{Agent, Config, Handler},
     controller::{AgentStatus, Controller, Report},
-    health::{check_for, would_run_on},
-    model::{Fleet, Name, Node, ObjectName, Taint, TaintTarget, Time},
+    health::{check_for, why_unknown, would_run_on},
+    model::{DaemonSet, Fleet, Name, Node, ObjectName, Taint, TaintTarget, Time},
     node::lockout,
 };
+
+pub const COMPARE_LABELS: &str = "compare it with kubectl get nodes --show-labels, unless the pool is scaled to zero";
 
 pub struct Coverage<'a> {
     pub agent: &'a Agent,
@@ -31,7 +33,7 @@ impl<'a> Coverage<'a> {
     }
 
     fn missing_daemon_sets(&self, fleet: &Fleet) -> Vec<Finding> {
-        let own = if let Handler::DaemonSet(name) = &self.agent.handler { Some(name) } else { None };
+        let own = if let Handler::DaemonSet(name) = &self.agent.handlers.first { Some(name) } else { None };
         let missing = |name: &&ObjectName| fleet.daemon_set(name).is_none_or(|set| set.deleting);
         let finding = |name: &ObjectName| {
             let likeness = |other: &ObjectName| strsim::jaro_winkler(&other.name, &name.name);
@@ -47,27 +49,40 @@ impl<'a> Coverage<'a> {
         own.into_iter().chain(&self.agent.repaired_by).filter(missing).map(finding).collect()
     }
 
+    /// What may only be scaled to zero is a warning. It is a problem where the fleet shows that a name is wrong.
     fn empty_match(&self, config: &Config, fleet: &Fleet) -> Option<Finding> {
-        let Agent { name, handler, node_selector, .. } = self.agent;
-        let check = check_for(handler);
-        let selected = |node: &Node| config.selects(self.agent, node);
-        let (what, remedy) = match handler {
-            _ if !fleet.nodes().any(selected) => (
-                format!("nodeSelector {node_selector} matches no node in scope"),
-                "compare it with kubectl get nodes --show-labels",
-            ),
-            Handler::Pods { .. } if !fleet.pods().any(|pod| check.is_agent(pod, fleet)) => (
-                format!("there are no {handler}, so every node would count as failing"),
-                "compare the namespace and selector with kubectl get pods --show-labels",
-            ),
-            _ if !self.nodes.is_empty() => return None,
-            Handler::DaemonSet(_) if check.daemon_sets(fleet).is_empty() => return None,
-            _ => (
-                format!("no node in scope has {handler}"),
-                "check the spelling, in which case matters, and the nodeSelector",
-            ),
-        };
-        Some(Check::MatchesNothing.problem(format!("agent {name}: {what}"), remedy))
+        let Agent { name, handlers, node_selector, .. } = self.agent;
+        let (first, say) = (&handlers.first, |what: String| format!("agent {name}: {what}"));
+        let check = check_for(first);
+        if !fleet.nodes().any(|node| config.selects(self.agent, node)) {
+            let what = format!("nodeSelector {node_selector} matches no node in scope");
+            return Some(Check::MatchesNothing.warning(say(what), COMPARE_LABELS));
+        }
+        if let Some(why) = why_unknown(self.agent, fleet) {
+            // A missing DaemonSet has a finding of its own.
+            let has_own_finding = matches!(first, Handler::DaemonSet(_)) && check.daemon_sets(fleet).is_empty();
+            return (!has_own_finding)
+                .then(|| Check::MatchesNothing.problem(say(why), "remove the handler that reads them"));
+        }
+        if matches!(first, Handler::Pods { .. }) && !fleet.pods().any(|pod| check.is_agent(pod, fleet)) {
+            let what = format!("there are no {first}, so every node would count as failing");
+            return Some(
+                Check::MatchesNothing
+                    .problem(say(what), "compare the namespace and selector with kubectl get pods --show-labels"),
+            );
+        }
+        if let Some((handler, other)) =
+            handlers.iter().find_map(|handler| Some((handler, misspelling(handler, fleet)?)))
+        {
+            return Some(
+                Check::MatchesNothing
+                    .problem(say(format!("no node has {}", handler.source())), format!("did you mean {other}?")),
+            );
+        }
+        let remedy = "check the spelling and the nodeSelector, unless its nodes are scaled to zero";
+        self.nodes
+            .is_empty()
+            .then(|| Check::MatchesNothing.warning(say(format!("no node in scope has {}", first.source())), remedy))
     }
 
     fn missing_custom_nodes(&self, fleet: &Fleet) -> Option<Finding> {
@@ -90,7 +105,7 @@ impl<'a> Coverage<'a> {
 pub fn findings(coverage: &[Coverage], report: &Report, config: &Config, fleet: &Fleet) -> Vec<Finding> {
     if report.nodes == 0 {
         let message = format!("no node is in scope, with nodeSelector \"{}\"", config.node_selector);
-        return vec![Check::MatchesNothing.problem(message, "compare it with kubectl get nodes --show-labels")];
+        return vec![Check::MatchesNothing.warning(message, COMPARE_LABELS)];
     }
     let mut findings = Vec::new();
     for covered in coverage {
@@ -110,6 +125,24 @@ pub fn findings(coverage: &[Coverage], report: &Report, config: &Config, fleet: 
     findings
 }
 
+/// A name that some node reports and that is nearly the handler's, if no node reports the handler's own.
+fn misspelling<'f>(handler: &Handler, fleet: &'f Fleet) -> Option<&'f Name> {
+    let nodes = fleet.nodes();
+    let (own, known): (_, BTreeSet<&Name>) = match handler {
+        Handler::Condition { kind, .. } => (kind, nodes.flat_map(|node| &node.conditions).map(|it| &it.kind).collect()),
+        Handler::Resource(rule) => (&rule.name, nodes.flat_map(|node| &node.resources).map(|it| &it.name).collect()),
+        Handler::CsiDriver(name) => {
+            (name, nodes.filter_map(|node| fleet.csi_node(&node.name)).flat_map(|it| &it.drivers).collect())
+        }
+        Handler::DeviceDriver(name) => {
+            (name, nodes.flat_map(|node| fleet.slices_on(&node.name)).map(|it| &it.driver).collect())
+        }
+        Handler::DaemonSet(_) | Handler::Pods { .. } => return None,
+    };
+    let is_near = |other: &&Name| strsim::damerau_levenshtein(&other.to_lowercase(), &own.to_lowercase()) <= 2;
+    known.iter().copied().find(is_near).filter(|_| !known.contains(own))
+}
+
 fn brake_on(report: &Report) -> Option<Finding> {
     let held = report.scopes.iter().map(|held| &held.scope).collect::<BTreeSet<_>>();
     (!held.is_empty()).then(|| {
@@ -122,19 +155,24 @@ fn brake_on(report: &Report) -> Option<Finding> {
 
 /// One finding for each DaemonSet, with every toleration that it lacks.
 fn lockouts(coverage: &[Coverage], fleet: &Fleet) -> Vec<Finding> {
-    let guarded = coverage.iter().flat_map(|covered| lockout::guarded(covered.agent, fleet));
-    let guarded: BTreeSet<_> = guarded.map(|set| &set.name).collect();
+    let keeps_off = |covered: &Coverage, set: &DaemonSet| {
+        let is_barring = covered.node_taint().is_some_and(|taint| set.placement.is_kept_off_by(&taint));
+        is_barring && covered.nodes.iter().any(|node| would_run_on(set, node, fleet))
+    };
+    // An agent's taint goes when that agent recovers. So it is in the way for good only if the agent itself needs the
+    // DaemonSet, or if the agent that does need it holds this one up in turn.
+    let is_deadlock = |tainting: &Coverage, set: &DaemonSet| {
+        let mut needing = coverage.iter().filter(|other| lockout::guarded(other.agent, fleet).contains(&set));
+        needing.any(|other| lockout::guarded(tainting.agent, fleet).into_iter().any(|needed| keeps_off(other, needed)))
+    };
     let mut findings = Vec::new();
     for set in fleet.daemon_sets().filter(|set| !set.deleting) {
-        let barring = |covered: &Coverage| {
-            let taint = covered.node_taint().filter(|taint| set.placement.is_kept_off_by(taint))?;
-            covered.nodes.iter().any(|node| would_run_on(set, node, fleet)).then_some(taint)
-        };
-        let taints: Vec<Taint> = coverage.iter().filter_map(barring).collect();
+        let barring: Vec<&Coverage> = coverage.iter().filter(|covered| keeps_off(covered, set)).collect();
+        let taints: Vec<Taint> = barring.iter().filter_map(|covered| covered.node_taint()).collect();
         if taints.is_empty() {
             continue;
         }
-        let (severity, consequence) = if guarded.contains(&set.name) {
+        let (severity, consequence) = if barring.iter().any(|tainting| is_deadlock(tainting, set)) {
             (Severity::Problem, "the taint would stand in the way of a node's repair")
         } else {
             (Severity::Warning, "its pod cannot be replaced on a tainted node")

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Check, Coverage, Finding};
+use super::{Check, Coverage, Finding, coverage::COMPARE_LABELS};
 use crate::{
     config::{Config, Limits, Pool, Windows},
     model::{Action, Fleet, Name, Scope, ScopeKind, Time},
@@ -64,7 +64,7 @@ fn empty_pool(pool: &Pool, config: &Config, fleet: &Fleet) -> Option<Finding> {
         ),
         None => (
             format!("pool {}: nodeSelector {} matches no node in scope", pool.name, pool.node_selector),
-            "compare it with kubectl get nodes --show-labels, unless the pool is scaled to zero",
+            COMPARE_LABELS,
         ),
     };
     Some(Check::MatchesNothing.warning(message, remedy))

@@ -1,6 +1,6 @@
 use super::*;
 use crate::{
-    model::{DaemonSet, DisruptionBudget, Hold, Node, ObjectName, Pod, PodSpec, Taint, TaintEffect},
+    model::{DaemonSet, DisruptionBudget, Hold, Node, ObjectName, Pod, PodSpec, Taint, TaintEffect, Toleration},
     sim::{EPOCH, Happening, Shape, generate},
 };
 
@@ -102,15 +102,17 @@ fn a_misspelt_daemon_set_is_named_with_the_nearest_one() {
 
 #[test]
 fn selectors_that_match_nothing_are_found() {
-    for (config, words) in [
-        (format!("nodeSelector: a=b\n{CNI}"), "no node is in scope"),
-        (CNI.replace("taint:", "nodeSelector: a=b, taint:"), "nodeSelector a=b matches no node"),
-        (CNI.replace("evict: {}", "evict: {pods: {selector: a=b}}"), "evict.pods selects no pod"),
-        ("agents: [{name: a, pods: {namespace: x, selector: a=b}}]".into(), "there are no pods a=b in x"),
-        ("agents: [{name: a, resource: gpu}]".into(), "no node in scope has resource gpu"),
-        ("agents: [{name: a, condition: {type: ready, healthy: true}}]".into(), "no node in scope has condition ready"),
+    use Severity::{Problem, Warning};
+    // A warning is for what may only be scaled to zero.
+    for (config, severity, words) in [
+        (format!("nodeSelector: a=b\n{CNI}"), Warning, "no node is in scope"),
+        (CNI.replace("taint:", "nodeSelector: a=b, taint:"), Warning, "nodeSelector a=b matches no node"),
+        (CNI.replace("evict: {}", "evict: {pods: {selector: a=b}}"), Problem, "evict.pods selects no pod"),
+        ("agents: [{name: a, pods: {namespace: x, selector: a=b}}]".into(), Problem, "there are no pods a=b in x"),
+        ("agents: [{name: a, resource: gpu}]".into(), Warning, "no node in scope has resource gpu"),
+        ("agents: [{name: a, condition: {type: ready, healthy: true}}]".into(), Problem, "did you mean Ready?"),
     ] {
-        Site::new().finds(&config, Severity::Problem, Check::MatchesNothing, &[words]);
+        Site::new().finds(&config, severity, Check::MatchesNothing, &[words]);
     }
     Site::new().finds(&format!("failureDomains: [rack]\n{CNI}"), Severity::Warning, Check::MatchesNothing, &["rack"]);
 }
@@ -289,4 +291,15 @@ fn the_worst_case_has_each_pools_own_figures_and_the_fleets_follows_them() {
     let (site, config) = pool_with("taint: {maxNodes: 3}, evict: {maxNodesPerHour: 1}");
     let [_, hour] = site.check(&format!("{config}evict: {{maxNodesPerHour: unlimited}}")).worst_case;
     assert_eq!([hour.pools[0].most, hour.most].map(figures), [(3, 1, 5), (13, 11, 55)]);
+}
+
+#[test]
+fn a_taint_that_keeps_off_another_agents_pod_is_a_problem_only_if_its_own_agent_cannot_recover() {
+    let config = "agents: [{name: cni, daemonSet: kube-system/cni, taint: {}}, {name: disk, condition: {type: Ready, healthy: true}, taint: {}}]";
+    let mut site = Site::new();
+    site.daemon_set().placement.tolerations =
+        vec![Toleration { key: "fleetwarden.io/cni".into(), ..Toleration::default() }];
+    site.finds(config, Severity::Warning, Check::LockOut, &["fleetwarden.io/disk"]);
+    let needing = config.replace("name: disk,", "name: disk, repairedBy: [kube-system/cni],");
+    site.finds(&needing, Severity::Problem, Check::LockOut, &["fleetwarden.io/disk"]);
 }

@@ -5,6 +5,7 @@
 pub mod api;
 mod boot;
 pub mod controllers;
+pub mod drivers;
 pub mod faults;
 mod kubelet;
 pub mod repairers;
@@ -24,6 +25,7 @@ use self::{
     scheduler::Scheduler,
 };
 use crate::{
+    config::Handler,
     model::{Change, CustomNodeResource, Fleet, Kind, Name, Node, Object, ObjectName, Pod, Time, Uid},
     state::{Controls, Ledger, StoredState},
 };
@@ -44,6 +46,8 @@ pub struct Cluster {
     scheduler: Scheduler,
     pub kubelets: Kubelets,
     pub repairers: Repairers,
+    /// The drivers that each node has when nothing is wrong with it.
+    drivers: BTreeMap<Name, Vec<Handler>>,
     /// Katalyst's objects are kept a second time here, because `Fleet` cannot list them.
     custom_nodes: BTreeMap<Name, CustomNodeResource>,
 }
@@ -75,7 +79,14 @@ impl Cluster {
             }
         };
         let objects: Fleet = objects.into_iter().inspect(note_custom).collect();
-        Self { now, scheduler: Scheduler::new(&objects), objects, custom_nodes, ..Self::default() }
+        Self {
+            now,
+            scheduler: Scheduler::new(&objects),
+            drivers: drivers::installed(&objects),
+            objects,
+            custom_nodes,
+            ..Self::default()
+        }
     }
 
     pub fn now(&self) -> Time {
@@ -202,6 +213,11 @@ impl Cluster {
             Kind::PodDisruptionBudget => Box::new(fleet.disruption_budgets().cloned().map(Object::DisruptionBudget)),
             Kind::CustomNodeResource => Box::new(self.custom_nodes.values().cloned().map(Object::CustomNodeResource)),
             Kind::PodMigrationJob => Box::new(fleet.jobs().cloned().map(Object::MigrationJob)),
+            Kind::CsiNode | Kind::ResourceSlice => {
+                let is_listed = move |object: &Object| matches!(object, Object::CsiNode(_)) == (kind == Kind::CsiNode);
+                let objects = fleet.nodes().flat_map(|node| fleet.drivers_on(&node.name)).filter(is_listed);
+                Box::new(objects.chain(fleet.gap(kind).map(|gap| Object::Gap(kind, gap))))
+            }
             // These budgets need their webhook, which is not simulated.
             Kind::PodUnavailableBudget => Box::new(std::iter::empty()),
             Kind::Deployment | Kind::ReplicaSet | Kind::StatefulSet | Kind::Job => {

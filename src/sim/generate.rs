@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::cluster::daemon_pod;
+use super::cluster::{daemon_pod, drivers};
 use crate::{
-    config::{Agent, Config, Handler, PodFilter, StepAction},
+    config::{Agent, Config, Expect, Handler, PodFilter, ResourceRule, StepAction},
     model::{
         Condition, CustomNodeResource, DaemonSet, DisruptionBudget, Name, Node, NodeResource, Object, ObjectName,
         Owner, Placement, Pod, PodPhase, PodSpec, QosLevel, Selector, Status, TaintTarget, Time, Toleration, Workload,
@@ -37,6 +37,10 @@ pub fn generate(shape: Shape, configs: &[&Config]) -> impl Iterator<Item = Objec
     let names: Vec<Name> = (0..shape.nodes).map(|index| node_name(index, shape.nodes)).collect();
     let nodes: Vec<Node> = names.iter().enumerate().map(|(index, name)| node(shape, index, name, configs)).collect();
     let custom = agents.iter().flat_map(|agent| &agent.taint).any(|taint| taint.target != TaintTarget::Node);
+    let mut drivers: Vec<Handler> = Vec::new();
+    for handler in agents.iter().flat_map(|agent| agent.handlers.iter()).filter(|handler| handler.kind().is_some()) {
+        drivers.extend((!drivers.contains(handler)).then(|| handler.clone()));
+    }
     let set_objects: Vec<Object> = sets.iter().cloned().map(Object::DaemonSet).collect();
     let per_node = nodes.into_iter().flat_map(move |node| {
         let name = node.name.clone();
@@ -45,6 +49,7 @@ pub fn generate(shape: Shape, configs: &[&Config]) -> impl Iterator<Item = Objec
         let twin =
             || CustomNodeResource { name: name.clone(), uid: format!("custom-{name}").into(), ..Default::default() };
         objects.extend(custom.then(twin).map(Object::CustomNodeResource));
+        objects.extend(drivers::objects_for(&name, &drivers));
         objects.push(Object::Node(node));
         objects
     });
@@ -93,7 +98,7 @@ fn satisfy(selector: &Selector, labels: &mut LabelMap) {
 fn node(shape: Shape, index: usize, name: &Name, configs: &[&Config]) -> Node {
     let zone = format!("zone-{}", index % shape.zones + 1);
     let mut labels = LabelMap::from([(Node::ZONE_LABEL.into(), zone.clone())]);
-    let condition = |kind: &str, status| Condition { kind: kind.into(), status, since: Some(EPOCH - AGE) };
+    let condition = |kind: &str, status| Condition::new(kind, status, Some(EPOCH - AGE));
     let mut node = Node { conditions: vec![condition("Ready", Status::True)], ..Node::default() };
     for config in configs {
         labels.extend(config.failure_domains.iter().map(|label| (label.to_string(), zone.clone())));
@@ -108,14 +113,16 @@ fn node(shape: Shape, index: usize, name: &Name, configs: &[&Config]) -> Node {
                     node.finalizers.push(finalizer.clone());
                 }
             }
-            match &agent.handler {
-                Handler::Condition { kind, healthy } if node.condition(kind).is_none() => {
-                    node.conditions.push(condition(kind, *healthy));
+            for handler in agent.handlers.iter() {
+                match handler {
+                    Handler::Condition { kind, healthy, .. } if node.condition(kind).is_none() => {
+                        node.conditions.push(condition(kind, *healthy))
+                    }
+                    Handler::Resource(ResourceRule { name, expect }) => {
+                        add_resource(&mut node, &mut labels, name, expect.as_ref())
+                    }
+                    _ => {}
                 }
-                Handler::Resource(name) if node.resources.iter().all(|resource| resource.name != *name) => {
-                    node.resources.push(NodeResource { name: name.clone(), capacity: 8.0, allocatable: 8.0 });
-                }
-                _ => {}
             }
         }
         // The pools get equal runs of nodes, and the last run gets no pool's labels.
@@ -134,17 +141,29 @@ fn node(shape: Shape, index: usize, name: &Name, configs: &[&Config]) -> Node {
     }
 }
 
+/// The node gets eight, or as many as any agent expects.
+fn add_resource(node: &mut Node, labels: &mut LabelMap, name: &Name, expect: Option<&Expect>) {
+    const USUAL: u32 = 8;
+    let count = if let Some(Expect::Count(count)) = expect { *count } else { USUAL };
+    let count = node.resource(name).map_or(0.0, |earlier| earlier.capacity).max(count.into());
+    node.resources.retain(|resource| resource.name != *name);
+    node.resources.push(NodeResource { name: name.clone(), capacity: count, allocatable: count });
+    if let Some(Expect::Label(key)) = expect {
+        labels.insert(key.to_string(), USUAL.to_string());
+    }
+}
+
 /// Makes a DaemonSet that tolerates every taint for each DaemonSet or set of pods that an agent names.
 fn daemon_sets(agents: &[&Agent]) -> Vec<DaemonSet> {
     let mut sets: BTreeMap<ObjectName, LabelMap> = BTreeMap::new();
     for agent in agents {
-        let own = if let Handler::DaemonSet(name) = &agent.handler { Some(name) } else { None };
+        let own = if let Handler::DaemonSet(name) = &agent.handlers.first { Some(name) } else { None };
         for name in agent.repaired_by.iter().chain(own) {
             sets.insert(name.clone(), LabelMap::from([("daemon".into(), name.name.to_string())]));
         }
     }
     for agent in agents {
-        let Handler::Pods { namespace, selector } = &agent.handler else { continue };
+        let Handler::Pods { namespace, selector } = &agent.handlers.first else { continue };
         let mut labels = LabelMap::new();
         satisfy(selector, &mut labels);
         if !sets.iter().any(|(name, other)| name.namespace == *namespace && *other == labels) {

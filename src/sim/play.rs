@@ -10,7 +10,7 @@ use super::{
     script::{Event, Script},
 };
 use crate::{
-    config::{Config, ConfigError},
+    config::{Config, ConfigError, Handler},
     controller::{Controller, Input},
     model::{Kind, Name, Pod, Time},
     pass::{Outcome, Reply, Request, Subject},
@@ -54,7 +54,8 @@ pub fn play(cluster: Cluster, config: &Config, script: &Script) -> Result<Record
 }
 
 impl Player {
-    pub fn new(cluster: Cluster, config: &Config, duration: Duration) -> Self {
+    pub fn new(mut cluster: Cluster, config: &Config, duration: Duration) -> Self {
+        keep_heartbeats_coming(&mut cluster, config);
         let now = cluster.now();
         let zero = now + config.cooldown + config.sync_period * 3;
         let mut player = Self {
@@ -195,6 +196,20 @@ impl Player {
         if changed {
             self.recorder.observe(now, self.controller.as_ref().map(|controller| controller.report(now)).as_ref());
             self.recorder.sample(now);
+        }
+    }
+}
+
+/// A copy of a real fleet gets no new heartbeats, so those that are recent now are taken to stay so.
+fn keep_heartbeats_coming(cluster: &mut Cluster, config: &Config) {
+    for handler in config.agents.iter().flat_map(|agent| agent.handlers.iter()) {
+        let Handler::Condition { kind, max_age: Some(max_age), .. } = handler else { continue };
+        let (oldest, nodes) = (cluster.now() - *max_age, cluster.objects().nodes().map(|node| node.name.clone()));
+        for name in Vec::from_iter(nodes) {
+            cluster.edit_node(&name, |node| {
+                let own = node.conditions.iter_mut().filter(|condition| condition.kind == *kind);
+                own.for_each(|condition| condition.heartbeat = condition.heartbeat.filter(|at| *at <= oldest));
+            });
         }
     }
 }

@@ -30,7 +30,7 @@ pub struct Record {
     pub dry_run_levels: Vec<String>,
     /// The time at the scenario's start. It is given only if the configuration has windows.
     pub starts_at: Option<Time>,
-    /// Agents whose DaemonSet the fleet lacks, so that nothing is done for them.
+    /// Agents whose DaemonSet or whose drivers' kind the fleet lacks, so that nothing is done for them.
     pub unknown_agents: Vec<Name>,
     pub totals: Totals,
     pub pools: Vec<PoolTotals>,
@@ -298,7 +298,7 @@ impl Recorder {
         }
         self.record.totals.needing_person_at_end =
             report.agents.iter().flat_map(|it| &it.repair).map(|it| it.need_person).sum();
-        let unknown = report.agents.iter().filter(|agent| agent.daemon_set_missing);
+        let unknown = report.agents.iter().filter(|agent| agent.why_unknown().is_some());
         self.record.unknown_agents = unknown.map(|agent| agent.name.clone()).collect();
         self.record.blocked_nodes.clone_from(&report.blocked);
         self.record.blocked_pods.clone_from(&report.blocked_pods);

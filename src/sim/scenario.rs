@@ -53,6 +53,8 @@ pub struct Step {
     pub over: Duration,
     /// `None` means the configuration's first agent.
     pub agent: Option<Name>,
+    /// The key of the handler that shows the failure. `None` means the agent's first.
+    pub handler: Option<Name>,
     /// What ends the failure: `restart`, `repair` or the name of a repair step.
     pub cured_by: Option<Name>,
     pub nodes: NodeChoice,
@@ -122,9 +124,9 @@ fn step(item: &Field, duration: Duration) -> Parsed<Step> {
     item.allow_keys(&STEP_KINDS)?;
     let on_nodes = ["nodes", "selector", "names", "sharing", "over"];
     let own_keys = match *name {
-        "fail" => [&on_nodes[..], &["agent", "curedBy"]].concat(),
+        "fail" => [&on_nodes[..], &["agent", "handler", "curedBy"]].concat(),
         "rollout" => [&on_nodes[..], &["agent"]].concat(),
-        "flap" => [&on_nodes[..], &["agent", "down", "up"]].concat(),
+        "flap" => [&on_nodes[..], &["agent", "handler", "down", "up"]].concat(),
         "disconnect" | "hangPods" => on_nodes.into(),
         "churn" => vec!["podsPerHour", "nodesPerHour", "revisionsPerHour"],
         _ => Vec::new(),
@@ -154,6 +156,7 @@ fn step(item: &Field, duration: Duration) -> Parsed<Step> {
         lasts: map.optional("for", some_time)?.or((kind == StepKind::Restart).then_some(SECOND)),
         over: map.or("over", any_time, Duration::ZERO)?,
         agent: map.optional("agent", key)?,
+        handler: map.optional("handler", key)?,
         cured_by: map.optional("curedBy", key)?,
         nodes: NodeChoice {
             count: map.or("nodes", Limit::deserialize, Limit::Unlimited)?,

@@ -136,8 +136,8 @@ impl<'a> Writer<'a> {
 
     fn failure(&mut self, step: &Step) -> Parsed<()> {
         let agent = self.agent(step)?;
-        let (starts, nodes) = self.choose(step, Some(agent))?;
-        let (name, handler) = (&agent.name, Arc::new(agent.handler.clone()));
+        let (name, handler) = (&agent.name, Arc::new(handler(step, agent)?.clone()));
+        let (starts, nodes) = self.choose(step, Some((agent, &handler)))?;
         let (begins, ends) = match step.kind {
             StepKind::Flap { .. } => ("starts flapping", "stops flapping"),
             StepKind::Rollout => ("gets a broken revision", "is rolled back"),
@@ -145,13 +145,13 @@ impl<'a> Writer<'a> {
         };
         self.announce(step, format!("{name} {begins} on {nodes}"), &format!("{name} {ends} on {nodes}"))?;
         // An agent with no DaemonSet has no revisions, so its rollout is a failure that spreads.
-        let revisions = match (&agent.handler, step.kind) {
+        let revisions = match (&agent.handlers.first, step.kind) {
             (Handler::DaemonSet(set), StepKind::Rollout) => {
                 Some(["repaired", "broken"].map(|hash| Arc::new(Revision { set: set.clone(), hash: hash.into() })))
             }
             _ => None,
         };
-        let cure = self.cure(step, agent)?.map(|remedy| Arc::new((agent.handler.clone(), remedy)));
+        let cure = self.cure(step, agent)?.map(|remedy| Arc::new((Handler::clone(&handler), remedy)));
         for (slot, mut start) in starts {
             let end = self.end(step, start);
             if let Some(cure) = &cure {
@@ -198,16 +198,16 @@ impl<'a> Writer<'a> {
 
     /// Returns each chosen node with its start, and a description for the timeline.
     /// Nodes that an earlier step chose come last.
-    fn choose(&mut self, step: &Step, agent: Option<&Agent>) -> Parsed<(Vec<(Slot, Duration)>, String)> {
+    fn choose(&mut self, step: &Step, agent: Option<(&Agent, &Handler)>) -> Parsed<(Vec<(Slot, Duration)>, String)> {
         let choice = &step.nodes;
         let hosts = |node: &Node| {
-            agent.is_none_or(|agent| {
-                self.cluster.runs(node, &agent.handler)
+            agent.is_none_or(|(agent, handler)| {
+                self.cluster.runs(node, handler)
                     && agent.node_selector.matches(&node.labels)
                     && self.config.node_selector.matches(&node.labels)
             })
         };
-        let with_agent = agent.map(|agent| format!(" with agent {} ({})", agent.name, agent.handler));
+        let with_agent = agent.map(|(agent, handler)| format!(" with agent {} ({handler})", agent.name));
         let with_agent = with_agent.unwrap_or_default();
         let named = |name: &Name| {
             let slot = self.nodes.binary_search_by_key(&name, |node| &node.name).ok();
@@ -268,4 +268,12 @@ impl<'a> Writer<'a> {
         }
         Ok(())
     }
+}
+
+fn handler<'a>(step: &Step, agent: &'a Agent) -> Parsed<&'a Handler> {
+    let Some(key) = &step.handler else { return Ok(&agent.handlers.first) };
+    agent.handlers.iter().find(|handler| handler.key() == &**key).ok_or_else(|| {
+        let keys: Vec<&str> = agent.handlers.iter().map(Handler::key).collect();
+        step.error(format!("agent {} has no handler {key}", agent.name)).suggest_among(key, &keys)
+    })
 }

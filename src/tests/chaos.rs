@@ -3,7 +3,7 @@
 //! `FLEETWARDEN_SEEDS=0..10000` picks the seeds. A single one, `FLEETWARDEN_SEEDS=17`, is replayed
 //! with a trace of all that happens.
 
-mod convergence;
+pub mod convergence;
 mod faults;
 mod levels;
 mod progress;
@@ -92,15 +92,8 @@ fn a_seed_replays_exactly() {
 
 /// The first violation that disabling the safeguard leads to. The same seed must pass with the safeguard in place.
 fn caught(disabled: Safeguard) -> Violation {
-    caught_among(DEFAULT_SEEDS, disabled)
-}
-
-fn seeds_with_repairs() -> impl Iterator<Item = u64> {
-    (0..1000).filter(|seed| setup::has_repairs(*seed))
-}
-
-fn caught_among(mut seeds: impl Iterator<Item = u64>, disabled: Safeguard) -> Violation {
-    let found = seeds.find_map(|seed| Some((seed, run_with_faults(seed, Some(disabled), false).1.err()?)));
+    let found =
+        DEFAULT_SEEDS.into_iter().find_map(|seed| Some((seed, run_with_faults(seed, Some(disabled), false).1.err()?)));
     let (seed, violation) = found.expect("the checker notices");
     assert_eq!(run_with_faults(seed, None, false).1, Ok(()));
     violation
@@ -149,46 +142,4 @@ fn the_checker_catches_a_missing_uid_precondition() {
 fn the_checker_catches_a_recheck_that_is_not_live() {
     let violation = caught(Safeguard::Recheck);
     assert!(violation.promise == 2 && violation.what.contains("live read"), "{violation}");
-}
-
-#[test]
-fn the_checker_catches_a_step_beside_a_workload() {
-    let violation = caught_among(seeds_with_repairs(), Safeguard::RecheckOfWorkloads);
-    assert!(violation.promise == 8 && violation.what.contains("workload's pod"), "{violation}");
-}
-
-#[test]
-fn the_checker_catches_a_step_that_takes_effect_twice() {
-    let violation = caught_among(seeds_with_repairs(), Safeguard::StableName);
-    assert!(violation.promise == 9 && violation.what.contains("twice"), "{violation}");
-}
-
-#[test]
-fn the_checker_catches_a_mark_that_is_left() {
-    let left = seeds_with_repairs().find_map(|seed| {
-        let (mut env, _) = run_with_faults(seed, Some(Safeguard::Undo), false);
-        (!env.remedies.is_empty()).then(|| convergence::converge(&mut env).err()).flatten()
-    });
-    let violation = left.expect("the checker notices");
-    assert!(violation.promise == 9 && violation.what.contains("marks are left"), "{violation}");
-}
-
-#[test]
-fn the_checker_catches_a_limit_on_repairs_that_is_ignored() {
-    type Loosen = fn(&mut Config);
-    let cases: [(Loosen, &str); 3] = [
-        (|config| config.repair.windows.0.clear(), "Fleet is outside its windows"),
-        (|config| config.repair.dry_run = false, "Fleet is in dry run"),
-        (
-            |config| (config.repair.max_nodes, config.repair.max_nodes_per_hour) = (Limit::Unlimited, Limit::Unlimited),
-            "the cap of Fleet",
-        ),
-    ];
-    for (loosen, words) in cases {
-        let violation = caught_among(seeds_with_repairs(), Safeguard::Setting(loosen));
-        assert!(
-            violation.promise == 1 && violation.what.contains("repair") && violation.what.contains(words),
-            "{violation}"
-        );
-    }
 }

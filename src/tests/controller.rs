@@ -10,6 +10,7 @@ mod eligibility;
 mod evictor;
 mod evidence;
 mod examples;
+mod handlers;
 mod health;
 mod jobs;
 mod phases;

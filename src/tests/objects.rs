@@ -13,7 +13,7 @@ pub fn label(key: &str, value: &str) -> Labels {
 }
 
 pub fn node(name: &str) -> Node {
-    let ready = Condition { kind: "Ready".into(), status: Status::True, since: Some(LONG_AGO) };
+    let ready = Condition::new("Ready", Status::True, Some(LONG_AGO));
     Node {
         name: name.into(),
         uid: format!("uid-{name}").into(),

@@ -2,6 +2,7 @@
 
 mod escalation;
 mod limits;
+mod planted;
 mod preparation;
 mod restarts;
 mod steps;
@@ -35,7 +36,7 @@ impl TestEnv {
     /// The first agent fails on the node until this remedy, or `"restart"`, takes effect there.
     fn fail_until(&mut self, node: usize, remedy: &str) {
         let remedy = if remedy == "restart" { Remedy::Restart } else { Remedy::Step(Some(remedy.into())) };
-        let cure = (self.name(node), self.config().agents[0].handler.clone(), remedy);
+        let cure = (self.name(node), self.config().agents[0].handlers.first.clone(), remedy);
         self.cluster.repairers.cures.push(cure);
         self.fail([node]);
     }

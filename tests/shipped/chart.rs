@@ -45,6 +45,7 @@ async fn a_mistake_in_the_values_is_refused_by_name() -> Result<()> {
         ("rbac: {repair: {create: [{apiGroup: batch, resource: jobs}]}}", "namespace"),
         ("rbac: {repair: {create: [{apiGroup: batch, resource: '*', namespace: a}]}}", "resource"),
         ("config: {agents: [{name: a, daemonSet: net/cni, restart: {}}]}", "net in rbac.restartIn"),
+        ("configFile: config.yaml", "configFile"),
         ("existingConfigMap: fleetwarden-state", "existingConfigMap"),
         ("config: {agents: [{name: a, evict: {method: delete}}]}", "rbac.allowPodDelete"),
     ] {
@@ -246,5 +247,23 @@ rbac:
     assert_eq!(rights(&objects, "fleetwarden-repair"), of_controller);
     let of_cleanup = rights(&objects, "fleetwarden-cleanup-repair");
     assert!(of_cleanup.len() == 5 && of_cleanup.iter().all(|it| !it.contains("create")), "{of_cleanup:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_configuration_file_keeps_its_comments_and_gets_only_the_rights_that_its_handlers_need() -> Result<()> {
+    let reads_drivers = |objects: &[Value]| {
+        let rights = rights(objects, "fleetwarden").join("\n");
+        ["csinodes", "resourceslices"].map(|resource| rights.contains(resource))
+    };
+    assert_eq!(reads_drivers(&rendered("").await?), [false, false]);
+    assert_eq!(reads_drivers(&rendered("config: {agents: [{name: a, deviceDriver: b}]}").await?), [false, true]);
+
+    let file = "# Ours.\ndryRun: true\nagents:\n  - {name: a, csiDriver: b}\n";
+    for saved in [file.to_owned(), format!("\u{feff}{}", file.replace('\n', "\r\n"))] {
+        let objects = rendered(&json!({"configFile": saved}).to_string()).await?;
+        assert_eq!(find(&objects, "ConfigMap", "fleetwarden")?.text("/data/config.yaml"), file);
+        assert_eq!(reads_drivers(&objects), [true, false]);
+    }
     Ok(())
 }

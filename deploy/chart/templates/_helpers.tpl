@@ -82,3 +82,11 @@ subjects:
   - {kind: ServiceAccount, name: {{ $.name }}, namespace: {{ $.namespace | quote }}}
 {{- end }}
 {{- end }}
+
+{{/* The configuration as YAML. The chart cannot see the one in an existing ConfigMap. */}}
+{{- define "fleetwarden.config" -}}
+{{- if .Values.existingConfigMap }}{}
+{{- else if .Values.configFile }}{{ .Values.configFile | replace "\r\n" "\n" | trimPrefix "\ufeff" | trimSuffix "\n" }}
+{{- else }}{{ toYaml .Values.config }}
+{{- end }}
+{{- end }}

@@ -1,5 +1,9 @@
 {{- if not .Values.existingConfigMap }}
-{{- range .Values.config.agents }}
+{{- $config := include "fleetwarden.config" . | fromYaml }}
+{{- if not (kindIs "slice" $config.agents) }}
+{{- fail (printf "configFile is not a configuration in UTF-8; `fleetwarden check` says why %v" ($config.Error | default "")) }}
+{{- end }}
+{{- range $config.agents }}
 {{- if and (kindIs "map" .evict) (eq (toString .evict.method) "delete") (not $.Values.rbac.allowPodDelete) }}
 {{- fail (printf "agent %v has evict.method: delete, which needs rbac.allowPodDelete=true" .name) }}
 {{- end }}
@@ -16,5 +20,5 @@ metadata:
   labels: {{- include "fleetwarden.labels" . | nindent 4 }}
 data:
   config.yaml: |
-    {{- toYaml .Values.config | nindent 4 }}
+    {{- include "fleetwarden.config" . | nindent 4 }}
 {{- end }}

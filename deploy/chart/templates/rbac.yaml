@@ -47,6 +47,18 @@ rules:
   - apiGroups: [fleetwarden.io]
     resources: [podmigrationjobs/status, podunavailablebudgets/status]
     verbs: [patch]
+  {{- $handlers := dict }}
+  {{- range (include "fleetwarden.config" . | fromYaml).agents }}{{ $handlers = merge $handlers (pick . "csiDriver" "deviceDriver") }}{{ end }}
+  {{- if or .Values.rbac.readCsiNodes $handlers.csiDriver }}
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if or .Values.rbac.readResourceSlices $handlers.deviceDriver }}
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
+    verbs: [list, watch]
+  {{- end }}
   {{- if .Values.rbac.allowPodDelete }}
   - apiGroups: [""]
     resources: [pods]

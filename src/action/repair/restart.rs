@@ -10,7 +10,7 @@ use crate::{
 
 /// The agent's newest pod on the node, if a new one would take its place.
 pub fn pod_to_delete<'p>(node: &NodeState, agent: &AgentState, pass: Pass<'p>) -> Option<&'p Pod> {
-    let (fleet, check) = (pass.fleet, check_for(&agent.config.handler));
+    let (fleet, check) = (pass.fleet, check_for(&agent.config.handlers.first));
     let pods = fleet.pods_on(&node.name).iter().filter(|pod| pod.is_active() && check.is_agent(pod, fleet));
     let pod = pods.max_by_key(|pod| (pod.created, &pod.name))?;
     // A DaemonSet's pods tolerate Kubernetes' own taints. Any other taint would keep the new pod away.

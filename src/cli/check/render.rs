@@ -26,7 +26,7 @@ pub fn summary(config: &Config) -> Page {
         page.line("It has no agents, so no node is watched.");
     }
     for agent in &config.agents {
-        page.line(format!("  {} ({}): {}", agent.name, agent.handler, actions(agent)));
+        page.line(format!("  {} ({}): {}", agent.name, agent.handlers, actions(agent)));
         for Step { name, timeout, action } in agent.steps() {
             page.line(format!("    then step {name}: {action}, and wait up to {}", format_duration(*timeout)));
         }

@@ -20,11 +20,8 @@ agents:
 
 /// Node `n1` of zone `a` with one pod, and with these conditions true.
 fn objects(pool: &str, failing: &[&str]) -> Vec<Object> {
-    let condition = |kind: &str| Condition {
-        kind: kind.into(),
-        status: if failing.contains(&kind) { Status::True } else { Status::False },
-        since: Some(Time::from_secs(99_400)),
-    };
+    let status = |kind| if failing.contains(&kind) { Status::True } else { Status::False };
+    let condition = |kind| Condition::new(kind, status(kind), Some(Time::from_secs(99_400)));
     let labels = Labels::from_iter([("pool", pool), ("topology.kubernetes.io/zone", "a")]);
     let conditions = ["Deadlock", "BadDisk"].map(condition).into();
     let node = Node { name: "n1".into(), uid: "uid-1".into(), labels, conditions, ..Node::default() };
@@ -169,7 +166,7 @@ fn the_leaders_word_on_a_pod_overrides_the_forecast() {
 fn a_node_that_is_not_ready_is_never_called_healthy() {
     let mut objects = objects("main", &[]);
     let Object::Node(node) = &mut objects[0] else { unreachable!() };
-    node.conditions.push(Condition { kind: "Ready".into(), status: Status::False, since: None });
+    node.conditions.push(Condition::new("Ready", Status::False, None));
     node.annotations.push((Node::KURED_REBOOT.into(), "".into()));
     let (_, text) = explained(objects, Report::default());
     assert!(text.starts_with("n1 is NotReady") && !text.contains("n1 is healthy"), "{text}");

@@ -7,7 +7,11 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use serde_saphyr::{budget, options};
 
-use crate::{cluster::snapshot, model::Object};
+use crate::{
+    cluster::snapshot,
+    config::Config,
+    model::{Kind, Object},
+};
 
 const MAX_MEBIBYTES: usize = 256;
 const MAX_BYTES: usize = MAX_MEBIBYTES << 20;
@@ -74,12 +78,14 @@ fn documents(text: &str) -> Result<Vec<Document>> {
 }
 
 /// With a kind left out the controller would refuse to act, and the result would mislead.
-pub fn check_complete(objects: &[Object]) -> Result<()> {
+pub fn check_complete(objects: &[Object], configs: &[&Config]) -> Result<()> {
     let (mut nodes, mut kinds, mut owners) = (0, HashSet::new(), Vec::new());
     for object in objects {
         match object {
             Object::Node(_) => nodes += 1,
             Object::DaemonSet(_) => drop(kinds.insert("DaemonSet")),
+            Object::CsiNode(_) => drop(kinds.insert(Kind::CsiNode.into())),
+            Object::ResourceSlice(_) => drop(kinds.insert(Kind::ResourceSlice.into())),
             Object::Pod(pod) => owners.extend(pod.spec.owner.iter().map(|owner| (&pod.name.name, owner))),
             Object::Workload(workload) => {
                 kinds.insert(&workload.identity.kind);
@@ -91,6 +97,14 @@ pub fn check_complete(objects: &[Object]) -> Result<()> {
     owners.retain(|(_, owner)| owner.is_watched() || (owner.is_daemon_set() && &*owner.api_version == "apps/v1"));
     if let Some((name, owner)) = owners.iter().find(|(_, owner)| !kinds.contains(&*owner.kind)) {
         bail!("{name} belongs to {owner}, and there is no {}; use the output of {COMMAND}", owner.kind);
+    }
+    for kind in Kind::OPTIONAL.into_iter().filter(|kind| kind.is_of_drivers() && !kinds.contains(<&str>::from(kind))) {
+        let is_unused = configs.iter().all(|config| !config.needs(kind));
+        ensure!(
+            is_unused,
+            "a handler reads {kind}s, and there is none; add the output of kubectl get {} -o json",
+            kind.to_string().to_lowercase()
+        );
     }
     (nodes > 0).then_some(()).with_context(|| format!("there is no Node; use the output of {COMMAND}"))
 }

@@ -49,7 +49,9 @@ pub fn page(simulation: &Simulation) -> Page {
             ));
         }
         for agent in &run.record.unknown_agents {
-            page.line(warn(format!("The fleet lacks the DaemonSet of agent {agent}, so nothing is done for it.")));
+            page.line(warn(format!(
+                "The fleet lacks the DaemonSet of agent {agent} or a kind that it reads, so nothing is done for it."
+            )));
         }
         timeline(&mut page, &run.record.timeline, *duration_seconds);
         chart(&mut page, &run.record.samples, scale, *duration_seconds);

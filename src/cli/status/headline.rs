@@ -89,6 +89,8 @@ pub fn headline(overview: &Overview) -> Cell {
         warn(format!("WAITING: {} held up by {}. {failing}", count(blocked.pods, "pod"), blocked.reason))
     } else if let Some(agent) = report.agents.iter().find(|agent| agent.daemon_set_missing) {
         bad(format!("BLIND: the DaemonSet of agent {} does not exist. {failing}", agent.name))
+    } else if let Some((agent, why)) = report.agents.iter().find_map(|it| Some((&it.name, it.why_unknown()?))) {
+        bad(format!("BLIND: agent {agent} cannot be assessed: {why}. {failing}"))
     } else if report.webhook_error.is_some() {
         bad(format!("UNGUARDED: the API server cannot call the webhook of PodUnavailableBudgets. {failing}"))
     } else if report.nodes_with_pods_left > 0 {

@@ -33,7 +33,7 @@ pub fn tables(page: &mut Page, report: &Report, all: bool, now: Time) {
 
     let header = ["AGENT", "HEALTHY", "FAILING", "STARTING", "UNKNOWN", "TAINTED", "OLDEST TAINT"];
     let is_troubled =
-        |it: &&AgentReport| it.failing + it.starting + it.unknown + it.tainted > 0 || it.daemon_set_missing;
+        |it: &&AgentReport| it.failing + it.starting + it.unknown + it.tainted > 0 || it.why_unknown().is_some();
     page.table(header, report.agents.iter().filter(|it| all || is_troubled(it)).map(|agent| agent_row(agent, now)));
     let repairs = report.agents.iter().filter_map(|agent| Some((&agent.name, agent.repair.as_ref()?)));
     let repairs = repairs.filter(|(_, repairs)| all || **repairs != AgentRepairs::default());

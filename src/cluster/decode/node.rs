@@ -6,7 +6,9 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use super::{meta::Wire, quantity::Quantity};
-use crate::model::{self, CustomNodeResource, Node, NodeResource, Object, Taint, Time};
+use crate::model::{self, CustomNodeResource, Name, Node, NodeResource, Object, Taint, Time, brief};
+
+const MAX_DETAIL_BYTES: usize = 200;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -30,11 +32,19 @@ struct Condition {
     #[serde(rename = "type")]
     kind: String,
     status: String,
+    reason: String,
     message: String,
+    last_heartbeat_time: Option<Time>,
     last_transition_time: Option<Time>,
 }
 
 impl Condition {
+    fn detail(&self) -> Option<Name> {
+        let parts: Vec<&str> =
+            [&self.reason, &self.message].into_iter().map(|part| part.trim()).filter(|it| !it.is_empty()).collect();
+        (!parts.is_empty()).then(|| brief(parts.join(": "), MAX_DETAIL_BYTES).into())
+    }
+
     /// The kubelet has no reason of its own for a graceful shutdown, only this message.
     fn reports_shutdown(&self) -> bool {
         match (&*self.kind, &*self.status) {
@@ -58,6 +68,8 @@ pub fn node(json: &[u8]) -> Result<Object> {
         kind: condition.kind.as_str().into(),
         status: condition.status.parse().unwrap_or(model::Status::Unknown),
         since: condition.last_transition_time,
+        heartbeat: Some(condition.last_heartbeat_time.or(condition.last_transition_time).unwrap_or_default()),
+        detail: condition.detail(),
     };
     let resource = |(name, capacity): (&String, &Quantity)| NodeResource {
         name: name.as_str().into(),

@@ -12,17 +12,19 @@ use prost::Message;
 use serde::Deserialize;
 
 use super::{
+    container_status::ContainerStatus,
     go_duration,
     meta::{Condition, Meta, Stamp},
     placement::{Affinity, Toleration, selector_of},
     quantity::Quantity,
 };
-use crate::model::{Deletion, ImageMismatch, Name, Placement, Pod, PodPhase, PodSpec, QosClass, QosLevel, Time};
+use crate::model::{Deletion, ImageMismatch, Name, Placement, Pod, PodPhase, PodSpec, QosClass, QosLevel, Time, brief};
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 const QOS_LEVEL: &str = "katalyst.kubewharf.io/qos_level";
+const MAX_TROUBLE_BYTES: usize = 160;
 const MAX_IMAGE_NAMES: usize = 3;
 const MAX_IMAGE_BYTES: usize = 500;
 
@@ -65,6 +67,7 @@ impl WirePod {
             unready_without_cause: !status.holds("Ready")
                 && status.holds("ContainersReady")
                 && spec.readiness_gates.iter().all(|gate| status.holds(&gate.condition_type)),
+            trouble: self.trouble().map(Box::new),
             do_not_disrupt_until: self.do_not_disrupt_until().unwrap_or_default(),
             image_mismatch: self.image_mismatch().map(Arc::new),
             deletion: metadata.deletion_timestamp.time().map(|deadline| Deletion { deadline, grace_seconds }),
@@ -73,6 +76,14 @@ impl WirePod {
             annotations: metadata.annotations.iter().collect(),
             spec: Arc::new(self.shared_spec()),
         }
+    }
+
+    /// An init container that has not succeeded keeps the others waiting, so it comes first.
+    fn trouble(&self) -> Option<Name> {
+        let status = &self.status;
+        let mut containers = status.init_container_statuses.iter().chain(&status.container_statuses);
+        let is_wanted = !status.holds("Ready") && status.phase != "Succeeded";
+        Some(brief(is_wanted.then(|| containers.find_map(ContainerStatus::trouble))??, MAX_TROUBLE_BYTES).into())
     }
 
     /// The duration counts from the pod's start, so a pod that has not started is protected until it starts.
@@ -282,41 +293,6 @@ impl Status {
     fn holds(&self, kind: &str) -> bool {
         self.conditions.iter().any(|condition| condition.kind == kind && condition.status == "True")
     }
-}
-
-#[derive(Message, Deserialize)]
-#[serde(default)]
-struct ContainerStatus {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(int32, tag = "5")]
-    #[serde(rename = "restartCount")]
-    restart_count: i32,
-    #[prost(string, tag = "6")]
-    image: String,
-    #[prost(string, tag = "7")]
-    #[serde(rename = "imageID")]
-    image_id: String,
-    #[prost(string, tag = "8")]
-    #[serde(rename = "containerID")]
-    container_id: String,
-}
-
-impl ContainerStatus {
-    /// False where the runtime's report cannot be compared with `wanted`.
-    fn runs_other_than(&self, wanted: &str) -> bool {
-        if let Some((_, digest)) = wanted.split_once('@') {
-            return self.image_id.contains('@') && !self.image_id.ends_with(digest) && !self.image.ends_with(digest);
-        }
-        let is_tag = !self.image.is_empty() && !self.image.contains("sha256:");
-        is_tag && short_name(&self.image) != short_name(wanted)
-    }
-}
-
-/// Runtimes add the registry, `library/` and `:latest`.
-fn short_name(image: &str) -> &str {
-    let name = image.rsplit_once('/').map_or(image, |(_, name)| name);
-    name.strip_suffix(":latest").unwrap_or(name)
 }
 
 #[cfg(test)]

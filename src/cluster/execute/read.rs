@@ -6,7 +6,9 @@ use kube::Client;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    cluster::{CUSTOM_NODES, DAEMON_SETS, Failure, MIGRATION_JOBS, NODES, PODS, api, list, source::group_path},
+    cluster::{
+        CUSTOM_NODES, DAEMON_SETS, Failure, MIGRATION_JOBS, NODES, PODS, api, drivers_on, list, source::group_path,
+    },
     model::{Object, ObjectName},
     pass::{Outcome, ReadScale, Recheck},
 };
@@ -44,6 +46,9 @@ async fn search(client: &Client, request: &Recheck) -> Result<Vec<Object>, Failu
         let pods = if search.namespace.is_empty() { PODS.everywhere() } else { PODS.within(&search.namespace) };
         let source = pods.with_field("spec.nodeName", node).consistent(search.consistent);
         found.extend(list::collect(client, &source).await?);
+    }
+    for kind in &request.drivers {
+        found.extend(list::collect(client, &drivers_on(*kind, node).consistent(true)).await?);
     }
     found.retain(|object| !matches!(object, Object::Pod(pod) if request.pods.contains(&pod.name)));
     Ok(found)

@@ -1,4 +1,4 @@
-//! The rights that restarts and repair steps need beyond the chart's defaults.
+//! The rights that drivers' handlers, restarts and repair steps need beyond the chart's defaults.
 
 use k8s_openapi::api::{
     authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
@@ -9,7 +9,7 @@ use kube::{Api, api::PostParams};
 use crate::{
     cluster::{Cluster, Failure, api, execute::repair::object::discover},
     config::{Agent, Config, Handler, StepAction},
-    model::repair::ObjectRef,
+    model::{Kind, repair::ObjectRef},
     pass::REPLY_DEADLINE,
     preflight::{Check, Finding, Severity},
 };
@@ -26,11 +26,13 @@ struct Need {
     resource: String,
     namespace: String,
     value: String,
+    /// The right comes with the next `helm upgrade`, unless the configuration is in a ConfigMap of the user's own.
+    is_automatic: bool,
 }
 
 fn need(verbs: &'static [&'static str], group: &str, resource: &str, namespace: &str, value: &str) -> Need {
     let [group, resource, namespace, value] = [group, resource, namespace, value].map(String::from);
-    Need { verbs, group, resource, namespace, value }
+    Need { verbs, group, resource, namespace, value, is_automatic: false }
 }
 
 pub async fn findings(cluster: &Cluster, config: &Config) -> Vec<Finding> {
@@ -65,13 +67,20 @@ async fn check(cluster: &Cluster, agent: &Agent, need: &Need) -> Result<Option<F
     }
     let accounts = Api::<ServiceAccount>::namespaced(cluster.client.clone(), &cluster.namespace);
     let (severity, lacks) = match api::call(accounts.get_opt(SERVICE_ACCOUNT)).await {
+        Ok(None) if need.is_automatic => return Ok(None),
         Ok(None) => (Severity::Warning, "is not installed yet, and will need the right to"),
+        _ if need.is_automatic => (Severity::Warning, "may not"),
         _ => (Severity::Problem, "may not"),
     };
     let place = if need.namespace.is_empty() { String::new() } else { format!(" in namespace {}", need.namespace) };
     let message =
         format!("agent {}: the controller {lacks} {} {}{place}", agent.name, missing.join(", "), need.resource);
-    Ok(Some(Check::MissingRight.found(severity, message, format!("add to the chart's values: {}", need.value))))
+    let condition = if need.is_automatic { "if you use existingConfigMap, " } else { "" };
+    Ok(Some(Check::MissingRight.found(
+        severity,
+        message,
+        format!("{condition}add to the chart's values: {}", need.value),
+    )))
 }
 
 async fn is_allowed(cluster: &Cluster, verb: &str, need: &Need) -> Result<bool, Failure> {
@@ -98,8 +107,15 @@ async fn is_allowed(cluster: &Cluster, verb: &str, need: &Need) -> Result<bool, 
 /// A kind that the cluster does not serve needs no right yet. The step's dry run reports it.
 async fn needs(cluster: &Cluster, agent: &Agent) -> Result<Vec<Need>, Failure> {
     let mut needs = Vec::new();
-    if let (Some(_), Some(namespace)) = (&agent.restart, pods_namespace(&agent.handler)) {
+    if let (Some(_), Some(namespace)) = (&agent.restart, agent.handlers.first.pods_namespace()) {
         needs.push(need(&["delete"], "", "pods", namespace, &format!("rbac.restartIn: [{namespace}]")));
+    }
+    for kind in agent.handlers.iter().filter_map(Handler::kind) {
+        let (group, plural, value) = match kind {
+            Kind::CsiNode => ("storage.k8s.io", "csinodes", "rbac.readCsiNodes: true"),
+            _ => ("resource.k8s.io", "resourceslices", "rbac.readResourceSlices: true"),
+        };
+        needs.push(Need { is_automatic: true, ..need(&["list", "watch"], group, plural, "", value) });
     }
     for step in agent.steps() {
         match &step.action {
@@ -135,14 +151,6 @@ async fn needs(cluster: &Cluster, agent: &Agent) -> Result<Vec<Need>, Failure> {
         }
     }
     Ok(needs)
-}
-
-fn pods_namespace(handler: &Handler) -> Option<&str> {
-    match handler {
-        Handler::DaemonSet(set) => Some(&set.namespace),
-        Handler::Pods { namespace, .. } => Some(namespace),
-        _ => None,
-    }
 }
 
 fn group(object: &ObjectRef) -> &str {

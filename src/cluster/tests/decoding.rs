@@ -84,6 +84,16 @@ async fn pods_read_the_same_from_protobuf_and_json(cluster: &Cluster, client: &C
         create_with_status(cluster, pod, containers_ready.clone()).await?;
     }
 
+    let exit = json!({"terminated": {"reason": "OOMKilled", "exitCode": 137}});
+    let crashing =
+        container.with(json!({"ready": false, "state": {"waiting": {"reason": "BackOff"}}, "lastState": exit}));
+    create_with_status(
+        cluster,
+        objects::pod(NAMESPACE, "crashing", "web", "node-1"),
+        json!({"containerStatuses": [crashing]}),
+    )
+    .await?;
+
     let source = PODS.everywhere().consistent(true);
     let answer = api::open(client, &source.url(&[]), list::protobuf::OR_JSON).await?;
     assert_eq!(answer.headers()["content-type"], list::protobuf::MEDIA_TYPE);
@@ -123,6 +133,10 @@ async fn pods_read_the_same_from_protobuf_and_json(cluster: &Cluster, client: &C
     assert!(!pod_named(&from_protobuf, "memory")?.spec.local_storage);
     assert!(!pod_named(&from_protobuf, "gated")?.unready_without_cause);
     assert!(pod_named(&from_protobuf, "ungated")?.unready_without_cause);
+    assert_eq!(
+        pod_named(&from_protobuf, "crashing")?.trouble,
+        Some(Box::new("container main: BackOff, OOMKilled (exit 137), 2 restarts".into()))
+    );
     let plain = pod_named(&from_protobuf, "unscheduled")?;
     assert_eq!((&plain.node, plain.phase, plain.ready_changed, plain.deletion), (&None, PodPhase::Pending, None, None));
     assert_eq!((plain.spec.qos_level, &plain.spec.placement.affinity), (Some(QosLevel::SharedCores), &None));

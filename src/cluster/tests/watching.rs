@@ -25,7 +25,12 @@ struct Watched {
 }
 
 impl Watched {
-    fn start<T: Send + 'static>(client: &Client, source: Source<T>, limit: Duration, name: fn(T) -> String) -> Self {
+    fn start<T: Clone + Send + Sync + 'static>(
+        client: &Client,
+        source: Source<T>,
+        limit: Duration,
+        name: fn(T) -> String,
+    ) -> Self {
         let (sender, events) = mpsc::channel(64);
         let plan = watch::Sender::new(WatchPlan::new(limit));
         tokio::spawn(follow(client.clone(), source, plan.subscribe(), sender, move |event| match event {

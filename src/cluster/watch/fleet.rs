@@ -6,7 +6,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::{Event, follow};
 use crate::{
-    cluster::{CUSTOM_NODES, FLEET},
+    cluster::{FLEET, Served},
     controller::{Input, Need, WatchPlan},
     model::{Change, Kind, Object},
 };
@@ -18,30 +18,26 @@ pub async fn fleet<M: Send + 'static>(
     sender: mpsc::Sender<M>,
     wrap: fn(Input) -> M,
 ) {
-    let always = FLEET.iter().filter(|served| served.kind != CUSTOM_NODES.kind).map(|served| {
-        follow(client.clone(), served.everywhere(), plan.clone(), sender.clone(), |event| {
-            wrap(input(served.kind, event))
-        })
-    });
-    tokio::join!(join_all(always), custom_nodes(&client, plan.clone(), &sender, wrap));
+    join_all(FLEET.iter().map(|served| while_needed(&client, *served, plan.clone(), &sender, wrap))).await;
 }
 
-async fn custom_nodes<M>(
+async fn while_needed<M>(
     client: &Client,
+    served: Served,
     mut plan: watch::Receiver<WatchPlan>,
     sender: &mpsc::Sender<M>,
     wrap: fn(Input) -> M,
 ) {
-    let kind = CUSTOM_NODES.kind;
+    let kind = served.kind;
     loop {
-        let need = plan.borrow_and_update().custom_nodes;
-        // This kind may be listed only once, so the list must not come from a cache that lacks the latest taint.
-        let source = CUSTOM_NODES.everywhere().consistent(true).needed(need == Need::Required);
+        let need = plan.borrow_and_update().need(kind);
+        // Katalyst's kind may be listed only once, so the list must not come from a cache that lacks the latest taint.
+        let source = served.everywhere().consistent(kind == Kind::CustomNodeResource).needed(need == Need::Required);
         let following = follow(client.clone(), source, plan.clone(), sender.clone(), |event| wrap(input(kind, event)));
         let next = tokio::select! {
             () = sender.closed() => None,
             () = following, if need != Need::None => None,
-            next = async { Some(plan.wait_for(|plan| plan.custom_nodes != need).await.ok()?.custom_nodes) } => next,
+            next = async { Some(plan.wait_for(|plan| plan.need(kind) != need).await.ok()?.need(kind)) } => next,
         };
         match next {
             None => return,

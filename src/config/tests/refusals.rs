@@ -96,7 +96,7 @@ fn a_bad_agent_is_refused_with_its_cause() {
         ("daemonset: a/b", ".daemonset", "did you mean daemonSet?"),
         ("daemonSet: cilium", ".daemonSet", "namespace/name"),
         ("daemonSet: Kube/cilium", ".daemonSet", "is not a namespace"),
-        ("daemonSet: a/b, resource: x", ".resource", "also has daemonSet"),
+        ("daemonSet: a/b, pods: {namespace: a, selector: b}", ".pods", "also has daemonSet"),
         ("pods: {namespace: a, selectr: b}", ".pods.selectr", "did you mean selector?"),
         ("pods: {selector: a}", ".pods", "the key namespace is missing"),
         ("pods: {namespace: a, selector: ''}", ".pods.selector", "any pod of the namespace"),

@@ -160,7 +160,12 @@ fn record_agent(agent: &AgentReport, now: Time) {
         count("agent_nodes", "Nodes by the agent's status on them.", &[labels[0], ("status", status)], nodes);
     }
     count("tainted_nodes", "Nodes that carry the agent's taint.", &labels, agent.tainted);
-    flag("agent_unknown", "1 while the agent's DaemonSet does not exist.", &labels, agent.daemon_set_missing);
+    flag(
+        "agent_unknown",
+        "1 while the agent's DaemonSet, or a kind that it reads, is missing.",
+        &labels,
+        agent.why_unknown().is_some(),
+    );
     let age = agent.oldest_taint.map_or(0.0, |since| now.since(since).as_secs_f64());
     set("oldest_taint_age_seconds", "The age of the agent's oldest taint; 0 with none.", &labels, age);
     if let Some(AgentRepairs { in_repair, need_person, held_steps }) = &agent.repair {

@@ -10,7 +10,7 @@ use super::removal::Removal;
 use crate::{
     config::Agent,
     eviction::{Candidate, Demand, Source, eligibility},
-    health::{Assessment, Remembered, check_for},
+    health::{AgentCheck, Assessment, Certainty, Look, Remembered},
     model::{
         Fleet, JobRequest, Name, Node, Object, ObjectName, Pod, Refusal, RequestError, TaintTarget, Time, Uid,
         claim::Claim,
@@ -70,7 +70,7 @@ impl Batch {
             if agent.taint.as_ref().is_some_and(|rule| rule.target == TaintTarget::CustomNodeResource) {
                 recheck.custom_node = Some(node.name.clone());
             }
-            check_for(&agent.handler).add_live_reads(node, pass.fleet, &mut recheck);
+            AgentCheck(agent).add_live_reads(node, pass.fleet, &mut recheck);
         }
         let known = recheck.pods.iter().filter_map(|name| pass.fleet.pod(name));
         let agent_pods = known.map(|pod| (pod.name.clone(), pod.uid.clone())).collect();
@@ -183,15 +183,21 @@ impl Evidence {
         if node.is_unreachable() {
             return Ok(format!("node {name} has been unreachable since a repair step"));
         }
-        let assessment = check_for(&agent.handler).assess(
-            node,
-            &self.live,
-            Remembered { was_expected: true, ..Remembered::default() },
-        );
-        let Assessment::Failing { cause, doubtful: false, .. } = assessment else {
-            return Err(unconfirmed(format_args!("agent {} is not failing beyond doubt", agent.name)));
+        let assess = |node, fleet| {
+            let remembered = Remembered { was_expected: true, was_healthy: true, ..Remembered::default() };
+            let remembered = AgentCheck(agent).remember(node, pass.now, remembered);
+            AgentCheck(agent).assess(Look { node, fleet, now: pass.now, remembered })
         };
-
+        let cause = match assess(node, &self.live) {
+            Assessment::Failing { cause, certainty: Certainty::Firm, .. } => cause,
+            // Only the watch can show that such evidence has lasted.
+            Assessment::Failing { cause, certainty: Certainty::FirmIfItLasts, .. }
+                if assess(cached, pass.fleet).certainty() == Some(Certainty::FirmIfItLasts) =>
+            {
+                cause
+            }
+            _ => return Err(unconfirmed(format_args!("agent {} is not failing beyond doubt", agent.name))),
+        };
         Ok(format!("agent {} is failing on node {name}: {cause}", agent.name))
     }
 }

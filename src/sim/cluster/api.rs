@@ -124,6 +124,7 @@ pub fn read_live(fleet: &Fleet, read: &Recheck) -> Vec<Object> {
     });
     let pods = read.pods.iter().filter_map(|name| fleet.pod(name)).chain(searched);
     node.chain(custom.cloned().map(Object::CustomNodeResource))
+        .chain(read.node.iter().filter(|_| !read.drivers.is_empty()).flat_map(|node| fleet.drivers_on(node)))
         .chain(sets.cloned().map(Object::DaemonSet))
         .chain(pods.map(|pod| Object::Pod(Pod::clone(pod))))
         .chain(read.jobs.iter().filter_map(|name| fleet.job(name)).cloned().map(Object::MigrationJob))

@@ -67,6 +67,7 @@ impl Cluster {
             self.put(Object::CustomNodeResource(CustomNodeResource { name: name.clone(), uid, ..Default::default() }));
         }
         self.controllers.owed.insert(name.clone(), self.objects.daemon_sets().map(|set| set.name.clone()).collect());
+        self.install_drivers(&name);
         self.scheduler.nodes.insert(name.clone());
         self.create_daemon_pods(&name);
         self.wake_scheduler();
@@ -78,6 +79,7 @@ impl Cluster {
         self.kubelets.0.remove(name);
         self.forget_repairs(&node);
         self.delete(Object::Node(node));
+        self.report_drivers(&name.into());
         if let Some(custom) = self.custom_nodes.get(name).cloned() {
             self.delete(Object::CustomNodeResource(custom));
         }

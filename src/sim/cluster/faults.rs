@@ -131,6 +131,11 @@ impl NodeFaults {
         }
     }
 
+    /// A kubelet deletes its node's ResourceSlices when it starts.
+    pub fn hides(&self, driver: &Handler) -> bool {
+        matches!(driver, Handler::DeviceDriver(_)) && self.has(&NodeFault::DevicesNotRegistered)
+    }
+
     pub fn expire(&mut self, now: Time) {
         self.active.retain(|fault| fault.until.is_none_or(|until| now < until));
     }
@@ -161,7 +166,7 @@ pub fn is_pod_of(agent: &Handler, pod: &Pod) -> bool {
             owns && pod.name.namespace == set.namespace
         }
         Handler::Pods { namespace, selector } => pod.name.namespace == *namespace && selector.matches(&pod.labels),
-        Handler::Condition { .. } | Handler::Resource(_) => false,
+        _ => false,
     }
 }
 

@@ -9,7 +9,7 @@ use super::{
     repairers::remove_marks,
 };
 use crate::{
-    config::Handler,
+    config::{Handler, ResourceRule},
     model::{Condition, Deletion, ImageMismatch, Name, Node, Object, ObjectName, Pod, PodPhase, Status, Time, Uid},
 };
 
@@ -46,7 +46,10 @@ impl Cluster {
     pub fn runs(&self, node: &Node, agent: &Handler) -> bool {
         match agent {
             Handler::Condition { kind, .. } => node.condition(kind).is_some(),
-            Handler::Resource(name) => node.resources.iter().any(|resource| resource.name == *name),
+            Handler::Resource(rule) => node.resource(&rule.name).is_some(),
+            Handler::CsiDriver(_) | Handler::DeviceDriver(_) => {
+                self.drivers.get(&node.name).is_some_and(|all| all.contains(agent))
+            }
             _ => self.objects.pods_on(&node.name).iter().any(|pod| is_pod_of(agent, pod)),
         }
     }
@@ -63,6 +66,7 @@ impl Cluster {
         report_agent(&mut reported, agent, agents.contains(agent), self.now);
         faults.hide_devices(&mut reported.resources, self.now);
         self.edit_node(node, |node| *node = reported);
+        self.report_drivers(node);
         self.report_pods(node, |pod| is_pod_of(agent, pod));
     }
 
@@ -119,6 +123,7 @@ impl Cluster {
             self.after(at.since(now), Timer::ReportNode(node.name.clone()));
         }
         self.edit_node(name, |stored| *stored = node);
+        self.report_drivers(&name.into());
         self.report_pods(name, |_| true);
         startable.into_iter().for_each(|(pod, uid)| self.after(START_TIME, Timer::Started(pod, uid)));
     }
@@ -226,22 +231,22 @@ impl Cluster {
 pub(super) fn set_condition(node: &mut Node, kind: &str, status: Status, now: Time) {
     if node.condition(kind).is_none_or(|condition| condition.status != status) {
         node.conditions.retain(|condition| &*condition.kind != kind);
-        node.conditions.push(Condition { kind: kind.into(), status, since: Some(now.whole_seconds()) });
+        node.conditions.push(Condition::new(kind, status, Some(now.whole_seconds())));
     }
 }
 
 fn report_agent(node: &mut Node, agent: &Handler, broken: bool, now: Time) {
     match agent {
-        Handler::Condition { kind, healthy } => {
+        Handler::Condition { kind, healthy, .. } => {
             let sick = if *healthy == Status::True { Status::False } else { Status::True };
             set_condition(node, kind, if broken { sick } else { *healthy }, now);
         }
-        Handler::Resource(name) => {
+        Handler::Resource(ResourceRule { name, .. }) => {
             for resource in node.resources.iter_mut().filter(|resource| resource.name == *name) {
                 resource.allocatable = if broken { (resource.capacity - 1.0).max(0.0) } else { resource.capacity };
             }
         }
-        Handler::DaemonSet(_) | Handler::Pods { .. } => {}
+        _ => {}
     }
 }
 

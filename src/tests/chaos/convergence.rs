@@ -33,7 +33,7 @@ pub fn converge(env: &mut TestEnv) -> Result<(), Violation> {
         end_repairs(env, &nodes)?;
     }
     let (sick_node, agent) = (nodes[env.random.usize(..4)].clone(), env.config().agents[0].clone());
-    env.cluster.set_broken(&sick_node, &agent.handler, true);
+    env.cluster.set_broken(&sick_node, &agent.handlers.first, true);
     nodes.iter().filter(|node| **node != sick_node).for_each(|node| env.heal_node(node));
     if env.replicas() == 0 {
         env.start_replica();

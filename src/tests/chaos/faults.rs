@@ -136,7 +136,8 @@ fn some_node(env: &mut TestEnv) -> Name {
 
 pub fn some_handler(env: &mut TestEnv) -> Handler {
     let index = env.random.usize(..env.config().agents.len().max(1));
-    env.config().agents.get(index).map_or_else(|| setup::handlers()[0].clone(), |agent| agent.handler.clone())
+    let handlers = env.config().agents.get(index).map(|agent| Vec::from_iter(agent.handlers.iter().cloned()));
+    env.random.choice(handlers.unwrap_or_default()).unwrap_or_else(|| setup::handlers()[0].clone())
 }
 
 fn some_daemon_set(env: &mut TestEnv) -> Option<DaemonSet> {
@@ -316,8 +317,8 @@ fn configure(env: &mut TestEnv, _: Name) -> Option<Undo> {
         let index = random.usize(..config.agents.len());
         let old = config.agents[index].clone();
         match random.u8(..6) {
-            0 => config.agents[index] = setup::agent(random, &name, old.handler),
-            1 => config.agents[index] = setup::agent(random, &old.name, old.handler),
+            0 => config.agents[index] = setup::agent(random, &name, old.handlers.first),
+            1 => config.agents[index] = setup::agent(random, &old.name, old.handlers.first),
             2 if config.agents.len() > 1 => drop(config.agents.remove(index)),
             2 | 3 => {
                 let handler = pick(random, setup::handlers());

@@ -48,7 +48,7 @@ impl BusyCluster {
     /// Every 45 s, three nodes of one zone join and the three oldest leave: each is tainted, loses its agent, and
     /// is deleted.
     fn autoscale(&mut self) {
-        let agent = self.env.config().agents[0].handler.clone();
+        let agent = self.env.config().agents[0].handlers.first.clone();
         let cluster = &mut self.env.cluster;
         let leaving = self.batches.front().filter(|_| self.batches.len() > 1).cloned().unwrap_or_default();
         match self.second % 45 {

@@ -67,7 +67,8 @@ pub fn are_enabled(env: &TestEnv) -> bool {
 /// Gives restarts, steps and limits to the parts of the configuration that have none.
 pub fn draw_missing(random: &mut Rng, config: &mut Config) {
     for agent in config.agents.iter_mut().filter(|agent| agent.restart.is_none() && agent.repair.is_none()) {
-        let has_pod = matches!(agent.handler, Handler::DaemonSet(_) | Handler::Pods { .. }) && agent.taint.is_some();
+        let has_pod =
+            matches!(agent.handlers.first, Handler::DaemonSet(_) | Handler::Pods { .. }) && agent.taint.is_some();
         let (after, own) = (seconds(random, [0, 3]), levels::taint_limits(random));
         let is_before_drain = agent.evict.as_ref().is_none_or(|evict| after < evict.after);
         agent.restart = (has_pod && is_before_drain && random.bool()).then_some(RestartRule {

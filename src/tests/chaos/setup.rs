@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::{levels, repairs};
 use crate::{
-    config::{Arbiter, EvictQueue, EvictRule, PodFilter, TaintQueue, TaintRule},
+    config::{Arbiter, EvictQueue, EvictRule, Expect, Handlers, PodFilter, ResourceRule, TaintQueue, TaintRule},
     sim::generate::{budget, workload},
     tests::prelude::*,
 };
@@ -28,8 +28,17 @@ pub fn handlers() -> [Handler; 4] {
     [
         Handler::DaemonSet(ObjectName::new("kube-system", "cni")),
         Handler::Pods { namespace: "agents".into(), selector: "app=csi".parse().expect("a selector") },
-        Handler::Condition { kind: "KernelDeadlock".into(), healthy: Status::False },
-        Handler::Resource(GPU.into()),
+        Handler::Condition { kind: "KernelDeadlock".into(), healthy: Status::False, max_age: None },
+        Handler::Resource(ResourceRule { name: GPU.into(), expect: None }),
+    ]
+}
+
+/// The handlers that an agent may have beside one that reads pods.
+fn further_handlers() -> [Handler; 3] {
+    [
+        Handler::Resource(ResourceRule { name: GPU.into(), expect: Some(Expect::Count(8)) }),
+        Handler::CsiDriver("disks.example.com".into()),
+        Handler::DeviceDriver("gpu.example.com".into()),
     ]
 }
 
@@ -58,7 +67,13 @@ pub fn agent(random: &mut Rng, name: &str, handler: Handler) -> Agent {
     let taint = (!one_in(random, 12)).then_some(taint);
     Agent {
         name: name.into(),
-        handler,
+        handlers: Handlers {
+            rest: further_handlers()
+                .into_iter()
+                .filter(|_| handler.pods_namespace().is_some() && one_in(random, 5))
+                .collect(),
+            first: handler,
+        },
         repaired_by: one_in(random, 4).then(|| ObjectName::new("kube-system", "installer")).into_iter().collect(),
         node_selector: if one_in(random, 5) { "!spare".parse().expect("a selector") } else { Selector::default() },
         startup_grace: seconds(random, [0, 20, 60]),
@@ -161,10 +176,6 @@ fn odd_pods(random: &mut Rng, nodes: &[Name]) -> Vec<Object> {
     objects
 }
 
-pub fn has_repairs(seed: u64) -> bool {
-    seed % 3 == 2
-}
-
 pub fn build(seed: u64) -> TestEnv {
     let random = &mut Rng::with_seed(seed);
     let mut agents: Vec<Agent> = ["cni", "csi", "kernel", "gpu"]
@@ -174,6 +185,7 @@ pub fn build(seed: u64) -> TestEnv {
         .collect();
     // The fleet has all that any later configuration may ask for.
     let mut everything = Config { agents: agents.clone(), ..Config::default() };
+    everything.agents[0].handlers.rest = further_handlers().into();
     everything.agents[0].repaired_by = vec![ObjectName::new("kube-system", "installer")];
     everything.agents[0].taint = Some(TaintRule {
         after: Duration::ZERO,
@@ -190,7 +202,7 @@ pub fn build(seed: u64) -> TestEnv {
     let shape = Shape { nodes: random.usize(7..=16), zones: random.usize(1..=3), pods_per_node: 1, replicas: 5 };
     let nodes: Vec<Name> = (0..shape.nodes).map(|index| generate::node_name(index, shape.nodes)).collect();
     // Most of the odd pods would block a repair, so they then keep off the nodes that fail most.
-    let has_repairs = has_repairs(seed);
+    let has_repairs = seed % 3 == 2;
     let odd_pods = odd_pods(random, &nodes[if has_repairs { 2 } else { 0 }..]);
     let mut objects: Vec<Object> = generate::generate(shape, &[&everything]).chain(odd_pods).collect();
     for object in &mut objects {

@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::{
     Checker, LiveRead, Observed, ROUNDING, Violation,
     facts::{
-        is_being_emptied, is_claimed, is_doubtful, is_healthy, is_pinned, may_move, may_move_for_repair, taint_of,
+        is_being_emptied, is_claimed, is_doubtful, is_healthy, is_pinned, may_move, may_move_for_repair,
+        only_lacks_drivers, taint_of,
     },
     holds::closure,
     levels::{Level, is_dry_run},
@@ -19,6 +20,8 @@ use crate::{
 
 /// A live read must come just before an eviction. This is the time that its reply may take, with some to spare.
 pub(super) const MAX_READ_AGE: Duration = Duration::from_secs(12);
+
+const KUBELET_RESTART: Duration = Duration::from_secs(30);
 
 /// The agents whose failure, as this read shows it, justifies removing the pod. Each comes with the time of its taint.
 fn evicting_agents<'a>(config: &'a Config, read: &LiveRead, removal: &RemovePod, now: Time) -> Vec<(&'a Agent, Time)> {
@@ -94,6 +97,16 @@ impl Checker {
         let host = observed.fleet.node(&node);
         promise!(2, now, host.is_some(), "{name} is removed from {node}, which is known to be gone");
         let Some(host) = host else { return Ok(()) };
+        // A kubelet's restart takes the drivers away for some seconds.
+        let is_too_recent = |agent: &Agent| {
+            let mut histories = config.agents.iter().zip(&observed.nodes[&node].agents);
+            let was_well = histories.any(|(one, it)| {
+                one.name == agent.name && it.last_well.is_some_and(|at| now.since(at) < KUBELET_RESTART)
+            });
+            was_well && only_lacks_drivers(agent, &observed.fleet, host)
+        };
+        agents.retain(|(agent, _)| !is_too_recent(agent));
+        promise!(2, now, !agents.is_empty(), "{name} is removed for what may be a kubelet's restart");
         let closed = |agent| closure(&config, Action::Evict, &Level::all(&config, &host.labels, Some(agent)), now);
         let why = agents.iter().find_map(|(agent, _)| closed(agent));
         agents.retain(|(agent, _)| closed(agent).is_none());

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use crate::{
-    config::{Agent, Config, Handler},
+    config::{Agent, Config, Expect, Handler, ResourceRule},
     model::{
-        DaemonSet, Fleet, Name, Node, Pod, PodPhase, Status, Taint, TaintTarget, Time,
+        DaemonSet, Fleet, Name, Node, NodeResource, Pod, PodPhase, Status, Taint, TaintTarget, Time,
         repair::{CurrentStep, RepairRecord, Stage},
     },
 };
@@ -57,21 +57,34 @@ pub fn is_claimed(node: &Node) -> bool {
     node.taints.iter().any(is_claim)
 }
 
+fn devices<'a>(rule: &ResourceRule, node: &'a Node) -> Option<&'a NodeResource> {
+    node.resources.iter().find(|resource| resource.name == rule.name && resource.capacity > 0.0)
+}
+
 /// Whether the node has none of the agent's devices. A replica sees a failure in that only if it saw devices before.
 pub fn has_no_devices(agent: &Agent, node: &Node) -> bool {
-    let Handler::Resource(name) = &agent.handler else { return false };
-    node.resources.iter().all(|resource| resource.name != *name || resource.capacity == 0.0)
+    matches!(&agent.handlers.first, Handler::Resource(rule) if devices(rule, node).is_none())
 }
 
 /// Whether the evidence against a failing agent is enough for a taint only.
 pub fn is_doubtful(agent: &Agent, fleet: &Fleet, node: &Node) -> bool {
-    match &agent.handler {
+    let is_doubtful = |handler: &Handler| match handler {
         Handler::Condition { kind, .. } => node.condition(kind).is_some_and(|found| found.status == Status::Unknown),
         Handler::DaemonSet(name) => fleet
             .daemon_set(name)
             .is_some_and(|set| pods_of(set, fleet, node).any(|pod| pod.is_active() && pod.unready_without_cause)),
-        Handler::Pods { .. } | Handler::Resource(_) => has_no_devices(agent, node),
-    }
+        Handler::Resource(rule) => rule.expect.is_none() && devices(rule, node).is_none(),
+        Handler::Pods { .. } | Handler::CsiDriver(_) | Handler::DeviceDriver(_) => false,
+    };
+    agent.handlers.iter().filter(|handler| passes(handler, agent, fleet, node) == Some(false)).all(is_doubtful)
+}
+
+/// Whether only a missing driver or missing devices speak against the agent, as they also do after a kubelet's restart.
+pub fn only_lacks_drivers(agent: &Agent, fleet: &Fleet, node: &Node) -> bool {
+    let is_lack = |handler: &Handler| {
+        handler.kind().is_some() || matches!(handler, Handler::Resource(rule) if devices(rule, node).is_none())
+    };
+    agent.handlers.iter().filter(|handler| passes(handler, agent, fleet, node) == Some(false)).all(is_lack)
 }
 
 /// `None` where the agent is not expected, or its DaemonSet does not exist.
@@ -79,8 +92,14 @@ pub fn is_healthy(config: &Config, agent: &Agent, fleet: &Fleet, node: &Node) ->
     if !in_scope(config, node) || !agent.node_selector.matches(&node.labels) {
         return None;
     }
+    let first = passes(&agent.handlers.first, agent, fleet, node)?;
+    Some(first && agent.handlers.rest.iter().all(|handler| passes(handler, agent, fleet, node) != Some(false)))
+}
+
+/// The checked tests give an agent further handlers only beside one that reads pods.
+fn passes(handler: &Handler, agent: &Agent, fleet: &Fleet, node: &Node) -> Option<bool> {
     let serves = |pod: &Pod| pod.ready && pod.deletion.is_none() && pod.phase != PodPhase::Finished;
-    match &agent.handler {
+    match handler {
         Handler::DaemonSet(name) => {
             let set = fleet.daemon_set(name)?;
             let expected = pods_of(set, fleet, node).next().is_some() || belongs_on(set, node);
@@ -90,11 +109,16 @@ pub fn is_healthy(config: &Config, agent: &Agent, fleet: &Fleet, node: &Node) ->
             let mut pods = fleet.pods_on(&node.name).iter();
             Some(pods.any(|pod| pod.name.namespace == *namespace && selector.matches(&pod.labels) && serves(pod)))
         }
-        Handler::Condition { kind, healthy } => node.condition(kind).map(|condition| condition.status == *healthy),
-        Handler::Resource(name) => {
-            let resource = node.resources.iter().find(|resource| resource.name == *name && resource.capacity > 0.0)?;
-            Some(resource.allocatable > 0.0 && resource.allocatable >= resource.capacity)
+        Handler::Condition { kind, healthy, .. } => node.condition(kind).map(|condition| condition.status == *healthy),
+        Handler::Resource(rule) => {
+            let least = if let Some(Expect::Count(count)) = rule.expect { count.into() } else { 1.0 };
+            let is_expected =
+                *handler != agent.handlers.first || (rule.expect.is_some() && node.resource(&rule.name).is_some());
+            let is_whole = devices(rule, node).map(|found| found.allocatable >= found.capacity.max(least));
+            is_whole.or(is_expected.then_some(false))
         }
+        Handler::CsiDriver(name) => Some(fleet.csi_node(&node.name).is_some_and(|found| found.drivers.contains(name))),
+        Handler::DeviceDriver(name) => Some(fleet.slices_on(&node.name).any(|slice| slice.driver == *name)),
     }
 }
 
@@ -104,12 +128,12 @@ pub fn would_lock_out(agent: &Agent, fleet: &Fleet, node: &Node, present: fn(&Po
     let taint = Taint::new(rule.key.clone(), "fleetwarden", rule.effect);
     let needed = |set: &&DaemonSet| {
         agent.repaired_by.contains(&set.name)
-            || match &agent.handler {
+            || match &agent.handlers.first {
                 Handler::DaemonSet(own) => *own == set.name,
                 Handler::Pods { namespace, selector } => {
                     *namespace == set.name.namespace && selector.matches(&set.template_labels)
                 }
-                Handler::Condition { .. } | Handler::Resource(_) => false,
+                _ => false,
             }
     };
     fleet.daemon_sets().filter(needed).any(|set| {
@@ -169,7 +193,7 @@ pub fn is_being_emptied(node: &Node) -> bool {
 
 /// Whether the pod's work would be lost in a repair.
 pub fn is_running_workload(config: &Config, pod: &Pod) -> bool {
-    let is_agent = |agent: &Agent| matches!(&agent.handler, Handler::Pods { namespace, selector } if *namespace == pod.name.namespace && selector.matches(&pod.labels));
+    let is_agent = |agent: &Agent| matches!(&agent.handlers.first, Handler::Pods { namespace, selector } if *namespace == pod.name.namespace && selector.matches(&pod.labels));
     pod.deletion.is_none()
         && pod.phase != PodPhase::Finished
         && !pod.spec.mirror

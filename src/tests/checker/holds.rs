@@ -40,7 +40,7 @@ fn domains<'a>(config: &'a Config, node: &'a Node) -> impl Iterator<Item = Scope
 
 /// The revision that a node runs, if it has exactly one pod of the agent and that pod is not terminating.
 fn revision(agent: &Agent, fleet: &Fleet, node: &Node) -> Option<Scope> {
-    let Handler::DaemonSet(name) = &agent.handler else { return None };
+    let Handler::DaemonSet(name) = &agent.handlers.first else { return None };
     let mut pods = pods_of(fleet.daemon_set(name)?, fleet, node);
     let pod = pods.next().filter(|pod| pod.is_active() && pods.next().is_none())?;
     Some(scope(ScopeKind::Revision, &format!("{}/{}", agent.name, pod.labels.get(REVISION_LABEL)?)))
@@ -122,8 +122,7 @@ pub(super) fn disrupted_scopes(
             let agents = config.agents.iter().zip(&known.agents).filter(|(one, _)| does(one, action));
             let (mut failing, mut failing_cordoned, mut surely_counts, mut may_count) = (false, false, false, false);
             for (agent, history) in agents {
-                let unknown =
-                    matches!(&agent.handler, Handler::DaemonSet(set) if observed.fleet.daemon_set(set).is_none());
+                let unknown = matches!(&agent.handlers.first, Handler::DaemonSet(set) if observed.fleet.daemon_set(set).is_none());
                 let is_expected = history.healthy.is_some() || history.may_be_failing;
                 may_count |= unknown || is_expected;
                 if !is_expected {
@@ -136,7 +135,7 @@ pub(super) fn disrupted_scopes(
                 }
                 counts.entry(scope(ScopeKind::Agent, &agent.name)).or_default().add(fails, sure);
                 let brakes_revisions = action != Action::Taint || levels::of_agent(agent, action).threshold.is_some();
-                if brakes_revisions && matches!(agent.handler, Handler::DaemonSet(_)) {
+                if brakes_revisions && matches!(agent.handlers.first, Handler::DaemonSet(_)) {
                     match revision(agent, &observed.fleet, node) {
                         Some(revision) => counts.entry(revision).or_default().add(fails, sure),
                         None => between_revisions += 1,

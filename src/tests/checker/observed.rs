@@ -14,7 +14,7 @@ use super::{
     holds::disrupted_scopes,
 };
 use crate::{
-    config::Config,
+    config::{Config, Handler},
     controller::{Input, Saved},
     model::{
         Action, Change, Fleet, Kind, Labels, Name, Node, Object, Pod, Scope, Status, TaintTarget, Time, Touched, Uid,
@@ -71,6 +71,8 @@ pub(super) struct AgentHistory {
     pub is_unexcused: bool,
     /// The node was cordoned before the agent was ever unhealthy, and has been neither uncordoned nor claimed since.
     pub cordon_came_first: bool,
+    /// The last pass at which nothing spoke against the agent.
+    pub last_well: Option<Time>,
     /// The last pass at which the agent was certainly failing.
     pub last_failing: Option<Time>,
     /// The last pass at which the agent was healthy, before it was unhealthy for the first time.
@@ -91,6 +93,7 @@ impl LiveRead {
     pub fn new(node: &Name, truth: &Fleet, at: Time) -> Self {
         let objects = (truth.node(node).cloned().map(Object::Node).into_iter())
             .chain(truth.custom_node(node).cloned().map(Object::CustomNodeResource))
+            .chain(truth.drivers_on(node))
             .chain(truth.daemon_sets().cloned().map(Object::DaemonSet))
             .chain(truth.pods_on(node).iter().map(|pod| Object::Pod(Pod::clone(pod))));
         Self { node: node.clone(), at, truth: objects.collect(), spent: BTreeSet::new() }
@@ -100,7 +103,15 @@ impl LiveRead {
 fn needed_kinds(config: &Config) -> impl Iterator<Item = Kind> {
     let mut targets = config.agents.iter().filter_map(|agent| Some(agent.taint.as_ref()?.target));
     let uses_katalyst = targets.any(|target| target == TaintTarget::CustomNodeResource);
-    Kind::iter().filter(move |kind| uses_katalyst || *kind != Kind::CustomNodeResource)
+    let handlers = || config.agents.iter().flat_map(|agent| agent.handlers.iter());
+    let uses_csi = handlers().any(|handler| matches!(handler, Handler::CsiDriver(_)));
+    let uses_dra = handlers().any(|handler| matches!(handler, Handler::DeviceDriver(_)));
+    Kind::iter().filter(move |kind| match kind {
+        Kind::CustomNodeResource => uses_katalyst,
+        Kind::CsiNode => uses_csi,
+        Kind::ResourceSlice => uses_dra,
+        _ => true,
+    })
 }
 
 /// A named pause counts whatever the annotation says. An annotation that does not repeat the list pauses everything.
@@ -229,6 +240,9 @@ impl NodeHistory {
                 Some(false) if history.failing => history.last_failing = Some(last_pass),
                 Some(true) if !history.ever_unhealthy => history.healthy_until = Some(last_pass),
                 _ => {}
+            }
+            if history.healthy == Some(true) {
+                history.last_well = Some(last_pass);
             }
             history.healthy = is_healthy(config, agent, fleet, node);
             history.ever_unhealthy |=

@@ -48,8 +48,9 @@ impl Checker {
         match &request.op {
             RepairOp::RestartPod(pod, _) => {
                 let pod = observed.fleet.pod(pod).cloned();
-                let owns =
-                    |it: &&Agent| it.restart.is_some() && pod.as_ref().is_some_and(|pod| is_pod_of(&it.handler, pod));
+                let owns = |it: &&Agent| {
+                    it.restart.is_some() && pod.as_ref().is_some_and(|pod| is_pod_of(&it.handlers.first, pod))
+                };
                 self.check_remedy(observed, Action::Restart, &node, config.agents.iter().filter(owns).collect(), now)
             }
             op if op.is_step() => {
@@ -180,7 +181,7 @@ impl Checker {
             let Some(node) = observed.fleet.nodes().find(|node| node.uid == applied.node) else { return true };
             let Some(known) = observed.nodes.get(&node.name) else { return true };
             let mut alike =
-                config.agents.iter().zip(&known.agents).filter(|(it, _)| it.handler == applied.agent).peekable();
+                config.agents.iter().zip(&known.agents).filter(|(it, _)| it.handlers.first == applied.agent).peekable();
             alike.peek().is_some() && alike.all(|(_, history)| history.healthy == Some(false))
         });
     }
@@ -217,10 +218,10 @@ impl Checker {
         let step_agent: Option<Name> = current_step(node).map(|step| step.agent.name);
         let found = match &request.op {
             RepairOp::RestartPod(pod, _) => {
-                agents.find(|it| truth.pod(pod).is_some_and(|pod| is_pod_of(&it.handler, pod)))
+                agents.find(|it| truth.pod(pod).is_some_and(|pod| is_pod_of(&it.handlers.first, pod)))
             }
             _ => agents.find(|it| Some(&it.name) == step_agent.as_ref()),
         };
-        found.map(|agent| agent.handler.clone())
+        found.map(|agent| agent.handlers.first.clone())
     }
 }

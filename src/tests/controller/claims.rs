@@ -207,7 +207,7 @@ fn nodes_that_were_shut_down_an_hour_ago_count_nowhere_and_merely_unreachable_on
         let mut env = TestEnv::passive(10, json!({"syncPeriod": "10s"}));
         let since = Some(env.now());
         edit(&mut env, 0..5, |node| {
-            node.conditions[0] = Condition { kind: "Ready".into(), status: Status::Unknown, since };
+            node.conditions[0] = Condition::new("Ready", Status::Unknown, since);
             node.taints.extend(is_shut_down.then(|| taint(SHUTDOWN, "")));
         });
         env.fail(5..6);

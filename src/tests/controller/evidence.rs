@@ -22,7 +22,7 @@ fn condition_env() -> TestEnv {
 fn with_condition(name: &str, status: Status, env: &TestEnv) -> Object {
     let mut node = env.node(name);
     node.conditions.truncate(1);
-    node.conditions.push(Condition { kind: "Bad".into(), status, since: Some(env.now()) });
+    node.conditions.push(Condition::new("Bad", status, Some(env.now())));
     Object::Node(node)
 }
 

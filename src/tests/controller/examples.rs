@@ -104,6 +104,7 @@ fn healthy_node(name: &str) -> Node {
         "kubernetes.io/os": "linux",
         "topology.kubernetes.io/zone": "a",
         "nvidia.com/gpu.present": "true",
+    "nvidia.com/gpu.count": "8",
     });
     OPERANDS.iter().for_each(|(_, operand)| labels[deploy_label(operand)] = "true".into());
     let gpus = json!({"nvidia.com/gpu": "8"});
@@ -115,7 +116,9 @@ fn healthy_node(name: &str) -> Node {
         "status": {"capacity": gpus, "allocatable": gpus, "conditions": conditions, "nodeInfo": {"bootID": "first"}},
     });
     let Ok(Some(Object::Node(node))) = snapshot::decode_object(&json) else { panic!("{json} is no Node") };
-    node
+    // No kubelet renews the heartbeats here.
+    let conditions = node.conditions.iter().map(|it| Condition { heartbeat: None, ..it.clone() }).collect();
+    Node { conditions, ..node }
 }
 
 fn pod_of(set: &DaemonSet, node: &str) -> Pod {
@@ -157,6 +160,8 @@ impl Example {
         let (sets, mut objects) = (self.daemon_sets(), Vec::new());
         for name in (0..10).map(|index| format!("n{index}")) {
             objects.push(Object::Node(healthy_node(&name)));
+            objects
+                .push(Object::CsiNode(CsiNode { name: name.as_str().into(), drivers: vec!["ebs.csi.aws.com".into()] }));
             objects.extend(sets.iter().map(|set| Object::Pod(pod_of(set, &name))));
         }
         let mut offline = pod("offline-0", "n0", owner("StatefulSet", "offline"));

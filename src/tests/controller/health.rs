@@ -7,7 +7,7 @@ fn gpu_env() -> TestEnv {
 
 fn set_reachable(env: &mut TestEnv, name: &str, status: Status) {
     let since = Some(env.now());
-    env.edit_node(name, |node| node.conditions[0] = Condition { kind: "Ready".into(), status, since });
+    env.edit_node(name, |node| node.conditions[0] = Condition::new("Ready", status, since));
 }
 
 #[test]

@@ -232,7 +232,7 @@ fn a_write_that_landed_without_a_reply_lends_its_token_to_no_other_taint() {
         env.run(seconds(1));
     }
     let reverts = our_taint("fleetwarden.io/cni", Some(env.now()));
-    let bad = Condition { kind: "Bad".into(), status: Status::True, since: None };
+    let bad = Condition::new("Bad", Status::True, None);
     env.edit_node("n0", |node| (node.taints.push(reverts), node.conditions.push(bad)).0);
     env.run(seconds(18));
     assert_eq!(env.requests.len(), 1);

@@ -10,7 +10,7 @@ fn katalyst() -> Value {
 }
 
 fn need(env: &TestEnv) -> Need {
-    env.controller().watch_plan().custom_nodes
+    env.controller().watch_plan().need(Kind::CustomNodeResource)
 }
 
 #[test]

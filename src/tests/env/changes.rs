@@ -43,7 +43,7 @@ impl TestEnv {
             if self.cluster.passive {
                 self.set_ready(&self.name(node), !broken);
             } else {
-                self.cluster.set_broken(&self.nodes[node], &self.config.agents[agent].handler, broken);
+                self.cluster.set_broken(&self.nodes[node], &self.config.agents[agent].handlers.first, broken);
             }
         }
     }

@@ -30,6 +30,8 @@ pub struct Faults {
     pub crash_after_write: f64,
     /// The same, for only the writes of restarts and repairs.
     pub crash_after_repair_write: f64,
+    /// The replica crashes whenever a repair step takes effect.
+    pub crash_after_step: bool,
     /// Each eviction is answered at the last moment.
     pub slow_removal_replies: bool,
     pub state_unwritable_until: Time,
@@ -108,6 +110,9 @@ fn kind_of(event: &WatchEvent) -> Kind {
         Object::DaemonSet(_) => Kind::DaemonSet,
         Object::DisruptionBudget(_) => Kind::PodDisruptionBudget,
         Object::CustomNodeResource(_) => Kind::CustomNodeResource,
+        Object::CsiNode(_) => Kind::CsiNode,
+        Object::ResourceSlice(_) => Kind::ResourceSlice,
+        Object::Gap(kind, _) => *kind,
         Object::MigrationJob(_) => Kind::PodMigrationJob,
         Object::UnavailableBudget(_) => Kind::PodUnavailableBudget,
         Object::Workload(workload) => {

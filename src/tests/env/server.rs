@@ -114,7 +114,9 @@ impl TestEnv {
             before.map_or(Ok(()), |node| self.checker.repaired(&node, agent, remedy, self.cluster.objects(), now));
         self.enforce(verdict)?;
         if stored(self) != stored_before {
-            self.crash_by_chance(id, self.faults.crash_after_write.max(self.faults.crash_after_repair_write));
+            let is_certain = self.faults.crash_after_step && request.op.is_step();
+            let chances = [self.faults.crash_after_write, self.faults.crash_after_repair_write, f64::from(is_certain)];
+            self.crash_by_chance(id, chances.into_iter().fold(0.0, f64::max));
         }
         Ok(Reply::Repair(request, answer))
     }

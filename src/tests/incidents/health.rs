@@ -6,7 +6,7 @@ const DEADLOCK: &str =
 #[test]
 fn new_nodes_whose_agent_takes_eight_minutes_are_starting_with_no_action_and_no_brake() {
     let mut env = TestEnv::with_defaults("");
-    let (model, agent) = (env.node("node-00"), env.config().agents[0].handler.clone());
+    let (model, agent) = (env.node("node-00"), env.config().agents[0].handlers.first.clone());
     let added: Vec<Name> = (20..30).map(|index| format!("node-{index}").into()).collect();
     for node in &added {
         env.cluster.register(Node { name: node.clone(), ..model.clone() });
@@ -50,7 +50,7 @@ fn a_condition_that_alternates_between_unknown_and_bad_is_one_failure() {
     let mut env = TestEnv::generated(20, 2, DEADLOCK, |_| Vec::new());
     let began = env.now();
     for status in [Status::True, Status::Unknown].into_iter().cycle().take(8) {
-        let condition = Condition { kind: "KernelDeadlock".into(), status, since: Some(env.now()) };
+        let condition = Condition::new("KernelDeadlock", status, Some(env.now()));
         env.cluster.edit_node("node-03", |node| node.conditions[1] = condition);
         env.run(seconds(20));
     }
@@ -92,7 +92,7 @@ fn a_daemon_set_that_does_not_exist_taints_nothing_and_lifts_nothing() {
     let mut env = TestEnv::with_defaults("");
     env.fail([3]);
     env.run(minutes(2));
-    env.configure(|config| config.agents[0].handler = Handler::DaemonSet(ObjectName::new("kube-system", "cnl")));
+    env.configure(|config| config.agents[0].handlers.first = Handler::DaemonSet(ObjectName::new("kube-system", "cnl")));
     env.run(minutes(15));
     assert_eq!((env.ever_tainted(), env.tainted(), env.drained()), (vec![3], vec![3], vec![]));
     assert!(env.report().agents[0].daemon_set_missing);

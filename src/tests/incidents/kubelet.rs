@@ -103,7 +103,7 @@ fn a_pod_that_is_ready_and_terminating_is_not_available_to_its_workload() {
 fn the_ready_moments_of_a_crash_loop_neither_delay_nor_lift_the_taint() {
     let mut env = TestEnv::with_defaults("");
     let began = env.now();
-    env.cluster.begin_fault(NODE, NodeFault::CrashLoop(env.config().agents[0].handler.clone()));
+    env.cluster.begin_fault(NODE, NodeFault::CrashLoop(env.config().agents[0].handlers.first.clone()));
     assert_eq!(
         changes(&mut env, seconds(40), |env| pod_state(env, &agent_pod())),
         ["0s: unready", "10s: Ready", "13s: unready", "33s: Ready", "36s: unready"]

@@ -21,7 +21,7 @@ impl Chart {
             "replicas": 0,
             "logFormat": "text",
             "existingConfigMap": "fleetwarden",
-            "rbac": {"allowPodDelete": true},
+            "rbac": {"allowPodDelete": true, "readCsiNodes": true, "readResourceSlices": true},
             "budgets": {"enabled": true},
         })
     }

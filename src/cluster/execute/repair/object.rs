@@ -14,7 +14,7 @@ use crate::{
         source::group_path,
     },
     model::{
-        inert,
+        brief,
         repair::{ObjectRef, StepObject},
     },
     pass::{ObjectSource, RepairRequest, StepReport},
@@ -164,7 +164,7 @@ fn report(status: &Value) -> StepReport {
     match failure {
         Some(failure) => {
             let words: Vec<_> = ["reason", "message"].iter().filter_map(|key| failure[key].as_str()).collect();
-            StepReport::Failed(inert(words.join(": ")).chars().take(200).collect::<String>().into())
+            StepReport::Failed(brief(words.join(": "), 200).into())
         }
         None if is_done => StepReport::Done,
         None => StepReport::Working,

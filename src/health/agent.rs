@@ -1,0 +1,51 @@
+//! One verdict from all of an agent's handlers.
+
+use super::{Assessment, Look, Remembered, check_for};
+use crate::{
+    config::{Agent, Handler},
+    model::{Fleet, Gap, Kind, Node, Time},
+    pass::Recheck,
+};
+
+pub struct AgentCheck<'a>(pub &'a Agent);
+
+impl AgentCheck<'_> {
+    /// The agent fails if any handler does, and the firmest evidence gives the cause.
+    pub fn assess(&self, look: Look<'_>) -> Assessment {
+        let handlers = &self.0.handlers;
+        let (first, has_pod) =
+            (check_for(&handlers.first).assess(look, false), handlers.first.pods_namespace().is_some());
+        if has_pod && matches!(first, Assessment::NotExpected | Assessment::Unknown) {
+            return first;
+        }
+        let weight = |it: &Assessment| (it.certainty(), *it == Assessment::Unknown, *it == Assessment::Healthy);
+        let rest = handlers.rest.iter().map(|handler| check_for(handler).assess(look, has_pod));
+        rest.fold(first, |worst, next| if weight(&next) > weight(&worst) { next } else { worst })
+    }
+
+    pub fn remember(&self, node: &Node, now: Time, mut remembered: Remembered) -> Remembered {
+        self.0.handlers.iter().for_each(|handler| check_for(handler).remember(node, now, &mut remembered));
+        remembered
+    }
+
+    pub fn add_live_reads(&self, node: &Node, fleet: &Fleet, recheck: &mut Recheck) {
+        self.0.handlers.iter().for_each(|handler| check_for(handler).add_live_reads(node, fleet, recheck));
+    }
+}
+
+/// What the cluster lacks, if that keeps the agent from being assessed anywhere.
+pub fn why_unknown(agent: &Agent, fleet: &Fleet) -> Option<String> {
+    agent.handlers.iter().find_map(|handler| match (handler, handler.kind()) {
+        (Handler::DaemonSet(name), _) if check_for(handler).daemon_sets(fleet).is_empty() => {
+            Some(format!("DaemonSet {name} does not exist"))
+        }
+        (_, Some(kind)) if fleet.gap(kind) == Some(Gap::NotServed) => Some(match kind {
+            Kind::ResourceSlice => {
+                "the cluster serves no ResourceSlices of resource.k8s.io/v1, which needs Kubernetes 1.34 with DRA"
+                    .into()
+            }
+            _ => format!("the cluster serves no {kind}s"),
+        }),
+        _ => None,
+    })
+}
