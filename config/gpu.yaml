@@ -74,7 +74,8 @@ agents:
     condition:
       type: KernelDeadlock
       healthy: "False"
-      maxAge: 15m # the detector reports every five minutes
+      # The detector reports every five minutes. If it falls silent, the node is tainted and not drained.
+      maxAge: 15m
     repairedBy: *never-locked-out
     taint:
       after: 30s
@@ -83,6 +84,6 @@ agents:
       pods:
         excludeNamespaces: [kube-system]
 
-  # The detector itself is only observed: losing it harms no pod.
+  # The detector's pod is only observed, so that `status` shows why a heartbeat has stopped.
   - name: problem-detector
     daemonSet: kube-system/node-problem-detector

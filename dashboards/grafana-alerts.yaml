@@ -593,8 +593,8 @@ groups:
       runbook: docs/runbook.md#fleetwardenagentunknown
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenagentunknown
       summary: >-
-        The DaemonSet of agent {{ .Labels.agent }} does not exist, so the agent is not
-        watched.
+        Agent {{ .Labels.agent }} is not watched, as its DaemonSet or a kind that it
+        reads is missing.
     condition: B
     dashboardUid: fleetwarden
     data:

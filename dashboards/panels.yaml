@@ -110,11 +110,11 @@
               max by (action, scope, name) (fleetwarden_disruption_state{$here, state="Normal"}) == bool 0
             )
     - title: Nodes where an agent is not healthy
-      about: Starting nodes are within their startup grace. Unknown means that the DaemonSet does not exist.
+      about: Starting nodes are within their startup grace. Unknown means that the DaemonSet, or a kind that the agent reads, is missing.
       queries:
         - legend: "{{agent}} {{status}}"
           expr: max by (agent, status) (fleetwarden_agent_nodes{$here, status!="healthy"})
-        - legend: "{{agent}} has no DaemonSet"
+        - legend: "{{agent}} cannot be assessed"
           expr: max by (agent) (fleetwarden_agent_unknown{$here})
     - title: Nodes in scope
       about: All that the configuration covers, and where each agent is healthy.

@@ -189,7 +189,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "The DaemonSet of agent {{ .Labels.agent }} does not exist, so the agent is not watched."
+          summary: "Agent {{ .Labels.agent }} is not watched, as its DaemonSet or a kind that it reads is missing."
           panel: Nodes where an agent is not healthy
           runbook: docs/runbook.md#fleetwardenagentunknown
           runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenagentunknown

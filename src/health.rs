@@ -71,9 +71,12 @@ pub struct Look<'a> {
 impl Remembered {
     /// Call when an agent's handlers are edited.
     pub fn forget_what_differs(&mut self, old: &Handlers, new: &Handlers) {
-        let [old, new] = [old, new].map(|handlers| handlers.resource().map(|rule| &rule.name));
-        let capacity = if old == new { self.capacity } else { 0 };
-        *self = Self { was_expected: self.was_expected, capacity, ..Self::default() };
+        let keeps = |key: &str| old.iter().find(|it| it.key() == key) == new.iter().find(|it| it.key() == key);
+        if old.resource().map(|rule| &rule.name) != new.resource().map(|rule| &rule.name) {
+            self.capacity = 0;
+        }
+        self.heartbeat = self.heartbeat.filter(|_| keeps("condition"));
+        self.was_healthy &= keeps("csiDriver") && keeps("deviceDriver");
     }
 }
 

@@ -16,7 +16,7 @@ use self::{
 };
 use crate::{
     config::MAX_AGENTS,
-    model::{DaemonSet, Fleet, Name, Node, Taint, TaintEffect, Time},
+    model::{DaemonSet, Fleet, Name, Node, Taint, TaintEffect},
 };
 
 /// A list in a comment names at most this many DaemonSets, and counts the rest.
@@ -37,9 +37,9 @@ pub fn nodes_to_sample(fleet: &Fleet) -> Vec<Name> {
     nodes.iter().step_by(nodes.len().div_ceil(SAMPLED_NODES).max(1)).map(|node| node.name.clone()).collect()
 }
 
-pub fn propose(fleet: &Fleet, now: Time) -> Init {
+pub fn propose(fleet: &Fleet) -> Init {
     let found = Found::all(fleet);
-    let mut agents = agents::propose(&found, fleet, now);
+    let mut agents = agents::propose(&found, fleet);
     agents.truncate(MAX_AGENTS);
 
     let mut yaml = Yaml::default();

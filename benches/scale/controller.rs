@@ -183,6 +183,9 @@ impl Run {
             ensure!(output.stdout.contains(expected), "{output}");
             report::target(arguments[0], format!("{took:.2?}"), "2 s", took <= Duration::from_secs(2));
         }
+        let began = Instant::now();
+        ensure!(self.cli.cli(&["init"]).await?.success()?.contains("KernelDeadlock"));
+        report::target("init", format!("{:.2?}", began.elapsed()), "5 s", began.elapsed() <= Duration::from_secs(5));
         Ok(())
     }
 

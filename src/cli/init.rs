@@ -24,7 +24,7 @@ pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
         }
         Ok(fleet)
     })?;
-    let Init { text, recognised } = init::propose(&fleet, jiff::Timestamp::now().into());
+    let Init { text, recognised } = init::propose(&fleet);
     if recognised == 0 {
         // The output usually goes to a file, so this must not stand only there.
         writeln!(io::stderr(), "warning: no well-known DaemonSet was recognised; add your own agents to the output")

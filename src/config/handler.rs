@@ -18,7 +18,7 @@ use crate::model::{
 /// An agent's handlers, in the order of [`Handler`]'s variants and none twice.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Handlers {
-    /// An agent keeps its history for as long as this one reads the same source.
+    /// A renamed agent is recognised by this one.
     pub first: Handler,
     pub rest: Vec<Handler>,
 }

@@ -18,7 +18,11 @@ impl AgentCheck<'_> {
         if has_pod && matches!(first, Assessment::NotExpected | Assessment::Unknown) {
             return first;
         }
-        let weight = |it: &Assessment| (it.certainty(), *it == Assessment::Unknown, *it == Assessment::Healthy);
+        // An agent that could be seen to fail, and never to recover, would keep its taint for ever.
+        if handlers.iter().filter_map(Handler::kind).any(|kind| look.fleet.gap(kind).is_some()) {
+            return Assessment::Unknown;
+        }
+        let weight = |it: &Assessment| (it.certainty(), *it == Assessment::Healthy);
         let rest = handlers.rest.iter().map(|handler| check_for(handler).assess(look, has_pod));
         rest.fold(first, |worst, next| if weight(&next) > weight(&worst) { next } else { worst })
     }

@@ -37,7 +37,7 @@ impl HealthCheck for DriverCheck<'_> {
         match self.lack(node, fleet) {
             None => Assessment::Healthy,
             Some(_) if node.is_virtual() => Assessment::NotExpected,
-            Some(_) if fleet.gap(self.kind()).is_some() => Assessment::Unknown,
+
             Some(lack) if has_pod || remembered.was_healthy => {
                 Assessment::failing(Certainty::FirmIfItLasts, lack, None)
             }

@@ -1,6 +1,6 @@
 //! The agents to propose, each with the actions that suit its kind.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
 use super::{
     gpu,
@@ -10,11 +10,9 @@ use super::{
 };
 use crate::{
     health::would_run_on,
-    model::{DaemonSet, Fleet, Node, Taint, TaintEffect, Time},
+    model::{DaemonSet, Fleet, Node, Taint, TaintEffect},
 };
 
-/// node-problem-detector reports every five minutes, so this is two missed in a row.
-const MAX_AGE: Duration = Duration::from_mins(15);
 const MAX_REPAIRERS: usize = 16;
 
 /// A DaemonSet that was recognised.
@@ -56,7 +54,7 @@ fn is_watched(node: &Node) -> bool {
     !node.is_virtual() && !node.is_exempt() && !node.deleting
 }
 
-pub fn propose<'f>(found: &[Found<'f>], fleet: &'f Fleet, now: Time) -> Vec<Proposal<'f>> {
+pub fn propose<'f>(found: &[Found<'f>], fleet: &'f Fleet) -> Vec<Proposal<'f>> {
     let running = || found.iter().filter(|found| !found.nodes.is_empty());
     let with_role = |role: Role| running().filter(move |found| found.known.role == role).map(|found| found.set);
     let mut agents: Vec<_> = running().map(|found| of_daemon_set(found, fleet)).collect();
@@ -67,7 +65,7 @@ pub fn propose<'f>(found: &[Found<'f>], fleet: &'f Fleet, now: Time) -> Vec<Prop
     }
     for condition in CONDITIONS {
         let repaired_by = with_role(Role::ProblemDetector).chain(with_role(Role::Cni)).collect();
-        agents.extend(of_condition(condition, fleet, now).map(|agent| Proposal { repaired_by, ..agent }));
+        agents.extend(of_condition(condition, fleet).map(|agent| Proposal { repaired_by, ..agent }));
     }
 
     let mut names = BTreeSet::new();
@@ -109,18 +107,14 @@ fn of_daemon_set<'f>(Found { set, known, nodes }: &Found<'f>, fleet: &'f Fleet) 
     Proposal { effect, why: vec![why.into()], ..agent }
 }
 
-fn of_condition<'f>((kind, name): (&str, &str), fleet: &'f Fleet, now: Time) -> Option<Proposal<'f>> {
+fn of_condition<'f>((kind, name): (&str, &str), fleet: &'f Fleet) -> Option<Proposal<'f>> {
     let nodes: Vec<&Node> = fleet.nodes().filter(|node| is_watched(node) && node.condition(kind).is_some()).collect();
-    let is_recent =
-        |node: &&Node| node.condition(kind).and_then(|it| it.heartbeat).is_some_and(|at| now < at + MAX_AGE);
-    let max_age =
-        if nodes.iter().all(is_recent) { format!(", maxAge: {}m", MAX_AGE.as_secs() / 60) } else { String::new() };
     (!nodes.is_empty()).then(|| Proposal {
         name: name.into(),
         why: vec![
             "Taint, and do not evict: the detector may leave its condition set after the problem has passed.".into(),
         ],
-        handlers: vec![format!("condition: {{type: {kind}, healthy: \"False\"{max_age}}}")],
+        handlers: vec![format!("condition: {{type: {kind}, healthy: \"False\"}}")],
         nodes,
         effect: Some(TaintEffect::NoSchedule),
         ..Proposal::default()

@@ -1,12 +1,12 @@
 //! What a GPU agent should expect of its nodes, and which pods it should move.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
-use super::agents::Proposal;
+use super::{agents::Proposal, yaml::scalar};
 use crate::{
     config::{Agent, Config, EvictRule, PodFilter, TaintRule},
     eviction::eligibility,
-    model::{DaemonSet, Fleet, Node, TaintEffect, Time},
+    model::{DaemonSet, Fleet, Node, TaintEffect, Time, selector::check_value},
     pass::Pass,
 };
 
@@ -16,43 +16,50 @@ pub fn count(node: &Node, resource: &str) -> u64 {
     node.resource(resource).map_or(0, |found| found.capacity as u64)
 }
 
-/// The most GPUs that a node of each instance type has.
-fn usual_counts<'f>(nodes: &[&'f Node], resource: &str) -> BTreeMap<&'f str, u64> {
-    let mut usual = BTreeMap::new();
-    for (node, kind) in nodes.iter().filter_map(|node| Some((node, node.labels.get(INSTANCE_TYPE)?))) {
-        let most = usual.entry(kind).or_default();
-        *most = count(node, resource).max(*most);
+fn labelled_count(node: &Node, resource: &str) -> Option<u64> {
+    node.labels.get(&format!("{resource}.count"))?.parse().ok()
+}
+
+/// Machines are built with 1, 2, 4 or 8 GPUs, so a node with 7 has lost one, and a node with 4 may be meant to have 4.
+fn is_built_with(count: u64, node: &Node, resource: &str) -> bool {
+    let present = self::count(node, resource);
+    count > 0 && (present == count || (0 < present && present < count && !present.is_power_of_two()))
+}
+
+/// The lines for the `resource` handler. A label comes first, since it is also right for the pools that come later.
+fn resource_lines(nodes: &[&Node], resource: &str) -> Vec<String> {
+    let is_labelled =
+        |node: &&Node| labelled_count(node, resource).is_some_and(|count| is_built_with(count, node, resource));
+    if nodes.iter().all(is_labelled) {
+        return vec![format!("resource: {{name: {resource}, expect: {{label: {resource}.count}}}}")];
     }
-    usual
+    let most = nodes.iter().map(|node| count(node, resource)).max().unwrap_or(0);
+    if !nodes.iter().all(|node| is_built_with(most, node, resource)) {
+        return vec![format!("resource: {resource} # The nodes differ in their number of GPUs, so none is expected.")];
+    }
+    let types: Option<BTreeSet<&str>> = nodes.iter().map(|node| node.labels.get(INSTANCE_TYPE)).collect();
+    let caution = match types.filter(|types| types.iter().all(|it| !it.is_empty() && check_value(it).is_ok())) {
+        Some(types) => {
+            let selector = scalar(format_args!("{INSTANCE_TYPE} in ({})", Vec::from_iter(types).join(",")));
+            format!("nodeSelector: {selector} # Another type may have fewer GPUs.")
+        }
+        None => "# Add a nodeSelector before you add nodes with fewer GPUs.".into(),
+    };
+    vec![format!("resource: {{name: {resource}, expect: {most}}}"), caution]
 }
 
 pub fn complete<'f>(mut agent: Proposal<'f>, set: &'f DaemonSet, resource: &str, fleet: &'f Fleet) -> Proposal<'f> {
-    // A node that has lost GPUs should have as many as the others of its instance type.
-    let usual = usual_counts(&agent.nodes, resource);
-    let should_have = |node: &Node| {
-        let of_its_type = node.labels.get(INSTANCE_TYPE).and_then(|kind| usual.get(kind));
-        of_its_type.copied().unwrap_or_else(|| count(node, resource))
-    };
-    if agent.nodes.iter().all(|node| should_have(node) == 0) {
+    let has_gpus = |node: &&Node| count(node, resource) > 0;
+    if !agent.nodes.iter().any(has_gpus) {
         agent.why.push(format!("Only observe: no node has {resource} now."));
         return agent;
     }
-    if agent.nodes.iter().any(|node| should_have(node) == 0) {
+    if !agent.nodes.iter().all(has_gpus) {
         // The plugin also runs on nodes without GPUs, so it cannot say where GPUs are expected.
         (agent.handlers, agent.own, agent.repaired_by) = (Vec::new(), None, vec![set]);
         agent.nodes = fleet.nodes().filter(|node| node.resource(resource).is_some()).collect();
     }
-
-    let (label, first) = (format!("{resource}.count"), agent.nodes.first().map_or(0, |node| should_have(node)));
-    let is_labelled =
-        |node: &&Node| node.labels.get(&label).and_then(|count| count.parse().ok()) == Some(should_have(node));
-    agent.handlers.push(if first > 0 && agent.nodes.iter().all(|node| should_have(node) == first) {
-        format!("resource: {{name: {resource}, expect: {first}}}")
-    } else if agent.nodes.iter().all(is_labelled) {
-        format!("resource: {{name: {resource}, expect: {{label: {label}}}}}")
-    } else {
-        format!("resource: {resource} # The nodes differ in their number of GPUs, so none is expected.")
-    });
+    agent.handlers.extend(resource_lines(&agent.nodes, resource));
 
     // An operator installs the driver and the runtime beside the plugin, and the plugin waits for them.
     let vendor = resource.split('.').next().unwrap_or_default();

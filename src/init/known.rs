@@ -59,7 +59,12 @@ const KNOWN: [Known; 14] = [
     known(
         "nvidia-gpu",
         Role::Gpu("nvidia.com/gpu"),
-        &["nvidia-device-plugin", "nvidia-device-plugin-ds", "nvidia-device-plugin-daemonset"],
+        &[
+            "nvidia-device-plugin",
+            "nvidia-device-plugin-ds",
+            "nvidia-device-plugin-daemonset",
+            "nvidia-gpu-device-plugin",
+        ],
         &["nvidia/k8s-device-plugin"],
     ),
     known(

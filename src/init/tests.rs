@@ -29,7 +29,7 @@ fn node(index: usize, labels: Labels, gpus: Option<u8>) -> Object {
 }
 
 fn proposed(objects: impl IntoIterator<Item = Object>) -> (Config, String) {
-    let Init { text, .. } = propose(&Fleet::from_iter(objects), Time::default());
+    let Init { text, .. } = propose(&Fleet::from_iter(objects));
     let config = Config::parse(&text).unwrap_or_else(|error| panic!("{error}\n{text}"));
     assert!(config.dry_run);
     (config, text)
@@ -54,11 +54,12 @@ fn the_expected_count_is_one_that_no_healthy_node_falls_short_of() {
     let label = Some(Expect::Label("nvidia.com/gpu.count".into()));
     // Each node's instance type, GPUs and label; then what is expected, and whether the DaemonSet says where.
     type Nodes = [(&'static str, Option<u8>, &'static str); 2];
-    let cases: [(Nodes, _, _); 6] = [
+    let cases: [(Nodes, _, _); 7] = [
         ([("a", Some(8), ""), ("a", Some(7), "")], Some(Expect::Count(8)), true),
-        ([("a", Some(8), ""), ("a", None, "")], Some(Expect::Count(8)), true),
-        ([("a", Some(8), ""), ("cpu", None, "")], Some(Expect::Count(8)), false),
+        ([("a", Some(4), ""), ("a", Some(1), "")], None, true),
+        ([("k3s", Some(8), ""), ("k3s", None, "")], Some(Expect::Count(8)), false),
         ([("a", Some(8), ""), ("retired", Some(0), "")], None, false),
+        ([("a", Some(8), "8"), ("a", Some(7), "8")], label.clone(), true),
         ([("a", Some(8), "8"), ("b", Some(1), "1")], label, true),
         ([("a", Some(8), "2"), ("b", Some(4), "1")], None, true),
     ];
@@ -68,7 +69,9 @@ fn the_expected_count_is_one_that_no_healthy_node_falls_short_of() {
             node(index, labels.into_iter().collect(), *gpus)
         });
         let (config, text) = proposed(objects.chain([daemon_set("gpu/plugin", "nvidia/k8s-device-plugin")]));
-        let handlers = &config.agents[0].handlers;
+        let (handlers, is_narrowed) =
+            (&config.agents[0].handlers, !config.agents[0].node_selector.requirements.is_empty());
+        assert_eq!(is_narrowed, matches!(expect, Some(Expect::Count(_))), "{text}");
         assert_eq!(
             (&handlers.resource().unwrap().expect, handlers.rest.len() == 1),
             (&expect, has_daemon_set),

@@ -15,7 +15,7 @@ use super::{
     summary::Summary,
 };
 use crate::{
-    config::{Agent, Config},
+    config::{Agent, Config, Handler},
     model::{Name, Time},
     pass::{Outbox, Pass},
     state::{PoolRenames, Reset, ResetTarget, SavedBoots},
@@ -231,10 +231,14 @@ impl NodeIndex {
     }
 }
 
-/// The agent of the old configuration that `agent` continues: one whose first handler reads the same source, and
-/// if possible the same name.
+/// The agent of the old configuration that `agent` continues: its namesake if they share a handler, and otherwise one
+/// whose first handler is the same.
 pub fn predecessor<'c>(agent: &Agent, old: &'c Config) -> Option<&'c Agent> {
-    let source = agent.handlers.first.source();
-    let alike = old.agents.iter().filter(|earlier| earlier.handlers.first.source() == source);
+    let reads = |earlier: &Agent, handler: &Handler| earlier.handlers.iter().any(|it| it.source() == handler.source());
+    let is_alike = |earlier: &&Agent| match earlier.name == agent.name {
+        true => agent.handlers.iter().any(|handler| reads(earlier, handler)),
+        false => earlier.handlers.first.source() == agent.handlers.first.source(),
+    };
+    let alike = old.agents.iter().filter(is_alike);
     alike.max_by_key(|earlier| (earlier.name == agent.name, earlier.node_selector == agent.node_selector))
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::finding::{Check, Finding, Severity, some_of};
 use crate::{
-    config::{Agent, Config, Handler},
+    config::{Agent, Config, Expect, Handler},
     controller::{AgentStatus, Controller, Report},
     health::{check_for, why_unknown, would_run_on},
     model::{DaemonSet, Fleet, Name, Node, ObjectName, Taint, TaintTarget, Time},
@@ -71,8 +71,11 @@ impl<'a> Coverage<'a> {
                     .problem(say(what), "compare the namespace and selector with kubectl get pods --show-labels"),
             );
         }
+        // Other pools may rightly have a driver or a resource of nearly the same name.
+        let compared: Vec<&Node> =
+            if first.pods_namespace().is_some() { self.nodes.clone() } else { fleet.nodes().collect() };
         if let Some((handler, other)) =
-            handlers.iter().find_map(|handler| Some((handler, misspelling(handler, fleet)?)))
+            handlers.iter().find_map(|handler| Some((handler, misspelling(handler, &compared, fleet)?)))
         {
             return Some(
                 Check::MatchesNothing
@@ -83,6 +86,21 @@ impl<'a> Coverage<'a> {
         self.nodes
             .is_empty()
             .then(|| Check::MatchesNothing.warning(say(format!("no node in scope has {}", first.source())), remedy))
+    }
+
+    fn missing_count_label(&self) -> Option<Finding> {
+        let Some(Expect::Label(key)) = &self.agent.handlers.resource()?.expect else { return None };
+        let has_count = |node: &Node| node.labels.get(key).is_some_and(|count| count.parse::<u32>().is_ok());
+        let lacking: Vec<_> = self.nodes.iter().filter(|node| !has_count(node)).map(|node| &node.name).collect();
+        (!lacking.is_empty()).then(|| {
+            let message = format!(
+                "agent {}: label {key} gives no count on {}, so none is expected there",
+                self.agent.name,
+                some_of(lacking)
+            );
+            Check::MatchesNothing
+                .warning(message, "compare it with kubectl get nodes --show-labels, or expect a number")
+        })
     }
 
     fn missing_custom_nodes(&self, fleet: &Fleet) -> Option<Finding> {
@@ -105,12 +123,14 @@ impl<'a> Coverage<'a> {
 pub fn findings(coverage: &[Coverage], report: &Report, config: &Config, fleet: &Fleet) -> Vec<Finding> {
     if report.nodes == 0 {
         let message = format!("no node is in scope, with nodeSelector \"{}\"", config.node_selector);
-        return vec![Check::MatchesNothing.warning(message, COMPARE_LABELS)];
+        let missing = coverage.iter().flat_map(|covered| covered.missing_daemon_sets(fleet));
+        return missing.chain([Check::MatchesNothing.warning(message, COMPARE_LABELS)]).collect();
     }
     let mut findings = Vec::new();
     for covered in coverage {
         findings.extend(covered.missing_daemon_sets(fleet));
         findings.extend(covered.empty_match(config, fleet));
+        findings.extend(covered.missing_count_label());
         findings.extend(covered.missing_custom_nodes(fleet));
     }
     for label in
@@ -126,8 +146,8 @@ pub fn findings(coverage: &[Coverage], report: &Report, config: &Config, fleet: 
 }
 
 /// A name that some node reports and that is nearly the handler's, if no node reports the handler's own.
-fn misspelling<'f>(handler: &Handler, fleet: &'f Fleet) -> Option<&'f Name> {
-    let nodes = fleet.nodes();
+fn misspelling<'f>(handler: &Handler, nodes: &[&'f Node], fleet: &'f Fleet) -> Option<&'f Name> {
+    let nodes = nodes.iter().copied();
     let (own, known): (_, BTreeSet<&Name>) = match handler {
         Handler::Condition { kind, .. } => (kind, nodes.flat_map(|node| &node.conditions).map(|it| &it.kind).collect()),
         Handler::Resource(rule) => (&rule.name, nodes.flat_map(|node| &node.resources).map(|it| &it.name).collect()),
@@ -139,7 +159,11 @@ fn misspelling<'f>(handler: &Handler, fleet: &'f Fleet) -> Option<&'f Name> {
         }
         Handler::DaemonSet(_) | Handler::Pods { .. } => return None,
     };
-    let is_near = |other: &&Name| strsim::damerau_levenshtein(&other.to_lowercase(), &own.to_lowercase()) <= 2;
+    // Names that differ in a number, such as two MIG profiles, are siblings.
+    let digits = |name: &str| name.matches(char::is_numeric).collect::<String>();
+    let is_near = |other: &&Name| {
+        digits(other) == digits(own) && strsim::damerau_levenshtein(&other.to_lowercase(), &own.to_lowercase()) <= 2
+    };
     known.iter().copied().find(is_near).filter(|_| !known.contains(own))
 }
 

@@ -101,8 +101,14 @@ async fn init_proposes_what_passes_the_preflight_and_the_examples_pass_it_too() 
     assert_eq!(names("/agents"), ["cilium", "kube-proxy", "ebs-csi", "nvidia-gpu", "problem-detector", "kernel"]);
     assert_eq!(names("/pools"), ["gpu", "true"]);
     let (gpu, kernel) = (&config["agents"][3], &config["agents"][5]);
-    assert_eq!((config.text("/agents/2/csiDriver"), kernel.text("/condition/maxAge")), ("ebs.csi.aws.com", "15m"));
-    assert_eq!((&gpu["resource"]["expect"], gpu.items("/repairedBy").len()), (&json!(8), 8));
+    assert_eq!(
+        (config.text("/agents/2/csiDriver"), kernel.text("/condition/type")),
+        ("ebs.csi.aws.com", "KernelDeadlock")
+    );
+    assert_eq!(
+        (&gpu["resource"]["expect"], gpu.items("/repairedBy").len()),
+        (&json!({"label": "nvidia.com/gpu.count"}), 8)
+    );
     assert_eq!((gpu.text("/taint/effect"), &gpu["evict"]), ("PreferNoSchedule", &Value::Null));
 
     // With the tolerations added, the GPU agent may keep pods away and evict.

@@ -47,7 +47,7 @@ pub async fn a_restart_heals_a_hung_agent_and_no_workload_is_evicted(cluster: &I
     cluster.put_a_web_pod_on(sick).await?;
     let before = cluster.actions()?.len();
 
-    sick.run("kill -STOP $(pgrep -f '^httpd')").await?;
+    sick.run("killall -STOP httpd").await?;
     cluster.await_event(&sick.name, &["Restarted"]).await?;
     await_back_in_service(cluster, &sick.name).await?;
     let actions = cluster.actions()?.split_off(before);
@@ -71,7 +71,7 @@ pub async fn a_reboot_heals_a_dead_cni_though_the_controller_is_killed_half_way(
     sick.run("mount --bind /dev/null /usr/lib/cni/bridge && iptables -I INPUT -p tcp --dport 8099 -j DROP").await?;
     until("the Job exists", async || Ok(!cluster.list(JOBS).await?.is_empty())).await?;
     let killed = cluster.leader().await?;
-    healthy.run("pkill -KILL -f 'fleetwarden run'").await?;
+    healthy.run("killall -KILL fleetwarden").await?;
     for pod in victims {
         let evicted = cluster.actions()?.iter().any(|it| it.is("create", "pods/eviction") && it.name == pod.name());
         ensure!(evicted, "the step was sent before {} was evicted", pod.name());

@@ -182,8 +182,8 @@ groups:
       runbook: docs/runbook.md#fleetwardenagentunknown
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenagentunknown
       summary: >-
-        The DaemonSet of agent {{ .Labels.agent }} does not exist, so the agent is not
-        watched.
+        Agent {{ .Labels.agent }} is not watched, as its DaemonSet or a kind that it
+        reads is missing.
     expr: max by (cluster, agent) (max_over_time(fleetwarden_agent_unknown[2m])) > 0
     for: 10m
     labels:

@@ -183,19 +183,15 @@ impl Evidence {
         if node.is_unreachable() {
             return Ok(format!("node {name} has been unreachable since a repair step"));
         }
-        let assess = |node, fleet| {
-            let remembered = Remembered { was_expected: true, was_healthy: true, ..Remembered::default() };
-            let remembered = AgentCheck(agent).remember(node, pass.now, remembered);
-            AgentCheck(agent).assess(Look { node, fleet, now: pass.now, remembered })
-        };
-        let cause = match assess(node, &self.live) {
-            Assessment::Failing { cause, certainty: Certainty::Firm, .. } => cause,
-            // Only the watch can show that such evidence has lasted.
-            Assessment::Failing { cause, certainty: Certainty::FirmIfItLasts, .. }
-                if assess(cached, pass.fleet).certainty() == Some(Certainty::FirmIfItLasts) =>
-            {
-                cause
-            }
+        let check = AgentCheck(agent);
+        let timeless = Remembered { was_expected: true, was_healthy: true, ..Remembered::default() };
+        let assess = |node, fleet, remembered| check.assess(Look { node, fleet, now: pass.now, remembered });
+        let certainty = |node, fleet| assess(node, fleet, check.remember(node, pass.now, timeless)).certainty();
+        // Only the watch knows how long the evidence has lasted, and when a heartbeat arrived. It has found the
+        // failure firm, so it is enough that the live evidence is no weaker than what the watch has.
+        let is_no_weaker = certainty(node, &self.live) >= certainty(cached, pass.fleet);
+        let cause = match assess(node, &self.live, timeless) {
+            Assessment::Failing { cause, certainty, .. } if certainty > Certainty::Doubtful && is_no_weaker => cause,
             _ => return Err(unconfirmed(format_args!("agent {} is not failing beyond doubt", agent.name))),
         };
         Ok(format!("agent {} is failing on node {name}: {cause}", agent.name))

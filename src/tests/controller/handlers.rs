@@ -97,6 +97,7 @@ fn a_cluster_without_dra_is_named_and_no_node_fails() {
     env.checks_promises = false;
     env.put(Object::Gap(Kind::ResourceSlice, Gap::NotServed));
     env.reconfigure(json!({"agent": {"deviceDriver": DRIVER}}));
+    env.fail([0]);
     env.run(minutes(1));
     let agent = env.report().agents.remove(0);
     assert!(agent.why_unknown().unwrap().contains("serves no ResourceSlices") && !agent.daemon_set_missing);
@@ -157,7 +158,7 @@ fn an_old_heartbeat_taints_and_never_evicts_and_a_wrong_clock_does_not_make_one_
     assert!(cause(&env, 0).unwrap().starts_with("condition Bad is False, but was last reported at"));
     assert_eq!((env.blocked(0), env.drained()), (Some(NodeWait::DoubtfulEvidence.into()), vec![]));
 
-    report(&mut env, "n0", Status::True, minutes(0));
+    report(&mut env, "n0", Status::True, minutes(60));
     env.run(minutes(1));
     assert_eq!(env.drained(), [0]);
 }
@@ -174,4 +175,19 @@ fn a_cause_quotes_the_cluster_within_a_bound() {
         cause(&env, 0).is_some_and(|it| it.starts_with("condition Bad is True: Hung: task\\nxx") && it.len() == 240)
     );
     assert_eq!(cause(&env, 1).unwrap(), "pod system/cni-n1 is not Ready: container a: CrashLoopBackOff");
+}
+
+#[test]
+fn an_edit_that_makes_old_doubt_firm_starts_the_countdown_to_a_drain() {
+    let mut env = TestEnv::passive(20, json!({"agent": {"daemonSet": null, "resource": GPU}}));
+    env.checks_promises = false;
+    env.deploy("web", &["n0"]);
+    (0..20).for_each(|index| set_gpus(&mut env, &format!("n{index}"), 8.0, 8.0));
+    set_gpus(&mut env, "n0", 4.0, 4.0);
+    env.run(minutes(3));
+    env.reconfigure(json!({"agent": {"resource": {"name": GPU, "expect": 8}}}));
+    env.run(seconds(19));
+    assert_eq!((env.tainted(), env.drained()), (vec![0], vec![]));
+    env.run(seconds(2));
+    assert_eq!(env.drained(), [0]);
 }
