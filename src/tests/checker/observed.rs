@@ -10,7 +10,7 @@ use strum::IntoEnumIterator;
 
 use super::{
     ROUNDING,
-    facts::{has_no_devices, in_scope, is_claimed, is_healthy, taint_of},
+    facts::{current_step, has_no_devices, in_scope, is_claimed, is_healthy, taint_of},
     holds::disrupted_scopes,
 };
 use crate::{
@@ -18,6 +18,7 @@ use crate::{
     controller::{Input, Saved},
     model::{
         Action, Change, Fleet, Kind, Labels, Name, Node, Object, Pod, Scope, Status, TaintTarget, Time, Touched, Uid,
+        repair::Stage,
     },
     pass::{Outcome, Reply},
     state::{Controls, Pause, Release, StoredState},
@@ -67,7 +68,7 @@ pub(super) struct AgentHistory {
     pub may_be_starting: bool,
     /// The node has no devices, which is a failure only if the replica remembers some.
     pub may_be_failing: bool,
-    /// The agent failed while its node was neither cordoned nor claimed, so the failure counts in every brake.
+    /// The agent failed while its node was not cordoned, claimed or in repair, so the failure counts in every brake.
     pub is_unexcused: bool,
     /// The node was cordoned before the agent was ever unhealthy, and has been neither uncordoned nor claimed since.
     pub cordon_came_first: bool,
@@ -257,7 +258,8 @@ impl NodeHistory {
                 && !history.may_be_starting
                 && !node.deleting;
             history.may_be_failing = has_no_devices(agent, node) && in_scope(config, node);
-            let is_marked = node.unschedulable || is_claimed(node);
+            let has_step = current_step(node).is_some_and(|step| step.stage != Stage::Emptying);
+            let is_marked = node.unschedulable || is_claimed(node) || has_step;
             history.is_unexcused =
                 history.failing && (history.is_unexcused || (history.healthy == Some(false) && !is_marked));
             history.cordon_came_first |=
