@@ -226,3 +226,36 @@ impl fmt::Display for Mark {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// A later release must still read this, so add to it and change nothing.
+    #[test]
+    fn a_stored_record_is_read_whole() {
+        let (at, handler) = ("2026-01-01T00:00:00Z", Fingerprint::of(&["daemonSet kube-system/cilium"]));
+        let name = json!({"namespace": "ops", "name": "n1"});
+        let object = json!({"apiVersion": "a.io/v1", "kind": "Fence", "namespace": "ops", "name": "n1", "id": "1", "lease": name});
+        let labels = json!([{"key": "a.io/reboot", "value": "yes", "previous": "no"}]);
+        for (stage, mark) in [
+            (json!("emptying"), json!({"object": object})),
+            (json!("recorded"), json!({"labels": labels})),
+            (json!("running"), json!({"condition": "NeedsRepair"})),
+            (json!({"ended": "timedOut"}), json!("deletion")),
+        ] {
+            let stored = json!({
+                "restarts": [{"agent": "cni", "handler": handler, "pod": [name, "uid-1"], "doneAt": at}],
+                "tried": [{"at": at, "agent": "cni", "handler": handler, "step": "a", "result": "failed", "object": name}],
+                "current": {
+                    "agent": "cni", "handler": handler, "step": "b", "timeout": "20m", "began": at, "stage": stage,
+                    "since": at, "bootId": "boot", "mark": mark, "reportedDone": true,
+                },
+            });
+            let record: RepairRecord = serde_json::from_str(&stored.to_string()).unwrap();
+            assert_eq!(serde_json::from_str::<Value>(&record.to_annotation().unwrap()).unwrap(), stored);
+        }
+    }
+}

@@ -83,5 +83,7 @@ pub async fn a_reboot_heals_a_dead_cni_though_the_controller_is_killed_half_way(
     ensure!(replica["status"]["containerStatuses"][0]["restartCount"].as_u64() > Some(0), "the leader was not killed");
     ensure!(boots().await? == earlier + 1, "the node did not boot exactly once");
     eventually("a new pod to run on the node", async || cluster.put_a_web_pod_on(sick).await).await?;
-    Chart::install(cluster, &[], &values()).await.map(drop)
+    // Replicas that have just started would give the node its whole startup grace in the next case.
+    let agent = values()["config"]["agents"][0].take().with(json!({"startupGrace": "0s"}));
+    Chart::install(cluster, &[], &values().with(json!({"config": {"agents": [agent]}}))).await.map(drop)
 }
