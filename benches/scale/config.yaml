@@ -1,4 +1,4 @@
-# Every handler and both taint targets. The waits are short, so that only the brake holds an outage.
+# Four kinds of handler and both taint targets. The waits are short, so that only the brake holds an outage.
 cooldown: 5s
 arbiter: {nodeFit: true}
 agents:
