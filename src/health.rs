@@ -12,7 +12,7 @@ mod resource;
 use std::{borrow::Cow, fmt::Display};
 
 pub use self::{
-    agent::{AgentCheck, why_unknown},
+    agent::{AgentCheck, missing_daemon_set, why_unknown},
     daemon_set::{belongs_to, is_replaced, is_transient, revision_images, would_run_on},
 };
 use crate::{

@@ -70,7 +70,7 @@ impl Preflight {
         findings.extend(levels::findings(&config, &sizes, fleet, now));
         findings.extend(autoscaler::findings(&config, fleet));
         findings.extend(pods.findings(&config, fleet, controller.node_fit(now)));
-        findings.extend(coverage.iter().flat_map(|covered| repair::findings(covered, now)));
+        findings.extend(coverage.iter().flat_map(repair::findings));
         findings.sort_by_key(|finding| finding.severity);
 
         let windows = [Duration::from_mins(10), Duration::from_hours(1)];

@@ -86,7 +86,7 @@ impl Repairer {
         for node in nodes.active() {
             let (progress, holds_slot) = (self.progress.get(&node.uid), holds_slot(node, pass));
             for agent in &node.agents {
-                let has_token = agent.phase().has_token_for(Action::Repair) && agent.mode(Action::Repair) == Mode::Live;
+                let has_token = agent.has_live_token_for(Action::Repair);
                 let may_have_begun = has_token || progress.is_some_and(|it| it.may_have_begun_for(agent.id()));
                 if agent.remedies.stage.is_some() && holds_slot {
                     restrictions.caps.spend_on(CapKind::AtOnce, Mode::Live, &node.uid, node.levels(agent.id()));
@@ -220,7 +220,7 @@ fn holds_slot(node: &NodeState, pass: Pass<'_>) -> bool {
 }
 
 fn has_live_token(node: &NodeState) -> bool {
-    let has_token =
-        |agent: &AgentState, action| agent.phase().has_token_for(action) && agent.mode(action) == Mode::Live;
-    node.agents.iter().any(|agent| has_token(agent, Action::Restart) || has_token(agent, Action::Repair))
+    node.agents
+        .iter()
+        .any(|agent| agent.has_live_token_for(Action::Restart) || agent.has_live_token_for(Action::Repair))
 }

@@ -180,7 +180,7 @@ impl Cleanup {
             }
             let marks =
                 current.map(|current| current.mark).filter(|mark| *mark != Mark::Deletion).map(|mark| mark.to_string());
-            let cordon = repairs::has_our_cordon(node).then(|| "our cordon".to_owned());
+            let cordon = node.has_our_cordon().then(|| "our cordon".to_owned());
             let repair = Some(joined(marks.into_iter().chain(cordon).chain(["the repair's record".into()]), ", "));
             self.removed.push(Removal { kind: "Node".into(), name, taint: None, repair });
         }

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     config::{Agent, Pool, Share},
-    health::why_unknown,
+    health::{missing_daemon_set, why_unknown},
     model::{Action, Mode, Pod, Reason, RepairWait, Scope, ScopeKind, Time},
     node::{AgentCount, AgentId, PoolCount, Summary},
 };
@@ -153,7 +153,7 @@ impl Controller {
             let repair = agent.repair.as_ref().map(|_| AgentRepairs { in_repair, need_person, held_steps });
             let name = agent.name.clone();
             let unknown_because = why_unknown(agent, &self.fleet).filter(|_| self.is_synced());
-            let daemon_set_missing = unknown_because.as_ref().is_some_and(|why| why.starts_with("DaemonSet"));
+            let daemon_set_missing = self.is_synced() && missing_daemon_set(agent, &self.fleet).is_some();
             AgentReport {
                 name,
                 healthy,

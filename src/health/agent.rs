@@ -3,7 +3,7 @@
 use super::{Assessment, Look, Remembered, check_for};
 use crate::{
     config::{Agent, Handler},
-    model::{Fleet, Gap, Kind, Node, Time},
+    model::{Fleet, Gap, Kind, Node, ObjectName, Time},
     pass::Recheck,
 };
 
@@ -37,19 +37,24 @@ impl AgentCheck<'_> {
     }
 }
 
+/// The DaemonSet that the agent's handler names, if it does not exist.
+pub fn missing_daemon_set<'a>(agent: &'a Agent, fleet: &Fleet) -> Option<&'a ObjectName> {
+    match &agent.handlers.first {
+        first @ Handler::DaemonSet(name) if check_for(first).daemon_sets(fleet).is_empty() => Some(name),
+        _ => None,
+    }
+}
+
 /// What the cluster lacks, if that keeps the agent from being assessed anywhere.
 pub fn why_unknown(agent: &Agent, fleet: &Fleet) -> Option<String> {
-    agent.handlers.iter().find_map(|handler| match (handler, handler.kind()) {
-        (Handler::DaemonSet(name), _) if check_for(handler).daemon_sets(fleet).is_empty() => {
-            Some(format!("DaemonSet {name} does not exist"))
+    if let Some(name) = missing_daemon_set(agent, fleet) {
+        return Some(format!("DaemonSet {name} does not exist"));
+    }
+    let mut kinds = agent.handlers.iter().filter_map(Handler::kind);
+    Some(match kinds.find(|kind| fleet.gap(*kind) == Some(Gap::NotServed))? {
+        Kind::ResourceSlice => {
+            "the cluster serves no ResourceSlices of resource.k8s.io/v1, which needs Kubernetes 1.34 with DRA".into()
         }
-        (_, Some(kind)) if fleet.gap(kind) == Some(Gap::NotServed) => Some(match kind {
-            Kind::ResourceSlice => {
-                "the cluster serves no ResourceSlices of resource.k8s.io/v1, which needs Kubernetes 1.34 with DRA"
-                    .into()
-            }
-            _ => format!("the cluster serves no {kind}s"),
-        }),
-        _ => None,
+        kind => format!("the cluster serves no {kind}s"),
     })
 }

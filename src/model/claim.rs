@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Node, NodeWait, Refusal, Taint, Time, repair::RepairRecord};
+use super::{Node, NodeWait, Refusal, Taint, Time};
 
 const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 /// Taint keys, each with the system that sets it. Mere hints, such as the autoscaler's
@@ -47,7 +47,7 @@ impl Claim {
             let since = node.annotation(Node::KURED_REBOOT)?.parse::<jiff::Timestamp>().ok().map(Time::from);
             Some(Self { system: "kured", mark: Node::KURED_REBOOT, since })
         };
-        let is_cordoned_by_others = || node.unschedulable && node.annotation(RepairRecord::CORDON_ANNOTATION).is_none();
+        let is_cordoned_by_others = || node.unschedulable && !node.has_our_cordon();
         let is_eks_upgrade = || is_cordoned_by_others() && node.labels.get(NO_LOAD_BALANCERS) == Some("true");
         (node.taints.iter().find_map(Self::by_taint))
             .or_else(by_kured)

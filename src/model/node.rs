@@ -104,6 +104,10 @@ impl Node {
         self.conditions.iter().find(|condition| &*condition.kind == kind)
     }
 
+    pub fn has_our_cordon(&self) -> bool {
+        self.annotation(RepairRecord::CORDON_ANNOTATION).is_some()
+    }
+
     pub fn resource(&self, name: &str) -> Option<&NodeResource> {
         self.resources.iter().find(|resource| &*resource.name == name)
     }

@@ -152,6 +152,10 @@ impl RepairRecord {
         node.annotation(Self::ANNOTATION).map(serde_json::from_str).transpose()
     }
 
+    pub fn stage(&self) -> Option<Stage> {
+        self.current.as_ref().map(|current| current.stage)
+    }
+
     /// The annotation's value. An empty record has none.
     pub fn to_annotation(&self) -> Option<String> {
         serde_json::to_string(self).ok().filter(|_| self != Self::EMPTY)
@@ -169,6 +173,13 @@ impl RepairRecord {
 impl AgentRef {
     pub fn is(&self, other: &Self) -> bool {
         self.name == other.name || self.handler == other.handler
+    }
+}
+
+impl ObjectRef {
+    /// The kind of the objects that are made from this medik8s template.
+    pub fn remediation_kind(&self) -> Name {
+        self.kind.strip_suffix("Template").unwrap_or_default().into()
     }
 }
 

@@ -92,7 +92,7 @@ impl RepairState {
             |error| RepairWait::RepairWriteFailed.because(format_args!("{}: {error}", RepairRecord::ANNOTATION));
         self.unreadable = record.as_ref().err().map(unreadable);
         self.record = record.ok().flatten().map(Arc::new);
-        self.has_our_cordon = node.annotation(RepairRecord::CORDON_ANNOTATION).is_some();
+        self.has_our_cordon = node.has_our_cordon();
         self.record.clone().iter().flat_map(|record| &record.tried).for_each(|tried| self.remember(tried));
     }
 
@@ -109,6 +109,11 @@ impl RepairState {
 }
 
 impl AgentState {
+    /// Whether the action has had its token, and is no dry run.
+    pub fn has_live_token_for(&self, action: Action) -> bool {
+        self.phase().has_token_for(action) && self.mode(action) == Mode::Live
+    }
+
     pub fn next_step(&self) -> Option<&Step> {
         self.config.steps().get(self.remedies.next_step?)
     }

@@ -6,7 +6,7 @@ use super::finding::{Check, Finding, Severity, some_of};
 use crate::{
     config::{Agent, Config, Expect, Handler},
     controller::{AgentStatus, Controller, Report},
-    health::{check_for, why_unknown, would_run_on},
+    health::{check_for, missing_daemon_set, why_unknown, would_run_on},
     model::{DaemonSet, Fleet, Name, Node, ObjectName, Taint, TaintTarget, Time},
     node::lockout,
 };
@@ -60,7 +60,7 @@ impl<'a> Coverage<'a> {
         }
         if let Some(why) = why_unknown(self.agent, fleet) {
             // A missing DaemonSet has a finding of its own.
-            let has_own_finding = matches!(first, Handler::DaemonSet(_)) && check.daemon_sets(fleet).is_empty();
+            let has_own_finding = missing_daemon_set(self.agent, fleet).is_some();
             return (!has_own_finding)
                 .then(|| Check::MatchesNothing.problem(say(why), "remove the handler that reads them"));
         }

@@ -30,9 +30,9 @@ pub fn trials(Coverage { agent, nodes }: &Coverage<'_>, now: Time) -> Vec<StepTr
 }
 
 /// The steps that could not be sent to some of the agent's nodes.
-pub fn findings(Coverage { agent, nodes }: &Coverage<'_>, now: Time) -> Vec<Finding> {
+pub fn findings(Coverage { agent, nodes }: &Coverage<'_>) -> Vec<Finding> {
     let finding = |step: &Step| {
-        let refusals = nodes.iter().filter_map(|node| Some((&node.name, step::call(step, node, now).err()?)));
+        let refusals = nodes.iter().filter_map(|node| Some((&node.name, step::check(step, node).err()?)));
         let (names, mut why): (Vec<_>, Vec<_>) = refusals.unzip();
         let message =
             format!("agent {}, step {} cannot be sent to {}: {}", agent.name, step.name, some_of(names), why.pop()?);

@@ -39,7 +39,7 @@ pub fn answered(
             said = of_write(before, write, report);
             if let Some(CurrentStep { agent, step, stage: Stage::Ended(ended), .. }) = &write.record.current
                 && reply.is_ok()
-                && stage(before) == Some(Stage::Running)
+                && before.stage() == Some(Stage::Running)
             {
                 outbox.attempts.push(Attempt::StepEnded {
                     agent: agent.name.clone(),
@@ -54,10 +54,6 @@ pub fn answered(
         let subject = Subject::Node { name: request.node.clone(), uid: request.uid.clone() };
         outbox.notices.push(Notice { subject, warning, reason, message });
     }
-}
-
-fn stage(record: &RepairRecord) -> Option<Stage> {
-    record.current.as_ref().map(|current| current.stage)
 }
 
 fn sending(current: &CurrentStep, result: WriteResult) -> Attempt {
@@ -75,10 +71,10 @@ fn of_write(
     let mut said: Vec<_> = skipped.map(|it| (false, "RestartSkipped", no_pod(&it.agent.name))).collect();
     let current = write.record.current.as_ref().or(before.current.as_ref());
     if let Some(CurrentStep { agent, step, timeout, mark, .. }) =
-        current.filter(|_| stage(before) != stage(&write.record))
+        current.filter(|_| before.stage() != write.record.stage())
     {
         let (step, timeout) = (format!("step {step} for agent {}", agent.name), format_duration(*timeout));
-        said.extend(match (stage(before), stage(&write.record)) {
+        said.extend(match (before.stage(), write.record.stage()) {
             (_, Some(Stage::Emptying)) => {
                 Some((true, "Repairing", format!("the node is cordoned, and is emptied for {step}")))
             }

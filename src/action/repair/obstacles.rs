@@ -23,7 +23,7 @@ pub fn check_lasting(
     if failed.held(&agent.config).any(|held| *held == next.name) {
         return Err(RepairWait::StepHeld.because(format_args!("step {}", next.name)));
     }
-    step::call(next, object, pass.now)?;
+    step::check(next, object)?;
     node.workloads(&agent.config, pass).filter(|pod| pod.is_active()).try_for_each(|pod| {
         node.eligibility_for(Purpose::Repair, &agent.config, pod, pass).map_err(|why| blocks(pod, &why))
     })

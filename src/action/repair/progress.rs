@@ -68,10 +68,6 @@ fn step_agent(op: &RepairOp) -> Option<&AgentId> {
     if let RepairOp::Write(write) = op { Some(&write.record.current.as_ref()?.agent.name) } else { None }
 }
 
-fn stage(record: &RepairRecord) -> Option<Stage> {
-    record.current.as_ref().map(|current| current.stage)
-}
-
 impl Progress {
     pub fn new(node: &NodeState, now: Time) -> Self {
         Self {
@@ -92,7 +88,7 @@ impl Progress {
         let (now, version) = (pass.now, pass.fleet.node(&node.name).map(|node| &node.version));
         if self.record != *node.repair.record() {
             (self.record, self.answers) = (node.repair.record().clone(), Answers::default());
-            self.is_unsent &= matches!(stage(&self.record), Some(Stage::Recorded | Stage::Ended(_)));
+            self.is_unsent &= matches!(self.record.stage(), Some(Stage::Recorded | Stage::Ended(_)));
             self.backoff
                 .take_if(|backoff| !backoff.refusal.is(RepairWait::StepNotSent) || self.record.current.is_some());
         }
@@ -136,13 +132,14 @@ impl Progress {
             let (replaced, agent) = (request.version.clone(), step_agent(op).filter(|_| !is_refused).cloned());
             self.unseen = Some(UnseenWrite { replaced, busy_until, forget_at: pass.seen_by(), agent });
         }
-        let was_never_sent = self.is_unsent && stage(&self.record) == Some(Stage::Ended(StepResult::Abandoned));
+        let was_never_sent = self.is_unsent && self.record.stage() == Some(Stage::Ended(StepResult::Abandoned));
         match (op, result) {
             (RepairOp::RestartPod(_, uid), Ok(_) | Err(Outcome::Gone | Outcome::Conflict)) => {
                 self.answers.deleted_pod = Some(uid.clone());
             }
             (RepairOp::Write(write), Ok(_)) => {
-                self.is_unsent |= [&before, &write.record].map(stage) == [Some(Stage::Emptying), Some(Stage::Recorded)];
+                self.is_unsent |=
+                    [&before, &write.record].map(RepairRecord::stage) == [Some(Stage::Emptying), Some(Stage::Recorded)];
             }
             (_, Ok(answer)) if self.answers.is_awaited => self.accept(op, answer, now),
             (_, Ok(_)) => {}
@@ -184,7 +181,7 @@ impl Progress {
                 // The read itself may have been made a whole deadline ago.
                 let is_settled = self.in_transit_until.is_some_and(|until| now >= until + REPLY_DEADLINE);
                 self.is_unsent |=
-                    report == StepReport::Absent && is_settled && stage(&self.record) == Some(Stage::Recorded);
+                    report == StepReport::Absent && is_settled && self.record.stage() == Some(Stage::Recorded);
                 (answers.report, answers.read_at) = (Some(report), now);
                 self.backoff.take_if(|backoff| backoff.refusal.is(RepairWait::RepairWriteFailed));
             }

@@ -17,15 +17,28 @@ const MAX_NODE_IN_NAME: usize = 42;
 /// The node's Lease outlasts the step by this much, so that it covers the longest recovery.
 const LEASE_MARGIN: Duration = Duration::from_mins(15);
 
+/// Whether the step can be sent to this node.
+pub fn check(step: &Step, node: &Node) -> Result<(), Refusal> {
+    // A kubelet chooses its own boot ID, and the value may end up in a command line.
+    let has_boot_id = || !node.boot_id.is_empty() && check_value(&node.boot_id).is_ok();
+    match &step.action {
+        StepAction::Create(manifest) if !has_boot_id() && manifest.uses_boot_id() => {
+            Err(RepairWait::StepNotSent.because("the node reports no usable boot ID"))
+        }
+        // Without the finalizer, the kubelet would only register the same machine again, or the machine would be lost.
+        StepAction::DeleteNode { finalizer } if !node.finalizers.contains(finalizer) => {
+            Err(RepairWait::NoFinalizer.because(finalizer))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// The step as it is sent. It is the same each time for one `began`, so a repeat finds the object that it has made.
 pub fn call(step: &Step, node: &Node, began: Time) -> Result<StepCall, Refusal> {
+    check(step, node)?;
     let id = Name::from(Fingerprint::of(&[&node.uid, &step.name, &began.to_string()]).to_string());
     let (mark, source) = match &step.action {
         StepAction::Create(manifest) => {
-            // A kubelet chooses its own boot ID, and the value may end up in a command line.
-            if manifest.uses_boot_id() && (node.boot_id.is_empty() || check_value(&node.boot_id).is_err()) {
-                return Err(RepairWait::StepNotSent.because("the node reports no usable boot ID"));
-            }
             let mut object = manifest.object.clone();
             object.name.name = object_name(&object.name.name, &node.name, &id).into();
             let source = ObjectSource::Manifest(manifest.for_node(&node.name, &node.boot_id));
@@ -34,7 +47,7 @@ pub fn call(step: &Step, node: &Node, began: Time) -> Result<StepCall, Refusal> 
         StepAction::Template { template, lease_namespace } => {
             let object = ObjectRef {
                 api_version: template.api_version.clone(),
-                kind: template.kind.strip_suffix("Template").unwrap_or_default().into(),
+                kind: template.remediation_kind(),
                 name: ObjectName::new(template.name.namespace.clone(), node.name.clone()),
             };
             let lease = Some(ObjectName::new(lease_namespace.clone(), format!("node-{}", node.name)));
@@ -50,10 +63,6 @@ pub fn call(step: &Step, node: &Node, began: Time) -> Result<StepCall, Refusal> 
             (Mark::Labels(labels.iter().map(change).collect()), None)
         }
         StepAction::Condition(kind) => (Mark::Condition(kind.clone()), None),
-        // Without the finalizer, the kubelet would only register the same machine again, or the machine would be lost.
-        StepAction::DeleteNode { finalizer } if !node.finalizers.contains(finalizer) => {
-            return Err(RepairWait::NoFinalizer.because(finalizer));
-        }
         StepAction::DeleteNode { .. } => (Mark::Deletion, None),
     };
     Ok(StepCall { mark, source })

@@ -29,7 +29,7 @@ impl<'a> Task<'a> {
 
     /// The agent for which the action may start now.
     pub fn agent_with_token(&self, action: Action) -> Option<&'a AgentState> {
-        self.state.agents.iter().find(|agent| agent.phase().has_token_for(action) && agent.mode(action) == Mode::Live)
+        self.state.agents.iter().find(|agent| agent.has_live_token_for(action))
     }
 
     /// A write of the record after this edit.

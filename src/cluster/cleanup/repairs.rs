@@ -11,15 +11,11 @@ use crate::{
     pass::{Cordon, NodeWrite, REPLY_DEADLINE, RepairOp, RepairRequest},
 };
 
-pub fn has_our_cordon(node: &Node) -> bool {
-    node.annotation(RepairRecord::CORDON_ANNOTATION).is_some()
-}
-
 /// Lists consistently, because the API server's cache may not show the leader's last write.
 pub async fn marked_nodes(client: &Client) -> Result<Vec<Node>, Failure> {
     let nodes =
         retry(Failure::is_busy, async || list::collect(client, &NODES.everywhere().consistent(true)).await).await?;
-    let is_marked = |node: &Node| has_our_cordon(node) || node.annotation(RepairRecord::ANNOTATION).is_some();
+    let is_marked = |node: &Node| node.has_our_cordon() || node.annotation(RepairRecord::ANNOTATION).is_some();
     Ok(nodes.into_iter().filter_map(Object::into_node).filter(is_marked).collect())
 }
 
@@ -28,7 +24,7 @@ pub async fn remove(client: &Client, node: &Node) -> Result<(), Failure> {
     send(client, node, |_, mark| mark.map(RepairOp::Undo)).await?;
     send(client, node, |node, mark| {
         let labels = mark.iter().flat_map(|mark| mark.labels_to_restore(node)).collect();
-        let cordon = if has_our_cordon(node) { Cordon::Lift } else { Cordon::Unchanged };
+        let cordon = if node.has_our_cordon() { Cordon::Lift } else { Cordon::Unchanged };
         Some(RepairOp::Write(NodeWrite { record: RepairRecord::default(), cordon, labels }))
     })
     .await

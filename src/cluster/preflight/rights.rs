@@ -129,7 +129,7 @@ async fn needs(cluster: &Cluster, agent: &Agent) -> Result<Vec<Need>, Failure> {
                 needs.push(need(&["get", "create", "delete"], group, &plural, namespace, &value));
             }
             StepAction::Template { template, lease_namespace: leases } => {
-                let kind = template.kind.strip_suffix("Template").unwrap_or_default().into();
+                let kind = template.remediation_kind();
                 let remediation = discover(&cluster.client, &ObjectRef { kind, ..template.clone() }).await?;
                 let Some((made, read)) = remediation.zip(discover(&cluster.client, template).await?) else { continue };
                 let (group, plural, namespace) = (group(template), made.plural, &template.name.namespace);
