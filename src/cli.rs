@@ -11,6 +11,7 @@ mod explain;
 mod init;
 mod output;
 mod pause;
+mod placeholder;
 mod release;
 mod remaining_holds;
 mod reset;
@@ -110,6 +111,9 @@ enum Command {
     Crds,
     /// Print a shell's completion script
     Completions(completions::Args),
+    /// Do nothing until stopped, as a placeholder pod does
+    #[command(hide = true)]
+    Placeholder,
 }
 
 impl Command {
@@ -129,6 +133,7 @@ impl Command {
             Self::Simulate(args) => simulate::run(args, globals),
             Self::Crds => crds::run(),
             Self::Completions(args) => completions::run(args),
+            Self::Placeholder => placeholder::run(),
         }
     }
 }

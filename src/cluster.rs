@@ -33,7 +33,7 @@ pub use execute::execute;
 pub use lease::{Claim, Election};
 pub use source::Source;
 use source::{
-    CSI_NODES, CUSTOM_NODES, DAEMON_SETS, DISRUPTION_BUDGETS, FLEET, MIGRATION_JOBS, NODES, PODS, Served,
+    BATCH_JOBS, CSI_NODES, CUSTOM_NODES, DAEMON_SETS, DISRUPTION_BUDGETS, FLEET, MIGRATION_JOBS, NODES, PODS, Served,
     UNAVAILABLE_BUDGETS, drivers_on,
 };
 pub use state::{KeptConfig, StateStore};

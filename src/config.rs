@@ -13,6 +13,7 @@ mod error;
 mod handler;
 mod level;
 mod limit;
+mod pod_filter;
 mod pool;
 mod scope;
 mod source;
@@ -22,12 +23,13 @@ pub mod values;
 mod window;
 pub mod yaml;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 pub use error::ConfigError;
 pub use handler::{Expect, Handler, Handlers, ResourceRule};
 pub use level::Limits;
 pub use limit::{Limit, Share};
+pub use pod_filter::{IncludeLocalStorage, PodFilter};
 pub use scope::OutOfScope;
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
@@ -37,7 +39,7 @@ pub use values::parse_duration;
 pub use window::Windows;
 pub use yaml::{Documents, Field, Parsed};
 
-use crate::model::{Kind, Method, Name, Node, ObjectName, QosLevel, Selector, TaintEffect, TaintTarget};
+use crate::model::{Kind, Method, Name, Node, ObjectName, QosLevel, RoomPolicy, Selector, TaintEffect, TaintTarget};
 
 pub const MAX_AGENTS: usize = 32;
 pub const MAX_POOLS: usize = 32;
@@ -201,6 +203,9 @@ pub struct Arbiter {
     #[serde(deserialize_with = "values::duration")]
     pub stuck_after: Duration,
     pub node_fit: bool,
+    pub room: RoomPolicy,
+    #[serde(deserialize_with = "values::gang_labels")]
+    pub gang_labels: Vec<Name>,
 }
 
 /// `name` and a handler are required, and `agent.rs` reads them in place of their defaults.
@@ -264,29 +269,13 @@ pub struct EvictRule {
     /// Whole seconds. With `None`, the pod's own grace period applies.
     #[serde(deserialize_with = "values::grace_period")]
     pub grace_period: Option<Duration>,
+    /// From the time at which the drain is due.
+    #[serde(deserialize_with = "values::duration")]
+    pub await_completion: Duration,
     pub pods: PodFilter,
     /// Its keys stand among this struct's own. See [`deserializer::INLINE`].
     #[serde(rename = "...")]
     pub limits: EvictLimits,
-}
-
-#[derive(Clone, Debug, PartialEq, Default, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PodFilter {
-    #[serde(deserialize_with = "values::selector", serialize_with = "changes::quoted")]
-    pub selector: Selector,
-    #[serde(deserialize_with = "values::annotations", serialize_with = "changes::debugged")]
-    pub annotations: BTreeMap<String, String>,
-    /// Empty means every namespace.
-    #[serde(deserialize_with = "values::namespaces")]
-    pub namespaces: Vec<Name>,
-    #[serde(deserialize_with = "values::namespaces")]
-    pub exclude_namespaces: Vec<Name>,
-    #[serde(deserialize_with = "values::key")]
-    pub using_resource: Option<Name>,
-    pub only_unready: bool,
-    pub include_local_storage: bool,
-    pub include_bare_pods: bool,
 }
 
 /// The fleet and the pools pace and brake restarts by their `evict` keys, so only an agent has keys for them.

@@ -28,8 +28,8 @@ use crate::{
     budget::{self, Enforcement},
     config::Config,
     eviction::Jobs,
-    model::{Action, Change, Fleet, Gap, Kind, Name, Object, Time, Touched},
-    pass::{Attempt, Notice, Outbox, Pass, Reply, Request},
+    model::{Action, Change, Claims, Fleet, Gap, Kind, Name, Object, Time, Touched},
+    pass::{Attempt, Notice, Outbox, Pass, PlaceholderSettings, Reply, Request},
     state::{Pause, StoredState},
 };
 
@@ -53,6 +53,8 @@ pub enum Input {
     Reply(Reply),
     /// Where the budget webhook is registered.
     Enforcement(Enforcement),
+    /// Where placeholders live, and what they run.
+    Placeholders(PlaceholderSettings),
 }
 
 #[derive(Debug, Default)]
@@ -225,6 +227,10 @@ impl Controller {
                 self.pipeline.budgets.set_enforcement(enforcement, &self.fleet, now);
                 false
             }
+            Input::Placeholders(settings) => {
+                self.pipeline.placeholders.settings = Arc::new(settings);
+                false
+            }
         };
         if needs_pass {
             self.next_sync = self.next_sync.min(now);
@@ -265,6 +271,11 @@ impl Controller {
             _ => now,
         };
         self.next_sync = self.next_sync.min(pass_at);
+        if let Reply::ReadClaims(read, Ok(bindings)) = &reply
+            && let Some(pod) = self.fleet.pod_with_uid(&read.pod, &read.uid)
+        {
+            self.watch(Change::Put(Object::Pod(pod.with_claims(read.kind, Claims::Read(bindings.clone())))), now);
+        }
         reply.outcome().inspect(|outcome| self.tracker.note_throttling(outcome, now));
         self.pipeline.answer(reply, Pass { config: &self.config, fleet: &self.fleet, now }, &mut self.outbox);
     }

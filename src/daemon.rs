@@ -49,6 +49,7 @@ use crate::{
     cluster::{self, Claim, Cluster, Election, EventSink, Source, StateStore, state},
     controller::WatchPlan,
     model::Name,
+    pass::PlaceholderSettings,
 };
 
 /// How many watch events may wait for the driver. A full queue slows the watches down.
@@ -62,6 +63,8 @@ pub struct Options {
     pub listen: SocketAddr,
     pub leader_elect: bool,
     pub identity: Name,
+    pub placeholder_image: String,
+    pub placeholder_pull_secrets: Vec<String>,
     pub webhook: webhook::Options,
 }
 
@@ -125,7 +128,12 @@ pub async fn run(cluster: Cluster, options: Options) -> Result<()> {
     let inbox = Inbox { observed, readings, queries, claim: claim.subscribe() };
     let writes = Writes::new(client.clone(), store, claim.subscribe());
     let outputs = Outputs { writes, events, metrics, watch_plan, budget_namespaces, synced: Some(synced) };
-    let driver = Driver::new(identity, configuration, outputs);
+    let placeholders = PlaceholderSettings {
+        namespace: namespace.as_str().into(),
+        image: options.placeholder_image,
+        pull_secrets: options.placeholder_pull_secrets,
+    };
+    let driver = Driver::new(identity, configuration, placeholders, outputs);
     let campaign = async {
         // A replica that cannot see the cluster must not keep the Lease from one that can.
         if let (Some(election), Ok(())) = (&mut election, once_synced.await) {
@@ -158,7 +166,7 @@ async fn resign(election: &Election, writes_settled: bool) {
     }
 }
 
-fn stop_signal() -> Result<impl Future<Output = ()>> {
+pub fn stop_signal() -> Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let signalled = async move {
         tokio::select! {

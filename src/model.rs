@@ -13,8 +13,10 @@ mod name;
 mod node;
 mod placement;
 mod pod;
+mod pod_claims;
 mod reason;
 pub mod repair;
+mod requests;
 mod scope;
 pub mod selector;
 mod taint;
@@ -36,13 +38,15 @@ pub use labels::{Annotations, Labels};
 pub use name::{Name, ObjectName, Uid};
 pub use node::{Condition, CustomNodeResource, Node, NodeResource, Status};
 pub use placement::{NodeTerm, Placement};
-pub use pod::{Deletion, ImageMismatch, Method, Pod, PodPhase, PodSpec, QosClass};
+pub use pod::{Deletion, ImageMismatch, Method, Pod, PodPhase, PodSpec, QosClass, RoomPolicy};
+pub use pod_claims::{Bindings, ClaimKind, Claims};
 pub use reason::{
     Hold, Ineligible, JobReason, NodeWait, PodProgress, PodWait, Reason, Refusal, RepairWait, RequestError, WriteError,
 };
+pub use requests::{Milli, Requests, milli, quantity};
 pub use scope::{Scope, ScopeKind};
 pub use selector::Selector;
 pub use taint::{QosLevel, Taint, TaintEffect, TaintTarget, Toleration};
 pub use text::{brief, inert, inert_json};
 pub use time::Time;
-pub use workload::{DaemonSet, Owner, Workload};
+pub use workload::{DaemonSet, Owner, Retries, Workload};

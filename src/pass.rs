@@ -2,10 +2,11 @@
 
 mod backoff;
 mod outbox;
+mod placeholder;
 mod repair;
 mod request;
 
-pub use self::{backoff::*, outbox::*, repair::*, request::*};
+pub use self::{backoff::*, outbox::*, placeholder::*, repair::*, request::*};
 use crate::{
     config::Config,
     model::{Fleet, Time},

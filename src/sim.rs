@@ -10,7 +10,7 @@ mod scenario;
 mod script;
 
 pub use cluster::Cluster;
-pub use generate::{EPOCH, Shape, generate};
+pub use generate::{EPOCH, Shape, Workloads, generate};
 pub use play::play;
 pub use record::{Happening, Held, Moment, Record, SAMPLES, Sample, Totals};
 #[cfg(test)]

@@ -7,11 +7,11 @@ use smart_default::SmartDefault;
 use super::spent::SpentNodes;
 use crate::{
     eviction::{
-        Demand, PodStatuses, Source,
+        Demand, Lookups, PodStatuses, Source,
         eligibility::{Purpose, turn_in_repair},
         leaving,
     },
-    model::{Action, Method, Mode, Pod, Time},
+    model::{Action, Claims, Method, Mode, Pod, Time},
     node::{NodeIndex, NodeState, Trigger},
     pass::{Notice, Outbox, Pass},
     policy::{Policy, Queue, Turn},
@@ -50,6 +50,19 @@ impl Drainer {
         }
     }
 
+    /// Has the claims read as soon as a node is tainted, so that a drain with no pod to move takes no token.
+    pub fn look_ahead(nodes: &NodeIndex, lookups: &mut Lookups, pass: Pass<'_>) {
+        for (node, agent) in nodes.active().flat_map(|node| node.agents.iter().map(move |agent| (node, agent))) {
+            let rule = agent.config.evict.as_ref().filter(|_| agent.pods.active > 0);
+            for kind in rule.iter().flat_map(|rule| rule.pods.claim_kinds()) {
+                let pods = pass.fleet.pods_on(&node.name).iter().filter(|pod| *pod.spec.claims(kind) == Claims::Unread);
+                for pod in pods.filter(|pod| pod.is_active() && node.selects(&agent.config, pod, pass)) {
+                    lookups.require(pod, kind).ok();
+                }
+            }
+        }
+    }
+
     /// The pods that the drains want moved, and the status of the selected pods that are already terminating. Every pass
     /// asks again, so a pod that arrives late is moved too.
     pub fn demands(nodes: &NodeIndex, pass: Pass<'_>) -> (Vec<Demand>, PodStatuses) {
@@ -62,12 +75,12 @@ impl Drainer {
             let selected = pass.fleet.pods_on(&node.name).iter().filter(|pod| node.selects(&agent.config, pod, pass));
             let purpose = if agent.remedies.is_emptying() { Purpose::Repair } else { Purpose::Drain };
             let turn = |pod: &Pod| if purpose == Purpose::Repair { turn_in_repair(pod) } else { 0 };
-            let selected: Vec<_> = selected.collect();
+            let (selected, terms) = (Vec::from_iter(selected), agent.terms(purpose, pass.config));
             let first_turn = selected.iter().filter(|pod| pod.is_active()).map(|pod| turn(pod)).min();
             for pod in selected {
                 if let Some(status) = leaving(pod, pass.config.arbiter.stuck_after, pass.now) {
                     terminating.set(pod, status);
-                } else if is_moving && Some(turn(pod)) == first_turn {
+                } else if let Some(terms) = terms.clone().filter(|_| is_moving && Some(turn(pod)) == first_turn) {
                     // The pods that only a repair moves may be working well, so their budgets are always asked.
                     let must_evict = rule.method == Method::Delete
                         && (purpose == Purpose::Repair || is_evicted_by_any(node, pod, pass));
@@ -78,6 +91,7 @@ impl Drainer {
                         mode: agent.mode(Action::Evict),
                         method: if must_evict { Method::Evict } else { rule.method },
                         grace_seconds: rule.grace_period.map(whole_seconds),
+                        terms,
                     });
                 }
             }

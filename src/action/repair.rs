@@ -20,8 +20,9 @@ pub use self::failures::FailedSteps;
 use self::{progress::Progress, task::Task};
 use super::spent::SpentNodes;
 use crate::{
+    eviction::Room,
     model::{
-        Action, CapKind, Mode, Name, Refusal, RepairWait, Uid,
+        Action, CapKind, Mode, Name, Node, Refusal, RepairWait, Uid,
         repair::{Stage, StepResult, TriedStep},
     },
     node::{AgentState, NodeIndex, NodeState, Phase, Trigger},
@@ -83,6 +84,8 @@ impl Repairer {
         }
         let restrictions = policy.of_mut(Action::Repair);
         self.spent.count_towards(&mut restrictions.caps, pass);
+        let is_healthy = |node: &Node| nodes.is_healthy(node, pass.config);
+        let room = Room::new(pass.fleet, &is_healthy);
         for node in nodes.active() {
             let (progress, holds_slot) = (self.progress.get(&node.uid), holds_slot(node, pass));
             for agent in &node.agents {
@@ -95,7 +98,7 @@ impl Repairer {
                 }
                 if agent.phase().action().is_some_and(|(action, _)| action == Action::Repair) {
                     let gave_up = progress.and_then(|progress| progress.gave_up(pass.now));
-                    let obstacle = obstacles::check(node, agent, &self.failed_steps, pass).err().or(gave_up);
+                    let obstacle = obstacles::check(node, agent, &self.failed_steps, &room, pass).err().or(gave_up);
                     restrictions.obstacles.extend(obstacle.map(|why| ((node.name.clone(), agent.id().clone()), why)));
                 }
             }

@@ -7,7 +7,8 @@ use crate::{
     cluster::overview::Overview,
     controller::{Outage, RevisionReport},
     model::{
-        Action, Hold, Name, NodeWait, PodProgress, PodWait, Reason, RepairWait, RequestError, ScopeKind, WriteError,
+        Action, Hold, Name, NodeWait, Pod, PodProgress, PodWait, Reason, RepairWait, RequestError, ScopeKind,
+        WriteError,
     },
     state::{Release, Released},
 };
@@ -150,6 +151,9 @@ impl Advice {
             Reason::RepairWait(RepairWait::StepNotSent | RepairWait::RestartFailed | RepairWait::RepairWriteFailed) => {
                 self.fleetwarden("To find a right, a CRD or a template that is missing", "check FILE --cluster")
             }
+            Reason::PodWait(PodWait::ClaimsUnknown | PodWait::PlaceholderFailed) => {
+                self.fleetwarden("To find a right that is missing", "check FILE --cluster")
+            }
             Reason::NodeWait(NodeWait::WouldLockOut) => {
                 self.fleetwarden("To get the toleration that is missing", "check FILE --cluster")
             }
@@ -168,6 +172,14 @@ impl Advice {
             }
             Reason::PodWait(PodWait::WorkloadUnavailable) => {
                 ("To see which replicas are not Ready", "get pods -o wide".to_owned())
+            }
+            Reason::PodWait(PodWait::LastAttempt) => ("To see the Jobs and their failures", "get jobs".to_owned()),
+            Reason::PodWait(PodWait::NoRoom) => {
+                return self.kubectl("To see what each node has free", "describe nodes");
+            }
+            Reason::PodWait(PodWait::ReservingRoom) => {
+                let arguments = format!("-n {} describe pods -l {}", self.namespace, Pod::PLACEHOLDER_LABEL);
+                return self.kubectl("To see what keeps the placeholders from a node", arguments);
             }
             Reason::PodProgress(PodProgress::Stuck) => {
                 ("To see what keeps the pod", format!("describe pod {}", word(pod)))

@@ -6,6 +6,7 @@ mod stop;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use futures::{FutureExt, StreamExt, stream};
 use tokio::time::{Instant, sleep};
 
@@ -22,8 +23,8 @@ use crate::{
         snapshot,
     },
     config::{Config, parse_duration},
-    eviction::{eligibility, leaving, would_wait},
-    model::{Action, Fleet, JobRequest, Method, Node, Pod, Time},
+    eviction::{eligibility, leaving, terms::Terms, would_wait},
+    model::{Action, Fleet, JobRequest, Method, Node, Pod, RoomPolicy, Time},
     pass::Pass,
 };
 
@@ -51,6 +52,13 @@ pub struct Args {
     /// Also evict pods that no controller would recreate
     #[arg(long)]
     include_bare_pods: bool,
+    /// Also evict Ready pods whose eviction fails their Job for good
+    #[arg(long)]
+    include_last_attempt: bool,
+    /// check: move a pod only if its replacement fits. reserve: secure the room first. The controller's arbiter.room
+    /// applies if it is more careful
+    #[arg(long, value_name = "POLICY", default_value = "ignore", ignore_case = true, value_parser = room_policies())]
+    room: RoomPolicy,
     /// Show what would happen to each pod, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -63,6 +71,10 @@ fn parse_timeout(text: &str) -> Result<Duration> {
     let timeout = parse_duration(text)?;
     ensure!((Duration::from_secs(1)..=Duration::from_hours(7 * 24)).contains(&timeout), "it must be from 1s to 7d");
     Ok(timeout)
+}
+
+fn room_policies() -> impl TypedValueParser<Value = RoomPolicy> {
+    PossibleValuesParser::new(["ignore", "check", "reserve"]).try_map(|word| word.to_lowercase().parse::<RoomPolicy>())
 }
 
 /// `500ms` cut to zero would be a forced deletion.
@@ -128,8 +140,22 @@ struct Run<'a> {
 impl Run<'_> {
     /// The part of a job's spec that is the same for every pod.
     fn request(&self) -> JobRequest {
-        let Args { grace_period: grace_seconds, include_local_storage, include_bare_pods, .. } = *self.args;
-        JobRequest { grace_seconds, include_local_storage, include_bare_pods, ..JobRequest::default() }
+        let Args {
+            grace_period: grace_seconds,
+            include_local_storage,
+            include_bare_pods,
+            include_last_attempt,
+            room,
+            ..
+        } = *self.args;
+        JobRequest {
+            grace_seconds,
+            include_local_storage,
+            include_bare_pods,
+            include_last_attempt,
+            room,
+            ..JobRequest::default()
+        }
     }
 
     fn plan(&self, fleet: &Fleet) -> Drain {
@@ -137,7 +163,7 @@ impl Run<'_> {
         let row = |pod: &Arc<Pod>| match eligibility::for_request(pod, &self.request(), pass) {
             Err(refusal) => Row::staying(pod, &refusal).unless_terminating(self.args.dry_run),
             Ok(()) if !self.args.dry_run => Row::new(pod, State::Waiting, None),
-            Ok(()) => match would_wait(pod, Method::Evict, fleet) {
+            Ok(()) => match would_wait(pod, Method::Evict, &Terms::of_job(&self.request(), &self.config), None, pass) {
                 Some(refusal) => Row::new(pod, State::WouldWait, Some(&refusal)),
                 None => Row::new(pod, State::WouldMove, None),
             },

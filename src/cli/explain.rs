@@ -98,7 +98,9 @@ pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
     let (overview, objects) = globals.on_cluster(async |cluster| {
         let (overview, mut objects) =
             tokio::try_join!(Overview::read(cluster), snapshot::node(&cluster.client, &args.node))?;
-        objects.extend(snapshot::drivers(&cluster.client, &args.node, &overview.config().unwrap_or_default()).await?);
+        let config = overview.config().unwrap_or_default();
+        objects.extend(snapshot::drivers(&cluster.client, &args.node, &config).await?);
+        snapshot::read_claims(&cluster.client, &mut objects, &config).await;
         Ok((overview, objects))
     })?;
     let explanation = explain(&args.node, objects, &overview)?;

@@ -32,6 +32,12 @@ pub struct Args {
     /// The format of the log on standard error; RUST_LOG sets its level
     #[arg(long, value_enum, value_name = "FORMAT", default_value_t)]
     log_format: Format,
+    /// The image of the placeholder pods that reserve room. It must be fleetwarden's own
+    #[arg(long, value_name = "IMAGE", default_value = concat!("localhost/fleetwarden:", env!("CARGO_PKG_VERSION")))]
+    placeholder_image: String,
+    /// A Secret with which to pull that image; may be repeated
+    #[arg(long, value_name = "NAME")]
+    placeholder_pull_secret: Vec<String>,
     #[command(flatten)]
     webhook: daemon::webhook::Options,
 }
@@ -45,6 +51,8 @@ pub fn run(args: Args, globals: &Globals) -> Result<Outcome> {
         listen: args.listen,
         leader_elect: args.leader_elect,
         identity: identity(),
+        placeholder_image: args.placeholder_image,
+        placeholder_pull_secrets: args.placeholder_pull_secret,
         webhook: args.webhook,
     };
     // Everything ends in the one driver task, and handing each object across threads cost more than it saved.

@@ -14,22 +14,22 @@ use crate::{
     cluster::snapshot,
     config::Config,
     model::{Object, Time},
-    sim::{self, BUILT_IN_SCENARIOS, Cluster, Record, Scenario, Script, Shape},
+    sim::{self, BUILT_IN_SCENARIOS, Cluster, Record, Scenario, Script, Shape, Workloads},
 };
 
 const MAX_PODS: usize = 3_000_000;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A scenario file, or one of: one-node, zone, bad-rollout, slow-burn, flapping, repair
+    /// A scenario file, or one of: one-node, zone, bad-rollout, slow-burn, flapping, repair, storage, training
     #[arg(default_value = "bad-rollout")]
     scenario: PathBuf,
     /// The configuration [default: one agent, with every default]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// A second configuration, to show the difference
+    /// Another configuration, to show the difference; may be repeated
     #[arg(long, value_name = "FILE")]
-    compare: Option<PathBuf>,
+    compare: Vec<PathBuf>,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -89,20 +89,20 @@ pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
     let named = |path: &PathBuf| anyhow::Ok((path.display().to_string(), read_config(path)?.config));
     let built_in = || Ok(("built-in".into(), Config::parse(sim::built_in_config(&name))?));
     let mut configs = vec![args.config.as_ref().map_or_else(built_in, named)?];
-    configs.extend(args.compare.as_ref().map(named).transpose()?);
+    configs.extend(args.compare.iter().map(named).collect::<anyhow::Result<Vec<_>>>()?);
 
     let all: Vec<&Config> = configs.iter().map(|(_, config)| config).collect();
     let given = args.fleet.read(globals, &all)?;
     let now = Time::from(jiff::Timestamp::now());
     let new_cluster = || match &given {
         Some(objects) => Cluster::new(objects.iter().cloned(), now),
-        None => Cluster::new(sim::generate(args.fleet.shape(), &all), sim::EPOCH),
+        None => Cluster::new(sim::generate(args.fleet.shape(scenario.workloads), &all), sim::EPOCH),
     };
     let first = new_cluster();
     let (nodes, pods) = (first.objects().nodes().count(), first.objects().pods().count());
     let ignored_budgets = first.objects().unavailable_budgets().count();
-    // One script for both, so that the same nodes fail at the same times.
-    let script = Script::new(&scenario, all[0], &first).with_context(|| name.clone())?;
+    // One script for all, so that the same nodes fail at the same times.
+    let script = Script::new(&scenario, all[0], &all[1..], &first).with_context(|| name.clone())?;
     let mut first = Some(first);
     let mut runs = Vec::new();
     for (label, config) in &configs {
@@ -127,8 +127,14 @@ fn read_scenario(path: &Path) -> anyhow::Result<Scenario> {
 }
 
 impl FleetArgs {
-    fn shape(&self) -> Shape {
-        Shape { nodes: self.nodes, zones: self.zones, pods_per_node: self.pods_per_node, replicas: self.replicas }
+    fn shape(&self, workloads: Workloads) -> Shape {
+        Shape {
+            nodes: self.nodes,
+            zones: self.zones,
+            pods_per_node: self.pods_per_node,
+            replicas: self.replicas,
+            workloads,
+        }
     }
 
     /// `None` if the fleet is to be generated.

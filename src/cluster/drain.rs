@@ -15,7 +15,7 @@ use super::{
     list,
     retry::{retry, retry_idempotent},
 };
-use crate::model::{JobRequest, Node, Object, Pod, repair::RepairRecord};
+use crate::model::{JobRequest, Node, Object, Pod, RoomPolicy, repair::RepairRecord};
 
 const RUN_LABEL: &str = "fleetwarden.io/drain";
 
@@ -88,6 +88,8 @@ impl Jobs {
             paused: false,
             include_local_storage: request.include_local_storage,
             include_bare_pods: request.include_bare_pods,
+            include_last_attempt: request.include_last_attempt,
+            room: Some(request.room).filter(|room| *room != RoomPolicy::Ignore),
         };
         let mut job = PodMigrationJob::new(&self.name(pod), spec);
         job.labels_mut().insert(RUN_LABEL.to_owned(), self.run.clone());

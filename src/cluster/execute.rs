@@ -1,6 +1,8 @@
 //! Sends each of the core's requests to the API server once, with a deadline.
 
+pub mod claims;
 mod outcome;
+pub mod placeholder;
 mod read;
 pub mod repair;
 mod taints;
@@ -54,6 +56,14 @@ pub async fn execute(client: &Client, request: Request) -> Reply {
         Request::Repair(request) => {
             let answer = with_deadline(repair::execute(client, &request)).await;
             Reply::Repair(request, answer)
+        }
+        Request::ReadClaims(request) => {
+            let bindings = with_deadline(claims::read(client, &request)).await;
+            Reply::ReadClaims(request, bindings)
+        }
+        Request::WritePlaceholder(request) => {
+            let outcome = outcome_of(placeholder::write(client, &request)).await;
+            Reply::WritePlaceholder(request, outcome)
         }
         Request::ReadScale(request) => {
             let replicas = with_deadline(read::scale(client, &request)).await.flatten();

@@ -13,12 +13,13 @@ use serde_json::Value;
 
 use super::{
     CSI_NODES, CUSTOM_NODES, DAEMON_SETS, DISRUPTION_BUDGETS, FLEET, Failure, NODES, PODS, Served, Source,
-    UNAVAILABLE_BUDGETS, api, drivers_on, list, retry::retry,
+    UNAVAILABLE_BUDGETS, api, drivers_on, execute::claims, list, retry::retry,
 };
 use crate::{
     config::Config,
     model,
-    model::{Kind, Name, Object, Owner, Selector},
+    model::{Claims, Kind, Name, Object, Owner, Selector},
+    pass::{REPLY_DEADLINE, ReadClaims},
 };
 
 const CONCURRENT_LISTS: usize = 8;
@@ -36,6 +37,23 @@ pub async fn fleet(client: &Client, configs: &[&Config]) -> Result<Vec<Object>> 
 pub async fn drivers(client: &Client, node: &str, config: &Config) -> Result<Vec<Object>> {
     let kinds = Kind::OPTIONAL.into_iter().filter(|kind| kind.is_of_drivers() && config.needs(*kind));
     read(client, kinds.map(|kind| drivers_on(kind, node)).collect()).await
+}
+
+/// Looks up the claims that the configuration's filters ask about. A pod whose claims the user may not read stays as it is.
+pub async fn read_claims(client: &Client, objects: &mut [Object], config: &Config) {
+    let rules = config.agents.iter().flat_map(|agent| &agent.evict);
+    for kind in BTreeSet::from_iter(rules.flat_map(|rule| rule.pods.claim_kinds())) {
+        let look_up = async |object: &mut Object| {
+            if let Object::Pod(pod) = object
+                && *pod.spec.claims(kind) == Claims::Unread
+                && let request = (ReadClaims { pod: pod.name.clone(), uid: pod.uid.clone(), kind })
+                && let Ok(bindings) = api::within(REPLY_DEADLINE, claims::read(client, &request)).await
+            {
+                *pod = pod.with_claims(kind, Claims::Read(bindings));
+            }
+        };
+        stream::iter(&mut *objects).for_each_concurrent(CONCURRENT_LISTS, look_up).await;
+    }
 }
 
 /// The nodes and the DaemonSets, and the CSINodes if the user may list them.

@@ -113,6 +113,7 @@ pub struct Served {
 pub const NODES: Served = Served::new(Kind::Node, "v1", "nodes", decode::node);
 pub const PODS: Served = Served::new(Kind::Pod, "v1", "pods", |json| decode::pod(json).map(Object::Pod));
 pub const DAEMON_SETS: Served = Served::new(Kind::DaemonSet, "apps/v1", "daemonsets", decode::daemon_set);
+pub const BATCH_JOBS: Served = Served::new(Kind::Job, "batch/v1", "jobs", decode::batch_job);
 pub const DISRUPTION_BUDGETS: Served =
     Served::new(Kind::PodDisruptionBudget, "policy/v1", "poddisruptionbudgets", decode::disruption_budget);
 pub const CUSTOM_NODES: Served = Served::new(
@@ -141,7 +142,7 @@ pub const FLEET: &[Served] = &[
     Served::new(Kind::Deployment, "apps/v1", "deployments", |json| decode::replicated(Kind::Deployment, json)),
     Served::new(Kind::ReplicaSet, "apps/v1", "replicasets", |json| decode::replicated(Kind::ReplicaSet, json)),
     Served::new(Kind::StatefulSet, "apps/v1", "statefulsets", |json| decode::replicated(Kind::StatefulSet, json)),
-    Served::new(Kind::Job, "batch/v1", "jobs", decode::batch_job),
+    BATCH_JOBS,
     DISRUPTION_BUDGETS,
     CUSTOM_NODES,
     MIGRATION_JOBS,

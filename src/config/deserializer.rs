@@ -11,7 +11,7 @@ use serde::{
 
 use super::{
     ConfigError, Field, Parsed,
-    values::{one_of, parsed},
+    values::{one_of, parse_bool, parsed},
     yaml::Role,
 };
 use crate::model::selector::SyntaxError;
@@ -60,11 +60,8 @@ impl<'de> Deserializer<'de> for Field<'de> {
 
     /// Kubernetes' tools also take YAML 1.1's words.
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Parsed<V::Value> {
-        visitor.visit_bool(parsed(self, "true or false", |text| match &*text.to_ascii_lowercase() {
-            "true" | "yes" | "on" => Ok(true),
-            "false" | "no" | "off" => Ok(false),
-            _ => Err(SyntaxError::new(text, "is neither true nor false")),
-        })?)
+        let parse = |text: &str| parse_bool(text).ok_or_else(|| SyntaxError::new(text, "is neither true nor false"));
+        visitor.visit_bool(parsed(self, "true or false", parse)?)
     }
 
     fn deserialize_enum<V: Visitor<'de>>(self, _: &str, words: &[&str], visitor: V) -> Parsed<V::Value> {

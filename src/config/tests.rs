@@ -41,6 +41,8 @@ arbiter:
   workloadInterval: 10s
   stuckAfter: 11s
   nodeFit: true
+  room: reserve
+  gangLabels: [example.com/team]
 agents:
   - name: cni
     pods: {namespace: net, selector: app=cni}
@@ -61,6 +63,7 @@ agents:
       after: 15s
       method: delete
       gracePeriod: 16s
+      awaitCompletion: 18s
       pods:
         selector: tier=web
         annotations: {move: 'yes'}
@@ -68,7 +71,11 @@ agents:
         excludeNamespaces: [b]
         usingResource: nvidia.com/gpu
         onlyUnready: true
-        includeLocalStorage: true
+        usingCsiDriver: disks.example.com
+        usingDeviceDriver: gpu.example.com
+        usingPodNetwork: true
+        includeLocalStorage: annotated
+        includeLastAttempt: true
         includeBarePods: true
     restart: {after: 3s, nodesPerSecond: 1, burst: 2, disruptionThreshold: 3%, dryRun: true}
     repair: {nodesPerSecond: 9, burst: 10, disruptionThreshold: 11%, maxNodes: 12, maxNodesPerHour: 13, windows: [{days: Mon}],
@@ -94,7 +101,11 @@ fn every_key_reaches_its_own_field() {
         exclude_namespaces: vec!["b".into()],
         using_resource: Some("nvidia.com/gpu".into()),
         only_unready: true,
-        include_local_storage: true,
+        using_csi_driver: Some("disks.example.com".into()),
+        using_device_driver: Some("gpu.example.com".into()),
+        using_pod_network: true,
+        include_local_storage: IncludeLocalStorage::Annotated,
+        include_last_attempt: true,
         include_bare_pods: true,
     };
     let windows = parse("agents: []\nevict: {windows: [{days: Mon}]}").evict.windows;
@@ -150,6 +161,7 @@ fn every_key_reaches_its_own_field() {
             after: seconds(15),
             method: Method::Delete,
             grace_period: Some(seconds(16)),
+            await_completion: seconds(18),
             pods,
             limits: evict_limits,
         }),
@@ -209,6 +221,8 @@ fn every_key_reaches_its_own_field() {
             workload_interval: seconds(10),
             stuck_after: seconds(11),
             node_fit: true,
+            room: RoomPolicy::Reserve,
+            gang_labels: vec!["example.com/team".into()],
         },
         pools: vec![pool],
         agents: vec![agent],

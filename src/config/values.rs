@@ -26,6 +26,7 @@ use crate::model::{
 const MAX_DURATION: Duration = Duration::from_hours(30 * 24);
 const MAX_SELECTOR_BYTES: usize = 16 * 1024;
 const MAX_FAILURE_DOMAINS: usize = 8;
+const MAX_GANG_LABELS: usize = 32;
 const MAX_REPAIRERS: usize = 32;
 const MAX_NAMESPACES: usize = 1000;
 const MAX_ANNOTATIONS: usize = 32;
@@ -202,10 +203,27 @@ pub fn name<'de, D: Deserializer<'de>>(input: D) -> Result<Name, D::Error> {
     })
 }
 
-pub fn failure_domains<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Name>, D::Error> {
+fn keys<'de, D: Deserializer<'de>>(input: D, most: usize) -> Result<Vec<Name>, D::Error> {
     #[derive(Deserialize)]
     struct Item(#[serde(deserialize_with = "key")] Name);
-    list(input, MAX_FAILURE_DOMAINS, |Item(key)| key)
+    list(input, most, |Item(key)| key)
+}
+
+pub fn failure_domains<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Name>, D::Error> {
+    keys(input, MAX_FAILURE_DOMAINS)
+}
+
+pub fn gang_labels<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Name>, D::Error> {
+    keys(input, MAX_GANG_LABELS)
+}
+
+/// The word for a yes or a no, in any case.
+pub fn parse_bool(text: &str) -> Option<bool> {
+    match &*text.to_ascii_lowercase() {
+        "true" | "yes" | "on" => Some(true),
+        "false" | "no" | "off" => Some(false),
+        _ => None,
+    }
 }
 
 pub(super) fn parse_namespace(text: &str) -> Result<Name, SyntaxError> {

@@ -12,7 +12,7 @@ use crate::{
     action::{Drainer, Repairer, Tainter},
     budget::{Budgets, scale::Scales},
     config::Config,
-    eviction::{Arbiter, Candidate, Evictor, Jobs, PodStatuses},
+    eviction::{Arbiter, Candidate, Evictor, Jobs, Lookups, Placeholders, PodStatuses, Promises},
     model::{Action, Node, Time},
     node,
     node::NodeIndex,
@@ -34,6 +34,9 @@ pub struct Pipeline {
     arbiter: Arbiter,
     /// A dry run has an arbiter of its own, so that it delays no real eviction.
     dry_run_arbiter: Arbiter,
+    lookups: Lookups,
+    promises: Promises,
+    pub placeholders: Placeholders,
     pub evictor: Evictor,
     pub budgets: Budgets,
     pub scales: Scales,
@@ -71,15 +74,18 @@ impl Pipeline {
         let hold_on = |node: Option<&Node>| policy.of(Action::Evict).hold_on(node.map(|node| &node.labels)).cloned();
         let for_jobs = self.jobs.demands(&hold_on, holds.is_in_charge(), &self.evictor, pass);
         let candidates = Candidate::group(for_drains.into_iter().chain(for_jobs));
+        let reserving = Placeholders::wanted_by(candidates.values());
         let screened = self.evictor.screen(candidates, holds.may_send(), pass);
 
-        // The arbiter admits pods within its limits. Each is then saved in the ledger, rechecked live, and removed.
+        // The arbiter admits the pods whose eviction helps, within its limits. Each is then saved in the ledger, rechecked
+        // live, and removed.
         let (admitted, waiting) = self.admit(screened.candidates, screened.in_flight, pass, outbox);
         let (removals, progress) = self.evictor.confirm(&admitted, holds.may_send(), pass);
         let simulated = self.remove_pods(&admitted, screened.escalations, removals, pass, outbox);
         if holds.may_send() {
             self.evictor.recheck(&admitted, pass, outbox);
         }
+        self.prepare_moves(&reserving, holds.may_send(), pass, outbox);
 
         // The results, for the jobs' statuses and the report.
         let statuses = PodStatuses::merge([terminating, screened.statuses, waiting, progress, simulated]);
@@ -130,6 +136,8 @@ impl Pipeline {
                 self.scales.answer(&request, result, now);
                 self.budgets.scale_read(&request, pass.fleet, now);
             }
+            Reply::ReadClaims(request, result) => self.lookups.answer(&request, result.as_ref().err(), now),
+            Reply::WritePlaceholder(request, outcome) => self.placeholders.answer(request, &outcome, pass),
             Reply::ReadJobPod(request, result) => self.jobs.answer_read(&request, result, now),
             Reply::WriteJob(request, outcome) => self.jobs.answer_write(&request, &outcome, now, outbox),
             Reply::WriteBudget(request, outcome) => self.budgets.written(request, &outcome, now, outbox),

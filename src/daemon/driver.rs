@@ -25,7 +25,7 @@ use crate::{
     cluster::{Claim, EventSink, state::State, watch::Event},
     controller::{Controller, Input, WatchPlan},
     model::{Kind, Name},
-    pass::{Notice, Subject},
+    pass::{Notice, PlaceholderSettings, Subject},
 };
 
 /// How long a stop waits for the answers to writes that are under way.
@@ -64,7 +64,7 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn new(identity: Name, configuration: Configuration, out: Outputs) -> Self {
+    pub fn new(identity: Name, configuration: Configuration, placeholders: PlaceholderSettings, out: Outputs) -> Self {
         let clock = Clock::start();
         let controller = Controller::new(configuration.config.clone(), identity, clock.now());
         let mut driver = Self { controller, clock, configuration, state: ObjectCache::default(), leading: false, out };
@@ -72,6 +72,7 @@ impl Driver {
         info!(agents = config.agents.len(), dry_run = config.dry_run, "configured");
         driver.configuration.warnings().for_each(|notice| log(&notice));
         driver.apply_configuration();
+        driver.handle(Input::Placeholders(placeholders));
         driver
     }
 

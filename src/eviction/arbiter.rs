@@ -1,20 +1,28 @@
 //! Decides which pods go now. Candidates are sorted, then filtered one by one, and each admission
 //! counts against the later ones. These filters only make a pod wait.
 
+mod benefit;
 mod order;
 mod usage;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    time::Duration,
+};
 
+pub use self::benefit::check_modelled;
 use self::usage::Usage;
 use super::{
+    Lookups, Placeholders, Promises, Room,
     candidate::{Candidate, InFlight, PodStatuses},
     eviction_api,
+    gang::{self, Group},
+    terms::{UNREADY_FOR, is_working},
 };
 use crate::{
     budget::{self, Budgets, scale::Scales},
     config::Limit,
-    model::{Method, Pod, PodWait, Refusal, Time, Uid},
+    model::{Method, ObjectName, Pod, PodWait, Refusal, RoomPolicy, Time, Uid},
     pass::{Outbox, Pass},
     state::{Ledger, PacedWorkload},
 };
@@ -31,13 +39,17 @@ const EXPECT_SIZE_FOR: Duration = Duration::from_mins(10);
 const MAX_SAVED: usize = 500;
 
 /// What the arbiter reads besides the candidates.
-pub struct Context<'a> {
+pub struct Context<'a, 'r> {
     pub in_flight: &'a InFlight,
     pub budgets: &'a Budgets,
     pub scales: &'a mut Scales,
     pub fits_elsewhere: &'a mut dyn FnMut(&Pod) -> bool,
-    /// Whether an admitted pod's eviction is really sent, so that the server can give its second opinion.
-    pub may_ask_server: bool,
+    pub lookups: &'a mut Lookups,
+    pub room: &'a mut Room<'r>,
+    pub promises: &'a Promises,
+    pub placeholders: &'a mut Placeholders,
+    /// A dry run creates no placeholder, and gets no second opinion from the server.
+    pub is_live: bool,
 }
 
 #[derive(Default)]
@@ -50,6 +62,10 @@ pub struct Arbiter {
     blocked_by_model: BTreeMap<Uid, Time>,
     /// The pod about which the server may be asked despite the model, and since when.
     second_opinion: Option<(Uid, Time)>,
+    /// When each candidate was last seen Ready. A pod's own timestamp is by its node's clock, which may be behind.
+    seen_ready: BTreeMap<Uid, Time>,
+    /// The members of gangs that have begun to move. Their workloads have paid for the disruption already.
+    following: BTreeSet<Uid>,
 }
 
 impl Arbiter {
@@ -57,7 +73,7 @@ impl Arbiter {
     pub fn admit(
         &mut self,
         candidates: BTreeMap<Uid, Candidate>,
-        mut context: Context<'_>,
+        mut context: Context<'_, '_>,
         pass: Pass<'_>,
         outbox: &mut Outbox,
     ) -> (Vec<Candidate>, PodStatuses) {
@@ -65,6 +81,8 @@ impl Arbiter {
         self.last_eviction.retain(|_, at| now < *at + config.arbiter.workload_interval);
         self.expected_sizes.retain(|_, (_, until)| now < *until);
         self.blocked_by_model.retain(|pod, _| candidates.contains_key(pod));
+        self.seen_ready.retain(|_, at| now < *at + UNREADY_FOR);
+        self.following.retain(|pod| candidates.contains_key(pod));
         let (mut admitted, mut waiting) = (Vec::new(), PodStatuses::default());
         if candidates.is_empty() {
             return (admitted, waiting);
@@ -74,41 +92,80 @@ impl Arbiter {
                 self.blocked_by_model.remove(pod);
             }
             let overdue = self.blocked_by_model.iter().filter(|(_, since)| now >= **since + SECOND_OPINION);
-            let longest = overdue.min_by_key(|(_, since)| **since).filter(|_| context.may_ask_server);
+            let longest = overdue.min_by_key(|(_, since)| **since).filter(|_| context.is_live);
             self.second_opinion = longest.map(|(pod, _)| (pod.clone(), now));
         }
 
         let mut candidates = order::sort(candidates.into_values().collect(), &in_flight.sent);
         candidates.sort_by_key(|candidate| !in_flight.unsent.contains(&candidate.pod.uid));
-        let mut usage = Usage::new(&candidates, in_flight, fleet);
-        for candidate in candidates {
-            match self.check_limits(&candidate, &mut usage, &mut context, pass, outbox) {
-                Ok(()) => {
-                    usage.admit(&candidate.pod);
-                    admitted.push(candidate);
+        for Candidate { pod, is_working: works, .. } in &mut candidates {
+            self.seen_ready.extend(pod.ready.then(|| (pod.uid.clone(), now)));
+            *works = is_working(pod, now) || self.seen_ready.contains_key(&pod.uid);
+        }
+        let mut usage = Usage::new(&candidates, in_flight, fleet, config);
+        for mut group in gang::groups(candidates, config) {
+            if group.gang.as_ref().is_some_and(|gang| usage.has_member_of(gang)) {
+                self.following.extend(group.members.iter().map(|member| member.pod.uid.clone()));
+            }
+            let verdicts = self.check_obstacles(&mut group, &mut usage, &mut context, pass);
+            for (candidate, verdict) in group.members.into_iter().zip(verdicts) {
+                let gang = group.gang.as_ref();
+                match verdict.and_then(|()| self.check_limits(&candidate, gang, &mut usage, &mut context, pass, outbox))
+                {
+                    Ok(()) => {
+                        usage.admit(&candidate.pod);
+                        context.room.promise(&candidate.pod);
+                        admitted.push(candidate);
+                    }
+                    Err(refusal) => waiting.set(&candidate.pod, refusal),
                 }
-                Err(refusal) => waiting.set(&candidate.pod, refusal),
             }
         }
         (admitted, waiting)
     }
 
-    /// The limits that tend to last longest are checked first, so that they are what a waiting pod reports.
+    /// What keeps each member of the group back, whatever else is admitted. These causes tend to last, so they come before
+    /// the limits, and are what a waiting pod reports.
+    fn check_obstacles(
+        &mut self,
+        group: &mut Group,
+        usage: &mut Usage<'_>,
+        context: &mut Context<'_, '_>,
+        pass: Pass<'_>,
+    ) -> Vec<Result<(), Refusal>> {
+        let (in_gang, mut by_owner) = (group.gang.is_some(), HashMap::new());
+        group.members.iter().for_each(|member| *by_owner.entry(member.pod.owner_uid().cloned()).or_default() += 1);
+        let check = |member: &mut Candidate| {
+            let together = by_owner.get(&member.pod.owner_uid().cloned()).copied().unwrap_or(1);
+            benefit::check_terms(member, together, usage, context, pass)?;
+            self.check_budgets(member, usage, pass)?;
+            budget::ask_each(&member.pod, member.method(), pass.fleet, |budget| context.budgets.check_current(budget))?;
+            benefit::check_destination(member, in_gang, context, pass)
+        };
+        let mut verdicts: Vec<_> = group.members.iter_mut().map(check).collect();
+        if in_gang {
+            benefit::hold_together(group, &mut verdicts, context);
+        }
+        verdicts
+    }
+
+    /// Whether it is the pod's turn, given the pods that are in flight or admitted before it.
     fn check_limits(
         &mut self,
         candidate: &Candidate,
+        gang: Option<&ObjectName>,
         usage: &mut Usage<'_>,
-        context: &mut Context<'_>,
+        context: &mut Context<'_, '_>,
         pass: Pass<'_>,
         outbox: &mut Outbox,
     ) -> Result<(), Refusal> {
         let (pod, limits) = (&candidate.pod, &pass.config.arbiter);
-        self.check_budgets(candidate, usage, pass)?;
-        budget::ask_each(pod, candidate.method(), pass.fleet, |budget| context.budgets.check_current(budget))?;
-        if limits.node_fit && !(context.fits_elsewhere)(pod) {
-            return Err(PodWait::NoNodeFits.into());
+        if gang.is_some_and(|gang| usage.has_member_of(gang) || self.following.contains(&pod.uid)) {
+            // The members before it may have used up a budget.
+            self.check_budgets(candidate, usage, pass)?;
+        } else {
+            self.check_workload(pod, usage, context.scales, pass, outbox)?;
         }
-        self.check_workload(pod, usage, context.scales, pass, outbox)?;
         if let Some(node) = &pod.node {
             let limit = limits.max_migrating_per_node.of_pods(pass.fleet.pods_on(node).len());
             below(usage.on_node(node), limit, PodWait::NodeLimit)?;
@@ -117,7 +174,10 @@ impl Arbiter {
         let limit = share_of(limits.max_migrating_per_namespace, || usage.pods_in(Some(namespace)));
         below(usage.in_namespace(namespace), limit, PodWait::NamespaceLimit)?;
         let limit = share_of(limits.max_migrating, || usage.pods_in(None));
-        below(usage.total(), Some(limit.unwrap_or(usize::MAX).min(MAX_IN_FLIGHT)), PodWait::MigratingLimit)
+        below(usage.total(), Some(limit.unwrap_or(usize::MAX).min(MAX_IN_FLIGHT)), PodWait::MigratingLimit)?;
+        // A gang's room has been checked for all its members at once.
+        let needs_room = gang.is_none() && benefit::room_policy(candidate, false, context) == RoomPolicy::Check;
+        if needs_room { context.room.check_together(&[pod]) } else { Ok(()) }
     }
 
     fn check_budgets(&mut self, candidate: &Candidate, usage: &mut Usage<'_>, pass: Pass<'_>) -> Result<(), Refusal> {

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::eligibility::Purpose;
+use super::{eligibility::Purpose, terms::Terms};
 use crate::{
     config::Agent,
-    model::{JobRequest, Method, Mode, ObjectName, Pod, PodProgress, Refusal, Time, Uid},
+    model::{JobRequest, Method, Mode, ObjectName, Pod, PodProgress, Refusal, RoomPolicy, Time, Uid},
 };
 
 /// One drain's or one PodMigrationJob's wish to move a pod.
@@ -16,6 +16,7 @@ pub struct Demand {
     pub mode: Mode,
     pub method: Method,
     pub grace_seconds: Option<u32>,
+    pub terms: Terms,
 }
 
 #[derive(Clone, Debug)]
@@ -40,13 +41,15 @@ pub struct Candidate {
     pub pod: Arc<Pod>,
     pub mode: Mode,
     pub demands: Vec<Demand>,
+    /// Whether the pod has something to lose by moving. The arbiter may find that it has not.
+    pub is_working: bool,
 }
 
 impl Candidate {
     pub fn group(demands: impl IntoIterator<Item = Demand>) -> BTreeMap<Uid, Self> {
         let mut by_pod = BTreeMap::new();
         for demand in demands {
-            let new = || Self { pod: demand.pod.clone(), mode: demand.mode, demands: Vec::new() };
+            let new = || Self { pod: demand.pod.clone(), mode: demand.mode, demands: Vec::new(), is_working: true };
             let candidate = by_pod.entry(demand.pod.uid.clone()).or_insert_with(new);
             candidate.mode = candidate.mode.min(demand.mode);
             candidate.demands.push(demand);
@@ -58,6 +61,11 @@ impl Candidate {
     /// `evict` wins over `delete`.
     pub fn method(&self) -> Method {
         self.demands.iter().map(|demand| demand.method).min().unwrap_or(Method::Evict)
+    }
+
+    /// One demand is enough to move the pod, so the least careful one counts.
+    pub fn room_policy(&self) -> RoomPolicy {
+        self.demands.iter().map(|demand| demand.terms.room).min().unwrap_or_default()
     }
 
     /// The failing agents whose drains want the pod moved.

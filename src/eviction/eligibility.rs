@@ -1,7 +1,7 @@
 //! Which pods may move at all. These filters forbid a move, whereas the arbiter's only make a pod wait.
 
 use crate::{
-    config::{Agent, PodFilter},
+    config::{Agent, IncludeLocalStorage, PodFilter},
     health::check_for,
     model::{
         Fleet, Ineligible, JobRequest, Node, NodeWait, Owner, Pod, PodPhase, Reason, Refusal, Taint, TaintEffect, Time,
@@ -35,8 +35,8 @@ pub fn of_node(node: &Node) -> Result<(), Refusal> {
 /// Whether a node can be called drained with such a pod on it: the pod belongs to its node, is
 /// finished, or is one that the configuration never meant to move.
 pub fn is_expected_to_stay(reason: Reason) -> bool {
-    use Ineligible::{DaemonSetPod, Finished, MirrorPod, NotSelected, WatchedAgent};
-    matches!(reason, Reason::Ineligible(DaemonSetPod | MirrorPod | Finished | WatchedAgent | NotSelected))
+    use Ineligible::{DaemonSetPod, Finished, MirrorPod, NotSelected, Placeholder, WatchedAgent};
+    matches!(reason, Reason::Ineligible(DaemonSetPod | MirrorPod | Finished | WatchedAgent | NotSelected | Placeholder))
 }
 
 /// Why a failing node's pods are moved.
@@ -93,7 +93,7 @@ pub fn for_request(pod: &Pod, request: &JobRequest, pass: Pass<'_>) -> Result<()
     belongs_to_node(pod, pass)?;
     require(pod.spec.priority < SYSTEM_CRITICAL, Ineligible::SystemCritical)?;
     must_stay(pod, pass)?;
-    would_lose_nothing(pod, request.include_local_storage, request.include_bare_pods)
+    would_lose_nothing(pod, request.include_local_storage.into(), request.include_bare_pods)
 }
 
 fn require(holds: bool, otherwise: Ineligible) -> Result<(), Refusal> {
@@ -107,6 +107,7 @@ fn belongs_to_node(pod: &Pod, pass: Pass<'_>) -> Result<(), Refusal> {
     require(!pod.spec.mirror, Ineligible::MirrorPod)?;
     require(!is_per_node, Ineligible::DaemonSetPod)?;
     require(pod.phase != PodPhase::Finished, Ineligible::Finished)?;
+    require(!pod.is_placeholder(), Ineligible::Placeholder)?;
     match pass.config.agents.iter().find(|agent| check_for(&agent.handlers.first).is_agent(pod, pass.fleet)) {
         Some(agent) => Err(Ineligible::WatchedAgent.because(&agent.name)),
         None => Ok(()),
@@ -137,24 +138,33 @@ fn can_run_elsewhere(pod: &Pod, fleet: &Fleet) -> Result<(), Refusal> {
     }
 }
 
-fn would_lose_nothing(pod: &Pod, include_local_storage: bool, include_bare_pods: bool) -> Result<(), Refusal> {
-    require(include_local_storage || !pod.spec.local_storage, Ineligible::LocalStorage)?;
+fn would_lose_nothing(pod: &Pod, local_storage: IncludeLocalStorage, include_bare_pods: bool) -> Result<(), Refusal> {
+    let may_lose_storage = match local_storage {
+        IncludeLocalStorage::False => false,
+        IncludeLocalStorage::Annotated => pod.spec.local_storage_is_disposable,
+        IncludeLocalStorage::True => true,
+    };
+    require(may_lose_storage || !pod.spec.local_storage, Ineligible::LocalStorage)?;
     require(include_bare_pods || pod.spec.owner.is_some(), Ineligible::BarePod)
 }
 
-/// The first key of `evict.pods` that leaves the pod out.
+/// The first key of `evict.pods` that leaves the pod out. A pod whose claims are unread is not left out, and the
+/// arbiter makes it wait until they are read.
 fn excluding_key(pod: &Pod, filter: &PodFilter, purpose: Purpose) -> Option<&'static str> {
-    let (namespace, takes_all) = (&pod.name.namespace, purpose == Purpose::Repair);
-    let passes = [
+    let (namespace, spec) = (&pod.name.namespace, &pod.spec);
+    let by_choice = [
         ("selector", filter.selector.matches(&pod.labels)),
         ("annotations", filter.annotations.iter().all(|(key, value)| pod.annotations.has(key, value))),
         ("namespaces", filter.namespaces.is_empty() || filter.namespaces.contains(namespace)),
         ("excludeNamespaces", !filter.exclude_namespaces.contains(namespace)),
-        (
-            "usingResource",
-            takes_all || filter.using_resource.as_ref().is_none_or(|name| pod.spec.resources.contains(name)),
-        ),
-        ("onlyUnready", takes_all || !(filter.only_unready && pod.ready)),
     ];
-    passes.into_iter().find_map(|(key, passed)| (!passed).then_some(key))
+    let by_harm = [
+        ("usingResource", filter.using_resource.as_ref().is_none_or(|name| spec.requests.has(name))),
+        ("usingCsiDriver", filter.using_csi_driver.as_ref().is_none_or(|driver| spec.volumes.may_use(driver))),
+        ("usingDeviceDriver", filter.using_device_driver.as_ref().is_none_or(|driver| spec.devices.may_use(driver))),
+        ("usingPodNetwork", !(filter.using_pod_network && spec.host_network)),
+        ("onlyUnready", !(filter.only_unready && pod.ready)),
+    ];
+    let keys = by_choice.into_iter().chain(by_harm.into_iter().filter(|_| purpose == Purpose::Drain));
+    keys.into_iter().find_map(|(key, passed)| (!passed).then_some(key))
 }

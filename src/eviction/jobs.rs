@@ -9,6 +9,7 @@ use self::state::{Decision, JobState, LastWrite};
 use super::{
     candidate::{Demand, PodStatuses, Source},
     evictor::Evictor,
+    terms::Terms,
 };
 use crate::{
     model::{Action, JobPhase, JobReason, JobStatus, Method, Node, Pod, Reason, Refusal, Time, Uid, WriteError},
@@ -62,8 +63,8 @@ impl Jobs {
                     let source = Source::Job { name, uid, created: job.created, request: request.clone() };
                     let pool = pass.fleet.node_of(&pod).and_then(|node| pass.config.pool_of(node));
                     let mode = pass.config.mode(Action::Evict, pool.map(|pool| &pool.name), None);
-                    let grace_seconds = request.grace_seconds;
-                    demands.push(Demand { pod, source, mode, method: Method::Evict, grace_seconds });
+                    let (grace_seconds, terms) = (request.grace_seconds, Terms::of_job(request, pass.config));
+                    demands.push(Demand { pod, source, mode, method: Method::Evict, grace_seconds, terms });
                 }
                 Decision::Wait(refusal) => state.waiting = Some(refusal),
                 Decision::End(phase, refusal) => state.ending = Some(state.status(job, phase, &refusal, pass.now)),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use super::{Name, ObjectName, Time, Uid};
+use super::{Name, ObjectName, RoomPolicy, Time, Uid};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct MigrationJob {
@@ -29,6 +29,8 @@ pub struct JobRequest {
     pub paused: bool,
     pub include_local_storage: bool,
     pub include_bare_pods: bool,
+    pub include_last_attempt: bool,
+    pub room: RoomPolicy,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

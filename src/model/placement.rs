@@ -20,7 +20,7 @@ pub struct NodeTerm {
 }
 
 impl NodeTerm {
-    fn matches(&self, node: &Node) -> bool {
+    pub fn matches(&self, node: &Node) -> bool {
         // Unlike an empty selector, an empty term matches nothing.
         !(self.labels.requirements.is_empty() && self.names.is_empty())
             && self.labels.matches(&node.labels)

@@ -3,9 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use strum::Display;
+use strum::{Display, EnumString};
 
-use super::{Annotations, Labels, Name, ObjectName, Owner, Placement, QosLevel, Time, Uid};
+use super::{
+    Annotations, ClaimKind, Claims, Labels, Name, Node, ObjectName, Owner, Placement, QosLevel, Requests, Time, Uid,
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
@@ -44,8 +46,16 @@ pub struct PodSpec {
     pub qos_level: Option<QosLevel>,
     /// A hostPath volume, or an emptyDir that is not in memory.
     pub local_storage: bool,
-    /// Resources that a container requests or limits above zero.
-    pub resources: Vec<Name>,
+    /// The autoscaler's annotations say that all of that storage may be lost.
+    pub local_storage_is_disposable: bool,
+    pub host_network: bool,
+    pub requests: Requests,
+    pub volumes: Claims,
+    pub devices: Claims,
+    /// The pod group that an annotation or the spec names.
+    pub pod_group: Option<Name>,
+    /// Something that the scheduler requires of a node for this pod, and that we do not check.
+    pub unmodelled_need: Option<&'static str>,
     /// A hash of the images of its containers and sidecars, which tells that one has changed.
     pub images: u64,
     /// Only for a DaemonSet's pod: the images of its containers, by which people know a revision.
@@ -101,7 +111,54 @@ pub enum Method {
     Delete,
 }
 
+/// How sure we must be that a replacement has room. The more careful one sorts last.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, EnumString)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum RoomPolicy {
+    #[default]
+    Ignore,
+    Check,
+    Reserve,
+}
+
+impl RoomPolicy {
+    /// Evicting one member of a gang restarts them all, so a member always needs room.
+    pub fn for_pod(self, in_gang: bool) -> Self {
+        if in_gang { self.max(Self::Check) } else { self }
+    }
+}
+
+impl PodSpec {
+    pub fn claims(&self, kind: ClaimKind) -> &Claims {
+        if kind == ClaimKind::Volume { &self.volumes } else { &self.devices }
+    }
+
+    pub fn claims_mut(&mut self, kind: ClaimKind) -> &mut Claims {
+        if kind == ClaimKind::Volume { &mut self.volumes } else { &mut self.devices }
+    }
+
+    /// Whether the pod's selectors, tolerations and volumes allow this node.
+    pub fn suits(&self, node: &Node) -> bool {
+        self.placement.suits(node, |_| false) && self.volumes.are_reachable_from(node)
+    }
+}
+
 impl Pod {
+    /// A placeholder's name is this, followed by the UID of the pod that it reserves room for.
+    pub const PLACEHOLDER_PREFIX: &str = "fleetwarden-placeholder-";
+    pub const PLACEHOLDER_LABEL: &str = "fleetwarden.io/placeholder";
+
+    pub fn is_placeholder(&self) -> bool {
+        self.name.name.starts_with(Self::PLACEHOLDER_PREFIX) && self.labels.get(Self::PLACEHOLDER_LABEL).is_some()
+    }
+
+    pub fn with_claims(&self, kind: ClaimKind, claims: Claims) -> Self {
+        let mut pod = self.clone();
+        *Arc::make_mut(&mut pod.spec).claims_mut(kind) = claims;
+        pod
+    }
+
     /// Neither finished nor terminating.
     pub fn is_active(&self) -> bool {
         self.phase != PodPhase::Finished && self.deletion.is_none()

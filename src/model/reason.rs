@@ -189,6 +189,8 @@ reasons! {
         BarePod,
         /// the agent's evict.pods does not select it
         NotSelected,
+        /// it is one of our placeholders, and is removed without an eviction
+        Placeholder,
     }
 
     /// Which limit or budget makes a pod wait.
@@ -209,6 +211,22 @@ reasons! {
         WorkloadUnknown,
         /// no healthy node suits it
         NoNodeFits,
+        /// its replacement would have no room
+        NoRoom,
+        /// room for its replacement is not reserved yet
+        ReservingRoom,
+        /// the placeholder that would reserve its room cannot be written
+        PlaceholderFailed,
+        /// its claims are being read
+        ReadingClaims,
+        /// its claims cannot be read
+        ClaimsUnknown,
+        /// it is given time to finish its work
+        AwaitingCompletion,
+        /// its eviction would fail its Job for good
+        LastAttempt,
+        /// another member of its gang cannot move yet
+        GangWaits,
         /// its PodDisruptionBudget allows no disruption now
         DisruptionBudget,
         /// its PodDisruptionBudget has changed and is not yet counted
@@ -284,8 +302,13 @@ impl Reason {
 
     /// Whether a pod only waits for its turn, which is how a drain normally proceeds.
     pub fn is_routine_wait(self) -> bool {
-        use PodWait::{MigratingLimit, NamespaceLimit, NodeLimit, WorkloadInterval, WorkloadLimit};
-        matches!(self, Self::PodWait(MigratingLimit | NodeLimit | NamespaceLimit | WorkloadLimit | WorkloadInterval))
+        use PodWait::{MigratingLimit, NamespaceLimit, NodeLimit, ReadingClaims, WorkloadInterval, WorkloadLimit};
+        matches!(
+            self,
+            Self::PodWait(
+                MigratingLimit | NodeLimit | NamespaceLimit | WorkloadLimit | WorkloadInterval | ReadingClaims
+            )
+        )
     }
 
     /// Whether a pod's removal proceeds as it should, so that nothing blocks the pod.

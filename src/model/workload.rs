@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Labels, Name, ObjectName, Placement, Selector, Uid};
+use super::{Labels, Name, ObjectName, Placement, Pod, Selector, Uid};
 
 /// An owner reference. The owner is in the namespace of what it owns.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -62,6 +62,23 @@ pub struct Workload {
     /// Its pod template sets `nodeName`, so its pods bypass the scheduler and every `NoSchedule` taint.
     pub sets_node_name: bool,
     pub deleting: bool,
+    pub retries: Retries,
+}
+
+/// How many evictions a Job survives. `None` is no limit, as for every other kind of workload.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Retries {
+    pub left: Option<u32>,
+    /// `backoffLimitPerIndex`.
+    pub per_index: Option<u32>,
+}
+
+impl Retries {
+    pub fn left_for(self, pod: &Pod) -> Option<usize> {
+        let is_spent =
+            |limit: u32| pod.annotations.has("batch.kubernetes.io/job-index-failure-count", &limit.to_string());
+        if self.per_index.is_some_and(is_spent) { Some(0) } else { self.left.map(|left| left as usize) }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

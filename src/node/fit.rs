@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use super::{agent::AgentState, index::NodeIndex, state::NodeState};
 use crate::{
-    model::{Name, Node, Placement, Pod, Status},
+    config::Config,
+    model::{Claims, Name, Node, Placement, Pod, Status},
     pass::Pass,
 };
 
@@ -13,7 +14,7 @@ pub struct NodeFit<'a> {
     nodes: &'a NodeIndex,
     pass: Pass<'a>,
     /// Replicas share a placement. Two hosts are enough, as at most one of them is the pod's own node.
-    hosts: HashMap<Placement, Vec<&'a Name>>,
+    hosts: HashMap<(Placement, Claims), Vec<&'a Name>>,
 }
 
 impl<'a> NodeFit<'a> {
@@ -21,18 +22,19 @@ impl<'a> NodeFit<'a> {
         Self { nodes, pass, hosts: HashMap::new() }
     }
 
-    /// Whether another node is healthy, and suits the pod's selectors and tolerations.
+    /// Whether another node is healthy, and suits the pod's selectors, tolerations and volumes.
     pub fn fits_elsewhere(&mut self, pod: &Pod) -> bool {
-        let placement = &pod.spec.placement;
-        if !self.hosts.contains_key(placement) {
-            let hosts =
-                self.pass.fleet.nodes().filter(|node| placement.suits(node, |_| false) && self.is_healthy(node));
-            self.hosts.insert(placement.clone(), hosts.map(|node| &node.name).take(2).collect());
-        }
-        self.hosts.get(placement).into_iter().flatten().any(|host| Some(*host) != pod.node.as_ref())
+        let Pass { fleet, config, .. } = self.pass;
+        let hosts = fleet.nodes().filter(|node| pod.spec.suits(node) && self.nodes.is_healthy(node, config));
+        let entry = self.hosts.entry((pod.spec.placement.clone(), pod.spec.volumes.clone()));
+        let hosts = entry.or_insert_with(|| hosts.map(|node| &node.name).take(2).collect());
+        hosts.iter().any(|host| Some(*host) != pod.node.as_ref())
     }
+}
 
-    fn is_healthy(&self, node: &Node) -> bool {
+impl NodeIndex {
+    /// Whether a pod would be better off on this node.
+    pub fn is_healthy(&self, node: &Node, config: &Config) -> bool {
         // An agent that is wholly in dry run must not hold up the drains of a live one.
         let works =
             |it: &AgentState| it.config.is_wholly_dry_run() || (it.record.cause().is_none() && !it.record.is_failure());
@@ -40,7 +42,7 @@ impl<'a> NodeFit<'a> {
         !node.unschedulable
             && !node.deleting
             && node.condition("Ready").is_some_and(|ready| ready.status == Status::True)
-            && !node.taints.iter().any(|taint| self.pass.config.owns_taint(taint))
-            && self.nodes.get(&node.name).is_some_and(agents_work)
+            && !node.taints.iter().any(|taint| config.owns_taint(taint))
+            && self.get(&node.name).is_some_and(agents_work)
     }
 }

@@ -73,7 +73,7 @@ impl Phase {
                 _ => Self::Idle,
             };
         };
-        let Some(tainted_at) = record.tainted_at else {
+        let Some(mut start) = record.countdown_start() else {
             return Self::Failing { taint_at: agent.taint.as_ref().map(|rule| failing_since + rule.after) };
         };
         if remedies.stage.is_some_and(|stage| !stage.is_before_effect()) {
@@ -87,9 +87,6 @@ impl Phase {
             }
             Trigger::Stopped => false,
         };
-        // A node that registered with our taint has carried it for longer than it has failed, and time under
-        // doubtful evidence does not count towards an eviction. So the countdown runs from the latest of the three.
-        let mut start = tainted_at.max(failing_since).max(record.firm_since.unwrap_or_default());
         if let Some(rule) = agent.restart.as_ref().filter(|_| remedies.stage.is_none() && !remedies.has_tried_step) {
             let at = start + rule.after;
             match remedies.restarted_at {

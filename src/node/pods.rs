@@ -5,10 +5,11 @@ use super::{
     state::NodeState,
 };
 use crate::{
-    config::Agent,
+    config::{Agent, Config},
     eviction::{
         eligibility::{self, Purpose, is_expected_to_stay},
         leaving,
+        terms::Terms,
     },
     model::{Action, Ineligible, Pod, PodProgress, Refusal},
     pass::Pass,
@@ -90,5 +91,16 @@ impl NodeState {
     pub fn has_finished_draining(&self) -> bool {
         let mut due = self.agents.iter().filter(|agent| agent.phase().is_drain_due()).peekable();
         due.peek().is_some() && due.all(AgentState::has_nothing_to_drain)
+    }
+}
+
+impl AgentState {
+    /// The terms on which this agent's drain or repair moves pods.
+    pub fn terms(&self, purpose: Purpose, config: &Config) -> Option<Terms> {
+        let rule = self.config.evict.as_ref()?;
+        let earliest = self.record.countdown_start()? + rule.after;
+        // A late restart of the agent delays the drain.
+        let due = self.phase().action().filter(|(action, _)| *action == Action::Evict).map_or(earliest, |(_, at)| at);
+        Some(Terms::of_drain(rule, purpose, due, config))
     }
 }

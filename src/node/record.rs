@@ -96,6 +96,12 @@ pub struct HealthRecord {
 }
 
 impl HealthRecord {
+    /// From when the time to a restart and to a drain is counted. A node that registered with our taint has carried it
+    /// for longer than it has failed, and time under doubtful evidence does not count towards an eviction.
+    pub fn countdown_start(&self) -> Option<Time> {
+        Some(self.tainted_at?.max(self.failing_since?).max(self.firm_since.unwrap_or_default()))
+    }
+
     pub fn observe(&mut self, observation: Observation, agent: &Agent, now: Time) {
         let first = self.started.is_none();
         let grace_ends = observation.started + agent.startup_grace;

@@ -3,12 +3,12 @@
 //! Every [`Request`] gets exactly one [`Reply`] within [`REPLY_DEADLINE`], and the edge never
 //! retries: a retry goes through the next sync, so that holds cover it.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use super::{RepairAnswer, RepairRequest};
+use super::{RepairAnswer, RepairRequest, WritePlaceholder};
 use crate::model::{
-    BudgetStatus, JobStatus, Kind, Method, Name, Object, ObjectName, Owner, Pod, Refusal, RequestError, Taint,
-    TaintTarget, Uid,
+    Bindings, BudgetStatus, ClaimKind, JobStatus, Kind, Method, Name, Object, ObjectName, Owner, Pod, Refusal,
+    RequestError, Taint, TaintTarget, Uid,
 };
 
 /// The longest that the edge may take over one request.
@@ -20,6 +20,8 @@ pub enum Request {
     Recheck(Recheck),
     RemovePod(RemovePod),
     ReadScale(ReadScale),
+    ReadClaims(ReadClaims),
+    WritePlaceholder(WritePlaceholder),
     WriteJob(WriteJob),
     ReadJobPod(ReadJobPod),
     WriteBudget(WriteBudget),
@@ -37,6 +39,8 @@ pub enum Reply {
     /// Desired replicas, or `None` if the owner exists and its kind has no `/scale`.
     /// An owner that is gone, or has another UID, is `Err(Outcome::Gone)`.
     ReadScale(ReadScale, Result<Option<usize>, Outcome>),
+    ReadClaims(ReadClaims, Result<Arc<Bindings>, Outcome>),
+    WritePlaceholder(WritePlaceholder, Outcome),
     WriteJob(WriteJob, Outcome),
     /// The pod of that name, whatever its UID.
     ReadJobPod(ReadJobPod, Result<Option<Pod>, Outcome>),
@@ -54,6 +58,8 @@ impl Request {
             Self::Recheck(request) => Reply::Recheck(request, Err(outcome)),
             Self::RemovePod(request) => Reply::RemovePod(request, outcome),
             Self::ReadScale(request) => Reply::ReadScale(request, Err(outcome)),
+            Self::ReadClaims(request) => Reply::ReadClaims(request, Err(outcome)),
+            Self::WritePlaceholder(request) => Reply::WritePlaceholder(request, outcome),
             Self::WriteJob(request) => Reply::WriteJob(request, outcome),
             Self::ReadJobPod(request) => Reply::ReadJobPod(request, Err(outcome)),
             Self::WriteBudget(request) => Reply::WriteBudget(request, outcome),
@@ -69,10 +75,12 @@ impl Reply {
         match self {
             Self::SetTaints(_, outcome)
             | Self::RemovePod(_, outcome)
+            | Self::WritePlaceholder(_, outcome)
             | Self::WriteJob(_, outcome)
             | Self::WriteBudget(_, outcome) => Some(outcome),
             Self::Recheck(_, result) => result.as_ref().err(),
             Self::ReadScale(_, result) => result.as_ref().err(),
+            Self::ReadClaims(_, result) => result.as_ref().err(),
             Self::Repair(_, result) => result.as_ref().err(),
             Self::ReadJobPod(_, result) | Self::ReadReserved(_, result) => result.as_ref().err(),
         }
@@ -92,7 +100,7 @@ pub struct SetTaints {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Recheck {
     pub id: u64,
-    /// Read by name, like `custom_node`, `daemon_sets`, `pods` and `jobs`.
+    /// Read by name, like `custom_node`, `daemon_sets`, `pods`, `jobs` and `batch_jobs`.
     pub node: Option<Name>,
     pub custom_node: Option<Name>,
     /// The kinds by which `node` shows its drivers.
@@ -100,6 +108,7 @@ pub struct Recheck {
     pub daemon_sets: Vec<ObjectName>,
     pub pods: Vec<ObjectName>,
     pub jobs: Vec<ObjectName>,
+    pub batch_jobs: Vec<ObjectName>,
     /// Finds agent pods on `node` that our watch has not shown yet. A pod that is also in `pods`
     /// is reported as its read by name found it.
     pub searches: Vec<PodSearch>,
@@ -130,6 +139,14 @@ pub struct RemovePod {
 pub struct ReadScale {
     pub namespace: Name,
     pub owner: Owner,
+}
+
+/// Finds out what this pod's claims of one kind are bound to.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ReadClaims {
+    pub pod: ObjectName,
+    pub uid: Uid,
+    pub kind: ClaimKind,
 }
 
 /// Conditional on the job's resourceVersion.

@@ -11,7 +11,7 @@ struct Site(Vec<Object>);
 
 impl Site {
     fn for_config(text: &str) -> Self {
-        let shape = Shape { nodes: 20, zones: 2, pods_per_node: 5, replicas: 10 };
+        let shape = Shape { nodes: 20, zones: 2, pods_per_node: 5, replicas: 10, ..Default::default() };
         Self(generate(shape, &[&Config::parse(text).unwrap()]).collect())
     }
 

@@ -7,7 +7,9 @@ mod boot;
 pub mod controllers;
 pub mod drivers;
 pub mod faults;
+pub mod harm;
 mod kubelet;
+pub mod loss;
 pub mod repairers;
 mod scheduler;
 
@@ -21,12 +23,15 @@ pub use self::controllers::daemon_pod;
 use self::{
     controllers::Controllers,
     kubelet::{Kubelets, StopStep},
+    loss::Loss,
     repairers::{RepairWork, Repairers},
     scheduler::Scheduler,
 };
 use crate::{
     config::Handler,
-    model::{Change, CustomNodeResource, Fleet, Kind, Name, Node, Object, ObjectName, Pod, Time, Uid},
+    model::{
+        Change, ClaimKind, Claims, CustomNodeResource, Fleet, Kind, Name, Node, Object, ObjectName, Pod, Time, Uid,
+    },
     state::{Controls, Ledger, StoredState},
 };
 
@@ -46,8 +51,11 @@ pub struct Cluster {
     scheduler: Scheduler,
     pub kubelets: Kubelets,
     pub repairers: Repairers,
+    pub loss: Loss,
     /// The drivers that each node has when nothing is wrong with it.
     drivers: BTreeMap<Name, Vec<Handler>>,
+    /// A copy of a real fleet does not say what its claims are bound to, so each is taken to use these drivers.
+    pub assumed_drivers: Vec<Name>,
     /// Katalyst's objects are kept a second time here, because `Fleet` cannot list them.
     custom_nodes: BTreeMap<Name, CustomNodeResource>,
 }
@@ -137,7 +145,10 @@ impl Cluster {
 
     fn record(&mut self, change: Change) {
         self.objects.apply(change.clone());
-        self.events.push(WatchEvent::Changed(change));
+        if let Change::Put(Object::Pod(pod)) | Change::Delete(Object::Pod(pod)) = &change {
+            self.loss.observe(pod, &self.objects, self.now);
+        }
+        self.events.push(watched(change));
     }
 
     /// Creates or replaces an object. No controller reacts, except to a change of a pod's health.
@@ -227,6 +238,18 @@ impl Cluster {
             }
         };
         let changes = [Change::Listing(kind)].into_iter().chain(objects.map(Change::Put));
-        Box::new(changes.chain([Change::Listed(kind)]).map(WatchEvent::Changed))
+        Box::new(changes.chain([Change::Listed(kind)]).map(watched))
     }
+}
+
+/// The store keeps what a pod's claims are bound to with the pod, but a watch does not show it.
+fn watched(mut change: Change) -> WatchEvent {
+    if let Change::Put(Object::Pod(pod)) = &mut change {
+        for kind in ClaimKind::ALL {
+            if matches!(pod.spec.claims(kind), Claims::Read(_)) {
+                *pod = pod.with_claims(kind, Claims::Unread);
+            }
+        }
+    }
+    WatchEvent::Changed(change)
 }

@@ -2,12 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::cluster::{daemon_pod, drivers};
+use super::cluster::{daemon_pod, drivers, harm::Service};
 use crate::{
     config::{Agent, Config, Expect, Handler, PodFilter, ResourceRule, StepAction},
     model::{
-        Condition, CustomNodeResource, DaemonSet, DisruptionBudget, Name, Node, NodeResource, Object, ObjectName,
-        Owner, Placement, Pod, PodPhase, PodSpec, QosLevel, Selector, Status, TaintTarget, Time, Toleration, Workload,
+        Bindings, Claims, Condition, CustomNodeResource, DaemonSet, DisruptionBudget, Name, Node, NodeResource, Object,
+        ObjectName, Owner, Placement, Pod, PodPhase, PodSpec, QosLevel, Requests, Selector, Status, TaintTarget, Time,
+        Toleration, Workload, milli,
         selector::{Operator, Requirement},
     },
 };
@@ -15,9 +16,11 @@ use crate::{
 /// The present, in a generated fleet. Everything in it was created a day earlier.
 pub const EPOCH: Time = Time::from_secs(1_800_000_000);
 const AGE: Duration = Duration::from_hours(24);
+/// The CPUs, and the limit on pods, of a node that always has room. Each pod requests one CPU.
+const PLENTY: f64 = 1e6;
 const WORKLOADS_PER_NAMESPACE: usize = 20;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Shape {
     pub nodes: usize,
     pub zones: usize,
@@ -25,6 +28,17 @@ pub struct Shape {
     pub pods_per_node: usize,
     /// Pods in each Deployment.
     pub replicas: usize,
+    pub workloads: Workloads,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Workloads {
+    /// This many nodes are empty, and the others are full. With `None`, every node has room.
+    pub spare_nodes: Option<usize>,
+    /// The pods of each workload are a gang.
+    pub gangs: bool,
+    /// The workloads are Jobs with this `backoffLimit`, and not Deployments.
+    pub retries: Option<u32>,
 }
 
 type LabelMap = BTreeMap<String, String>;
@@ -34,7 +48,7 @@ type LabelMap = BTreeMap<String, String>;
 pub fn generate(shape: Shape, configs: &[&Config]) -> impl Iterator<Item = Object> {
     let agents: Vec<&Agent> = configs.iter().flat_map(|config| &config.agents).collect();
     let sets = daemon_sets(&agents);
-    let names: Vec<Name> = (0..shape.nodes).map(|index| node_name(index, shape.nodes)).collect();
+    let mut names: Vec<Name> = (0..shape.nodes).map(|index| node_name(index, shape.nodes)).collect();
     let nodes: Vec<Node> = names.iter().enumerate().map(|(index, name)| node(shape, index, name, configs)).collect();
     let custom = agents.iter().flat_map(|agent| &agent.taint).any(|taint| taint.target != TaintTarget::Node);
     let mut drivers: Vec<Handler> = Vec::new();
@@ -54,18 +68,24 @@ pub fn generate(shape: Shape, configs: &[&Config]) -> impl Iterator<Item = Objec
         objects
     });
     let evicting: Vec<&Agent> = agents.into_iter().filter(|agent| agent.evict.is_some()).collect();
-    let pods = shape.nodes * shape.pods_per_node;
+    names.truncate(shape.nodes.saturating_sub(shape.workloads.spare_nodes.unwrap_or(0)));
+    let pods = names.len() * shape.pods_per_node;
     let workloads = (0..pods).step_by(shape.replicas).enumerate().flat_map(move |(index, first)| {
         let hosts: Vec<&Name> =
             (first..pods.min(first + shape.replicas)).map(|pod| &names[pod % names.len()]).collect();
         // Each workload is shaped for one agent to evict. The choice shifts by one each time the pods have covered all
         // nodes, so that a node gets pods for every agent even where `replicas` divides `nodes`.
-        let lap = shape.nodes.div_ceil(shape.replicas);
+        let lap = names.len().div_ceil(shape.replicas);
         let turn = (index % lap + index / lap) % evicting.len().max(1);
         let name = format!("app-{index}");
-        let template = template(index, &name, evicting.get(turn).copied());
-        let mut objects = workload("Deployment", &name, &template, &hosts);
-        objects.push(budget(&template.name.namespace, &name, &name, hosts.len(), hosts.len().div_ceil(10)));
+        let Workloads { gangs, retries, .. } = shape.workloads;
+        let mut template = template(index, &name, evicting.get(turn).copied());
+        Arc::make_mut(&mut template.spec).pod_group = gangs.then(|| name.as_str().into());
+        let mut objects = workload(if retries.is_some() { "Job" } else { "Deployment" }, &name, &template, &hosts);
+        match objects.first_mut().filter(|_| retries.is_some()) {
+            Some(Object::Workload(job)) => job.retries.left = retries,
+            _ => objects.push(budget(&template.name.namespace, &name, &name, hosts.len(), hosts.len().div_ceil(10))),
+        }
         objects
     });
     set_objects.into_iter().chain(per_node).chain(workloads)
@@ -99,7 +119,11 @@ fn node(shape: Shape, index: usize, name: &Name, configs: &[&Config]) -> Node {
     let zone = format!("zone-{}", index % shape.zones + 1);
     let mut labels = LabelMap::from([(Node::ZONE_LABEL.into(), zone.clone())]);
     let condition = |kind: &str, status| Condition::new(kind, status, Some(EPOCH - AGE));
-    let mut node = Node { conditions: vec![condition("Ready", Status::True)], ..Node::default() };
+    let cpus = if shape.workloads.spare_nodes.is_some() { shape.pods_per_node as f64 } else { PLENTY };
+    let resource =
+        |(name, amount): (&str, f64)| NodeResource { name: name.into(), capacity: amount, allocatable: amount };
+    let resources = [("cpu", cpus), (Requests::PODS, PLENTY)].map(resource).into();
+    let mut node = Node { conditions: vec![condition("Ready", Status::True)], resources, ..Node::default() };
     for config in configs {
         labels.extend(config.failure_domains.iter().map(|label| (label.to_string(), zone.clone())));
         // Where agents' selectors contradict each other the last one wins, so the order rotates from node to node.
@@ -190,7 +214,7 @@ fn running(pod: Pod) -> Pod {
     Pod { uid, created, phase: PodPhase::Running, ready: true, ready_changed: Some(created), ..pod }
 }
 
-/// A pod that `agent` would evict.
+/// A pod that depends on `agent`, and that it would evict.
 fn template(index: usize, workload: &str, agent: Option<&Agent>) -> Pod {
     let anything = PodFilter::default();
     let filter = agent.and_then(|agent| agent.evict.as_ref()).map_or(&anything, |rule| &rule.pods);
@@ -200,12 +224,22 @@ fn template(index: usize, workload: &str, agent: Option<&Agent>) -> Pod {
     satisfy(&filter.selector, &mut labels);
     labels.insert("workload".into(), workload.into());
     let qos_level = agent.and_then(|agent| agent.taint.as_ref()?.qos_level).or(Some(QosLevel::SharedCores));
-    let resources = filter.using_resource.iter().cloned().collect();
+    let mut spec = PodSpec { qos_level, requests: [("cpu", milli(1.0))].into_iter().collect(), ..PodSpec::default() };
+    for service in agent.into_iter().flat_map(Service::all_named_by) {
+        let bound_to = |driver| Claims::Read(Arc::new(Bindings { drivers: vec![driver], ..Bindings::default() }));
+        match service {
+            // Only CPUs are scarce, so the pod uses the resource and takes up none of it.
+            Service::Resource(name) => spec.requests = spec.requests.iter().chain([(&*name, 0)]).collect(),
+            Service::Volumes(driver) => spec.volumes = bound_to(driver),
+            Service::Devices(driver) => spec.devices = bound_to(driver),
+            Service::PodNetwork => {}
+        }
+    }
     Pod {
         name: ObjectName::new(namespace.unwrap_or_else(|| format!("team-{group}").into()), ""),
         labels: labels.iter().collect(),
         annotations: filter.annotations.iter().collect(),
-        spec: Arc::new(PodSpec { qos_level, resources, ..Default::default() }),
+        spec: Arc::new(spec),
         ..Pod::default()
     }
 }

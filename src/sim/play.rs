@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use strum::IntoEnumIterator;
 
 use super::{
-    cluster::{Cluster, WatchEvent},
+    cluster::{Cluster, WatchEvent, loss::Loss},
     record::{Record, Recorder},
     script::{Event, Script},
 };
@@ -50,7 +50,7 @@ pub fn play(cluster: Cluster, config: &Config, script: &Script) -> Result<Record
     }
     let mut player = Player::new(cluster, config, script.duration);
     player.perform(script);
-    Ok(player.recorder.finish(&player.cluster, config))
+    Ok(player.recorder.finish(&mut player.cluster, config))
 }
 
 impl Player {
@@ -58,6 +58,10 @@ impl Player {
         keep_heartbeats_coming(&mut cluster, config);
         let now = cluster.now();
         let zero = now + config.cooldown + config.sync_period * 3;
+        cluster.loss = Loss::new(cluster.objects(), config, zero);
+        let filters = config.agents.iter().flat_map(|agent| &agent.evict).map(|rule| &rule.pods);
+        let drivers = filters.flat_map(|filter| filter.using_csi_driver.iter().chain(&filter.using_device_driver));
+        cluster.assumed_drivers = drivers.cloned().collect();
         let mut player = Self {
             recorder: Recorder::new(&cluster, config, zero, duration),
             nodes: cluster.objects().nodes().map(|node| node.name.clone()).collect(),
@@ -95,7 +99,12 @@ impl Player {
         let cluster = &mut self.cluster;
         match event {
             Event::Announce(text) => self.recorder.announce(cluster.now(), text),
-            Event::Broken(slot, agent, broken) => cluster.set_broken(&self.nodes[*slot], agent, *broken),
+            Event::Broken(slot, harm, broken) => {
+                if *broken {
+                    cluster.loss.add_harm(&self.nodes[*slot], harm.clone());
+                }
+                cluster.set_broken(&self.nodes[*slot], &harm.agent, *broken);
+            }
             Event::Curable(slot, cure, curable) => {
                 let (cures, cure) =
                     (&mut cluster.repairers.cures, (self.nodes[*slot].clone(), cure.0.clone(), cure.1.clone()));

@@ -61,6 +61,9 @@ pub struct Totals {
     pub evict_held_seconds: f64,
     pub tainted_at_end: usize,
     pub unscheduled_pods_at_end: usize,
+    /// For each minute, the pods that were missing, unready, or dependent on a broken agent.
+    pub pod_minutes_lost: usize,
+    pub jobs_failed: usize,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -347,14 +350,18 @@ impl Recorder {
         }
     }
 
-    pub fn finish(mut self, cluster: &Cluster, config: &Config) -> Record {
+    pub fn finish(mut self, cluster: &mut Cluster, config: &Config) -> Record {
+        let pod_minutes_lost = cluster.loss.pod_minutes(self.zero + self.duration).round() as usize;
         self.record.pools = config.pools.iter().map(|pool| self.pool_totals(pool, cluster, config)).collect();
-        let unscheduled = cluster.objects().pods().filter(|pod| pod.node.is_none() && pod.is_active());
+        let unscheduled =
+            cluster.objects().pods().filter(|pod| pod.node.is_none() && pod.is_active() && !pod.is_placeholder());
         self.record.totals = Totals {
             nodes_tainted: self.ever_tainted.len(),
             nodes_drained: self.ever_drained.len(),
             tainted_at_end: self.tainted(),
             unscheduled_pods_at_end: unscheduled.count(),
+            pod_minutes_lost,
+            jobs_failed: cluster.controllers.failed_jobs,
             taint_held_seconds: self.record.totals.taint_held_seconds.round(),
             evict_held_seconds: self.record.totals.evict_held_seconds.round(),
             ..self.record.totals

@@ -4,6 +4,7 @@ use std::{io::Read, time::Duration};
 
 use serde::{Deserialize, Deserializer};
 
+use super::{Workloads, cluster::harm::Effect};
 use crate::{
     config::{
         self, ConfigError, Documents, Field, Limit, Parsed,
@@ -17,18 +18,24 @@ use crate::{
 
 pub const BUILT_IN_CONFIG: &str = include_str!("builtin/config.yaml");
 
-pub const BUILT_IN_SCENARIOS: [(&str, &str); 6] = [
+pub const BUILT_IN_SCENARIOS: [(&str, &str); 8] = [
     ("one-node", include_str!("builtin/one-node.yaml")),
     ("zone", include_str!("builtin/zone.yaml")),
     ("bad-rollout", include_str!("builtin/bad-rollout.yaml")),
     ("slow-burn", include_str!("builtin/slow-burn.yaml")),
     ("flapping", include_str!("builtin/flapping.yaml")),
     ("repair", include_str!("builtin/repair.yaml")),
+    ("storage", include_str!("builtin/storage.yaml")),
+    ("training", include_str!("builtin/training.yaml")),
 ];
 
 /// What `simulate` uses without `--config`.
 pub fn built_in_config(scenario: &str) -> &'static str {
-    if scenario == "repair" { include_str!("builtin/repair-config.yaml") } else { BUILT_IN_CONFIG }
+    match scenario {
+        "repair" => include_str!("builtin/repair-config.yaml"),
+        "storage" | "training" => include_str!("builtin/drivers-config.yaml"),
+        _ => BUILT_IN_CONFIG,
+    }
 }
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -40,6 +47,8 @@ const MAX_NAMES: usize = 5000;
 pub struct Scenario {
     pub description: String,
     pub duration: Duration,
+    /// For a generated fleet.
+    pub workloads: Workloads,
     pub steps: Vec<Step>,
 }
 
@@ -57,6 +66,8 @@ pub struct Step {
     pub handler: Option<Name>,
     /// What ends the failure: `restart`, `repair` or the name of a repair step.
     pub cured_by: Option<Name>,
+    /// What the failure does to the pods that depend on the agent.
+    pub pods: Effect,
     pub nodes: NodeChoice,
     /// The step's place in the file, for a mistake that only the fleet can show.
     place: ConfigError,
@@ -104,13 +115,23 @@ fn scenario(root: &Field) -> Parsed<Scenario> {
     if let Some(agents) = root.get("agents") {
         return Err(agents.error("this is a configuration, not a scenario").suggest("pass it with --config"));
     }
-    root.allow_keys(&["description", "duration", "steps"])?;
+    root.allow_keys(&["description", "duration", "workloads", "steps"])?;
     let duration = root.required("duration", some_time)?;
     let steps = |field: Field| field.items(MAX_STEPS)?.iter().map(|item| step(item, duration)).collect();
     Ok(Scenario {
         description: root.or("description", |field| Ok(field.scalar("a sentence")?.trim().into()), String::new())?,
+        workloads: root.or("workloads", workloads, Workloads::default())?,
         steps: root.required("steps", steps)?,
         duration,
+    })
+}
+
+fn workloads(map: Field) -> Parsed<Workloads> {
+    map.allow_keys(&["spareNodes", "gangs", "retries"])?;
+    Ok(Workloads {
+        spare_nodes: map.optional("spareNodes", whole_number)?.map(|count| count as usize),
+        gangs: map.or("gangs", bool::deserialize, false)?,
+        retries: map.optional("retries", whole_number)?,
     })
 }
 
@@ -124,9 +145,9 @@ fn step(item: &Field, duration: Duration) -> Parsed<Step> {
     item.allow_keys(&STEP_KINDS)?;
     let on_nodes = ["nodes", "selector", "names", "sharing", "over"];
     let own_keys = match *name {
-        "fail" => [&on_nodes[..], &["agent", "handler", "curedBy"]].concat(),
-        "rollout" => [&on_nodes[..], &["agent"]].concat(),
-        "flap" => [&on_nodes[..], &["agent", "handler", "down", "up"]].concat(),
+        "fail" => [&on_nodes[..], &["agent", "handler", "curedBy", "pods"]].concat(),
+        "rollout" => [&on_nodes[..], &["agent", "pods"]].concat(),
+        "flap" => [&on_nodes[..], &["agent", "handler", "down", "up", "pods"]].concat(),
         "disconnect" | "hangPods" => on_nodes.into(),
         "churn" => vec!["podsPerHour", "nodesPerHour", "revisionsPerHour"],
         _ => Vec::new(),
@@ -158,6 +179,7 @@ fn step(item: &Field, duration: Duration) -> Parsed<Step> {
         agent: map.optional("agent", key)?,
         handler: map.optional("handler", key)?,
         cured_by: map.optional("curedBy", key)?,
+        pods: map.or("pods", Effect::deserialize, Effect::default())?,
         nodes: NodeChoice {
             count: map.or("nodes", Limit::deserialize, Limit::Unlimited)?,
             selector: map.or("selector", selector, Selector::default())?,

@@ -5,7 +5,11 @@ use std::{sync::Arc, time::Duration};
 use humantime::format_duration;
 
 use super::{
-    cluster::{Cluster, repairers::Remedy},
+    cluster::{
+        Cluster,
+        harm::{Harm, Service},
+        repairers::Remedy,
+    },
     scenario::{Scenario, Step, StepKind},
 };
 use crate::{
@@ -29,7 +33,7 @@ pub struct Script {
 pub enum Event {
     /// A line for the timeline.
     Announce(String),
-    Broken(Slot, Arc<Handler>, bool),
+    Broken(Slot, Arc<Harm>, bool),
     /// Whether this remedy would now end the failure of this agent.
     Curable(Slot, Arc<(Handler, Remedy)>, bool),
     Reachable(Slot, bool),
@@ -50,6 +54,7 @@ pub struct Revision {
 struct Writer<'a> {
     script: Script,
     config: &'a Config,
+    others: &'a [&'a Config],
     cluster: &'a Cluster,
     nodes: Vec<&'a Node>,
     /// Every slot, shuffled the same way each time.
@@ -60,15 +65,16 @@ struct Writer<'a> {
 }
 
 impl Script {
-    /// The scenario's agents are those of `config`.
-    pub fn new(scenario: &Scenario, config: &Config, cluster: &Cluster) -> Parsed<Self> {
+    /// The scenario's agents are those of `config`. The `others` that it is compared with may tell more of which pods
+    /// depend on an agent.
+    pub fn new(scenario: &Scenario, config: &Config, others: &[&Config], cluster: &Cluster) -> Parsed<Self> {
         let nodes: Vec<&Node> = cluster.objects().nodes().collect();
         let mut random = fastrand::Rng::with_seed(1);
         let mut order: Vec<Slot> = (0..nodes.len()).collect();
         random.shuffle(&mut order);
         let uses = vec![0; nodes.len()];
         let script = Self { duration: scenario.duration, events: Vec::new() };
-        let mut writer = Writer { script, config, cluster, nodes, order, uses, random };
+        let mut writer = Writer { script, config, others, cluster, nodes, order, uses, random };
         for step in &scenario.steps {
             writer.step(step)?;
         }
@@ -136,8 +142,8 @@ impl<'a> Writer<'a> {
 
     fn failure(&mut self, step: &Step) -> Parsed<()> {
         let agent = self.agent(step)?;
-        let (name, handler) = (&agent.name, Arc::new(handler(step, agent)?.clone()));
-        let (starts, nodes) = self.choose(step, Some((agent, &handler)))?;
+        let (name, handler) = (&agent.name, handler(step, agent)?);
+        let (starts, nodes) = self.choose(step, Some((agent, handler)))?;
         let (begins, ends) = match step.kind {
             StepKind::Flap { .. } => ("starts flapping", "stops flapping"),
             StepKind::Rollout => ("gets a broken revision", "is rolled back"),
@@ -151,7 +157,11 @@ impl<'a> Writer<'a> {
             }
             _ => None,
         };
-        let cure = self.cure(step, agent)?.map(|remedy| Arc::new((Handler::clone(&handler), remedy)));
+        let cure = self.cure(step, agent)?.map(|remedy| Arc::new((handler.clone(), remedy)));
+        let namesakes = self.others.iter().flat_map(|config| &config.agents).filter(|other| other.name == *name);
+        let service =
+            [agent].into_iter().chain(namesakes).flat_map(Service::all_named_by).next().unwrap_or(Service::PodNetwork);
+        let harm = Arc::new(Harm { agent: handler.clone(), service, effect: step.pods });
         for (slot, mut start) in starts {
             let end = self.end(step, start);
             if let Some(cure) = &cure {
@@ -163,8 +173,8 @@ impl<'a> Writer<'a> {
             let (down, up) =
                 if let StepKind::Flap { down, up } = step.kind { (down, up) } else { (end, Duration::ZERO) };
             while start < end {
-                self.add(step, start, Event::Broken(slot, handler.clone(), true))?;
-                self.add(step, end.min(start + down), Event::Broken(slot, handler.clone(), false))?;
+                self.add(step, start, Event::Broken(slot, harm.clone(), true))?;
+                self.add(step, end.min(start + down), Event::Broken(slot, harm.clone(), false))?;
                 start += down + up;
             }
         }

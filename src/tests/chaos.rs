@@ -133,6 +133,30 @@ fn the_checker_catches_a_limit_that_is_ignored_at_any_level() {
 }
 
 #[test]
+fn the_checker_catches_an_eviction_that_does_not_help() {
+    fn edit_rules(config: &mut Config, edit: fn(&mut crate::config::EvictRule)) {
+        config.agents.iter_mut().flat_map(|agent| &mut agent.evict).for_each(edit);
+    }
+    type Loosen = fn(&mut Config);
+    let cases: [(Loosen, &str); 4] = [
+        (|config| config.arbiter.room = config.arbiter.room.min(RoomPolicy::Check), "no placeholder"),
+        (
+            |config| {
+                config.arbiter.room =
+                    Some(config.arbiter.room).filter(|it| *it != RoomPolicy::Check).unwrap_or_default()
+            },
+            "has room",
+        ),
+        (|config| edit_rules(config, |rule| rule.await_completion = Duration::ZERO), "awaitCompletion"),
+        (|config| edit_rules(config, |rule| rule.pods.include_last_attempt = true), "last attempt"),
+    ];
+    for (loosen, words) in cases {
+        let violation = caught(Safeguard::Setting(loosen));
+        assert!(violation.promise == 10 && violation.what.contains(words), "{violation}");
+    }
+}
+
+#[test]
 fn the_checker_catches_a_missing_uid_precondition() {
     let violation = caught(Safeguard::UidPrecondition);
     assert!(violation.promise == 2 && violation.what.contains("namesake"), "{violation}");

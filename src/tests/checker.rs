@@ -4,6 +4,7 @@
 //! of the core's decisions and reads neither the report nor the ledger. Where the design leaves the controller a
 //! choice, the checker takes the lenient bound, so a violation is never a matter of interpretation.
 
+mod benefit;
 mod evictions;
 mod facts;
 mod holds;
@@ -30,7 +31,7 @@ use crate::{
     config::Config,
     controller::Input,
     model::{Action, Change, Fleet, Labels, Name, Object, Pod, Scope, Time, Uid},
-    pass::{RepairOp, Request},
+    pass::{PlaceholderOp, RepairOp, Request},
     sim::EPOCH,
 };
 
@@ -144,6 +145,7 @@ impl Checker {
         for request in requests {
             let writes = match request {
                 Request::Repair(it) => !matches!(it.op, RepairOp::Recheck(_) | RepairOp::Read(_) | RepairOp::Probe(_)),
+                Request::WritePlaceholder(it) => matches!(it.op, PlaceholderOp::Create(_)),
                 _ => matches!(request, Request::SetTaints(_) | Request::RemovePod(_)),
             };
             promise!(1, now, !(writes && config.dry_run), "a dry run sent {request:?}");
@@ -154,6 +156,7 @@ impl Checker {
                 Request::RemovePod(removal) => {
                     self.check_removal(observed, removal, now)?;
                     self.check_availability(observed, removal, now)?;
+                    self.check_benefit(observed, removal, now)?;
                 }
                 _ => {}
             }

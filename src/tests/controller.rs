@@ -5,16 +5,19 @@ mod brake;
 mod budgets;
 mod claims;
 mod controls;
+mod dependents;
 mod dry_runs;
 mod eligibility;
 mod evictor;
 mod evidence;
 mod examples;
+mod gangs;
 mod handlers;
 mod health;
 mod jobs;
 mod phases;
 mod pools;
+mod room;
 mod staying;
 mod store;
 mod taints;
@@ -48,4 +51,15 @@ fn registered_with(key: &str, name: &str, env: &TestEnv) -> Object {
 
 fn set_gpus(env: &mut TestEnv, name: &str, allocatable: f64, capacity: f64) {
     env.edit_node(name, |node| node.resources = vec![NodeResource { name: GPU.into(), capacity, allocatable }]);
+}
+
+/// Gives the node GPUs, and room for pods.
+fn offer_gpus(env: &mut TestEnv, name: &str, gpus: f64) {
+    let resource =
+        |(name, amount): (&str, f64)| NodeResource { name: name.into(), capacity: amount, allocatable: amount };
+    env.edit_node(name, |node| node.resources = [(GPU, gpus), (Requests::PODS, 110.0)].map(resource).into());
+}
+
+fn request_gpus(env: &mut TestEnv, pod: &str, gpus: f64) {
+    env.edit_pod(pod, |pod| Arc::make_mut(&mut pod.spec).requests = [(GPU, milli(gpus))].into_iter().collect());
 }

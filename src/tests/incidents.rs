@@ -15,20 +15,25 @@ use super::prelude::*;
 use crate::{
     controller::Controller,
     sim::{
-        Record, Scenario, Script,
+        Record, Scenario, Script, Workloads,
         play::{Player, play},
     },
 };
 
 fn fleet(nodes: usize, config: &Config) -> Cluster {
-    Cluster::new(generate(Shape { nodes, zones: 10, pods_per_node: 1, replicas: 10 }, &[config]), EPOCH)
+    fleet_running(Workloads::default(), nodes, config)
+}
+
+fn fleet_running(workloads: Workloads, nodes: usize, config: &Config) -> Cluster {
+    Cluster::new(generate(Shape { nodes, zones: 10, pods_per_node: 1, replicas: 10, workloads }, &[config]), EPOCH)
 }
 
 /// Plays a scenario as `simulate` does, for fleets too large to check at every step.
 fn played(nodes: usize, config: &str, scenario: &str) -> Record {
     let config = Config::parse(config).unwrap();
-    let cluster = fleet(nodes, &config);
-    let script = Script::new(&Scenario::read(scenario.as_bytes()).unwrap(), &config, &cluster).unwrap();
+    let scenario = Scenario::read(scenario.as_bytes()).unwrap();
+    let cluster = fleet_running(scenario.workloads, nodes, &config);
+    let script = Script::new(&scenario, &config, &[], &cluster).unwrap();
     play(cluster, &config, &script).unwrap()
 }
 
@@ -38,7 +43,7 @@ pub fn after_churn(duration: &str) -> (Controller, Time) {
     let step = "churn: {podsPerHour: 3000, nodesPerHour: 120, revisionsPerHour: 12}";
     let scenario = Scenario::read(format!("{{duration: {duration}, steps: [{step}]}}").as_bytes()).unwrap();
     let cluster = fleet(40, &config);
-    let script = Script::new(&scenario, &config, &cluster).unwrap();
+    let script = Script::new(&scenario, &config, &[], &cluster).unwrap();
     let end = EPOCH + config.cooldown + script.duration + minutes(2);
     let mut player = Player::new(cluster, &config, script.duration);
     player.perform(&script);

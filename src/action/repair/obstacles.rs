@@ -2,7 +2,7 @@
 
 use super::{failures::FailedSteps, step};
 use crate::{
-    eviction::{eligibility::Purpose, would_wait},
+    eviction::{Room, eligibility::Purpose, would_wait},
     model::{Method, Pod, Refusal, RepairWait},
     node::{AgentState, NodeState},
     pass::Pass,
@@ -29,11 +29,19 @@ pub fn check_lasting(
     })
 }
 
-pub fn check(node: &NodeState, agent: &AgentState, failed: &FailedSteps, pass: Pass<'_>) -> Result<(), Refusal> {
+pub fn check(
+    node: &NodeState,
+    agent: &AgentState,
+    failed: &FailedSteps,
+    room: &Room<'_>,
+    pass: Pass<'_>,
+) -> Result<(), Refusal> {
     check_lasting(node, agent, failed, pass)?;
-    node.workloads(&agent.config, pass).try_for_each(|pod| match would_wait(pod, Method::Evict, pass.fleet) {
-        _ if !pod.is_active() => Err(RepairWait::PodsTerminating.because(&pod.name)),
-        Some(why) => Err(blocks(pod, &why)),
-        None => Ok(()),
+    let terms = agent.terms(Purpose::Repair, pass.config).unwrap_or_default();
+    node.workloads(&agent.config, pass).try_for_each(|pod| {
+        if !pod.is_active() {
+            return Err(RepairWait::PodsTerminating.because(&pod.name));
+        }
+        would_wait(pod, Method::Evict, &terms, Some(room), pass).map_or(Ok(()), |why| Err(blocks(pod, &why)))
     })
 }

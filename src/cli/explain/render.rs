@@ -216,5 +216,6 @@ fn pod_row(pod: &PodVerdict) -> [Cell; 3] {
         Verdict::Waits | Verdict::WouldWait | Verdict::WouldBeDeleted => warn(pod.verdict),
         other => other.into(),
     };
-    [(&pod.pod).into(), verdict, pod.why.as_ref().map(describe::refusal).unwrap_or_default().into()]
+    let why = pod.why.as_ref().map(describe::refusal).into_iter().chain(pod.proviso.clone());
+    [(&pod.pod).into(), verdict, describe::joined(why, "; ").into()]
 }

@@ -143,7 +143,7 @@ fn a_pod_whose_disruption_budget_is_spent_would_wait_unless_it_is_deleted() {
 #[test]
 fn a_node_is_in_the_scope_of_the_revision_that_it_runs_and_of_no_other() {
     let config = Config::parse(&format!("{CONFIG}  - {{name: cni, daemonSet: system/cni}}")).unwrap();
-    let shape = sim::Shape { nodes: 1, zones: 1, pods_per_node: 0, replicas: 1 };
+    let shape = sim::Shape { nodes: 1, zones: 1, pods_per_node: 0, replicas: 1, ..Default::default() };
     let fleet: Fleet = sim::generate(shape, &[&config]).collect();
     let node = fleet.nodes().next().unwrap();
     let survey = Controller::survey(config.clone().into(), sim::generate(shape, &[&config]), sim::EPOCH);

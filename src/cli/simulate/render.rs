@@ -223,8 +223,11 @@ fn figures(totals: &Totals, runs: &[Run]) -> Vec<(&'static str, Figure)> {
         ("evictions held for", Figure::Seconds(Some(totals.evict_held_seconds))),
         ("tainted at the end", Figure::Count(totals.tainted_at_end)),
         ("pods with no node at the end", Figure::Count(totals.unscheduled_pods_at_end)),
+        ("pod-minutes lost", Figure::Count(totals.pod_minutes_lost)),
     ];
-    always.into_iter().chain(of_remedies.into_iter().filter(|_| has_remedies)).collect()
+    let has_failed_jobs = runs.iter().any(|run| run.record.totals.jobs_failed > 0);
+    let of_jobs = has_failed_jobs.then_some(("Jobs failed", Figure::Count(totals.jobs_failed)));
+    always.into_iter().chain(of_jobs).chain(of_remedies.into_iter().filter(|_| has_remedies)).collect()
 }
 
 impl Figure {
@@ -249,18 +252,16 @@ impl Figure {
     }
 }
 
+/// Each further configuration is shown beside the first.
 fn totals(page: &mut Page, runs: &[Run]) {
-    match runs {
-        [first, second] => {
-            let pairs = figures(&first.record.totals, runs).into_iter().zip(figures(&second.record.totals, runs));
-            let row = |((name, a), (_, b)): ((&str, Figure), (&str, Figure))| {
-                [name.into(), a.cell(), b.cell(), a.change_to(b)]
-            };
-            page.table(["TOTALS", &first.config, &second.config, "DIFFERENCE"], pairs.map(row));
-        }
-        _ => {
-            let figures = runs.iter().flat_map(|run| figures(&run.record.totals, runs));
-            page.table(["TOTALS", ""], figures.map(|(name, figure)| [name.into(), figure.cell()]));
-        }
+    let Some((first, others)) = runs.split_first() else { return };
+    let of = |run: &Run| figures(&run.record.totals, runs).into_iter();
+    if others.is_empty() {
+        page.table(["TOTALS", ""], of(first).map(|(name, figure)| [name.into(), figure.cell()]));
+    }
+    for other in others {
+        let row =
+            |((name, a), (_, b)): ((&str, Figure), (&str, Figure))| [name.into(), a.cell(), b.cell(), a.change_to(b)];
+        page.table(["TOTALS", &first.config, &other.config, "DIFFERENCE"], of(first).zip(of(other)).map(row));
     }
 }

@@ -6,7 +6,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{JobPhase, JobStatus};
+use crate::model::{JobPhase, JobStatus, RoomPolicy};
 
 /// Which pod to evict, and how.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -56,6 +56,14 @@ pub struct PodMigrationJobSpec {
     /// Evicts the pod even if no controller would recreate it.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub include_bare_pods: bool,
+    /// Evicts a Ready pod even if that fails its batch Job for good.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub include_last_attempt: bool,
+    /// With check, the pod goes only if its replacement fits. With reserve, a placeholder secures the room first. If the
+    /// controller's arbiter.room is more careful, that applies.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "String", extend("enum" = ["ignore", "check", "reserve"]))]
+    pub room: Option<RoomPolicy>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,7 +1,14 @@
 //! What a pod's status says of one container.
 
+use std::collections::BTreeMap;
+
 use prost::Message;
 use serde::Deserialize;
+
+use super::{
+    quantity::Quantity,
+    requests::{Amounts, Resources},
+};
 
 #[derive(Message, Deserialize)]
 #[serde(default)]
@@ -26,6 +33,11 @@ pub struct ContainerStatus {
     #[prost(string, tag = "8")]
     #[serde(rename = "containerID")]
     pub container_id: String,
+    #[prost(btree_map = "string, message", tag = "10")]
+    #[serde(rename = "allocatedResources")]
+    allocated_resources: BTreeMap<String, Quantity>,
+    #[prost(message, required, tag = "11")]
+    resources: Resources,
 }
 
 #[derive(Message, Deserialize)]
@@ -54,6 +66,11 @@ struct Terminated {
 }
 
 impl ContainerStatus {
+    /// What the container holds on its node, which differs from its spec during a resize.
+    pub fn held(&self) -> Amounts<'_> {
+        Amounts::from(&self.allocated_resources).or_more((&self.resources.requests).into())
+    }
+
     /// Why the container is not ready, such as `container a: CrashLoopBackOff, OOMKilled (exit 137), 14 restarts`.
     pub fn trouble(&self) -> Option<String> {
         if self.ready {

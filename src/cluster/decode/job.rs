@@ -37,5 +37,7 @@ fn request(spec: Value) -> Result<JobRequest> {
         paused: spec.paused,
         include_local_storage: spec.include_local_storage,
         include_bare_pods: spec.include_bare_pods,
+        include_last_attempt: spec.include_last_attempt,
+        room: spec.room.unwrap_or_default(),
     })
 }

@@ -117,6 +117,10 @@ pub struct Condition {
     pub last_transition_time: Stamp,
 }
 
+/// A field of which it only matters that it is there.
+#[derive(Message, Deserialize)]
+pub struct Present {}
+
 /// Reads only the metadata of an object or a list.
 #[derive(Deserialize)]
 pub struct MetadataOnly<M> {

@@ -4,7 +4,9 @@ use std::{cmp::Ordering, collections::BTreeMap};
 
 use prost::Message;
 use serde::Deserialize;
+use serde_json::Value;
 
+use super::meta::Present;
 use crate::model::{
     self, NodeTerm, Selector,
     selector::{Operator, Requirement},
@@ -63,6 +65,18 @@ impl Expression {
 pub struct Affinity {
     #[prost(message, required, tag = "1")]
     node_affinity: NodeAffinity,
+    #[prost(message, required, tag = "2")]
+    pod_affinity: PodAffinity,
+    #[prost(message, required, tag = "3")]
+    pod_anti_affinity: PodAffinity,
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default)]
+struct PodAffinity {
+    #[prost(message, repeated, tag = "1")]
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    required: Vec<Present>,
 }
 
 #[derive(Message, Deserialize)]
@@ -89,13 +103,26 @@ struct Term {
     match_fields: Vec<Expression>,
 }
 
+impl Term {
+    fn to_model(&self) -> NodeTerm {
+        NodeTerm {
+            labels: selector_of(&BTreeMap::new(), &self.match_expressions),
+            names: self.match_fields.iter().map(Expression::to_operator).collect(),
+        }
+    }
+}
+
+pub fn node_terms(terms: &[Value]) -> serde_json::Result<Vec<NodeTerm>> {
+    terms.iter().map(|term| Ok(Term::deserialize(term)?.to_model())).collect()
+}
+
 impl Affinity {
     pub fn required_terms(&self) -> Option<Vec<NodeTerm>> {
-        let term = |term: &Term| NodeTerm {
-            labels: selector_of(&BTreeMap::new(), &term.match_expressions),
-            names: term.match_fields.iter().map(Expression::to_operator).collect(),
-        };
-        Some(self.node_affinity.required.as_ref()?.node_selector_terms.iter().map(term).collect())
+        Some(self.node_affinity.required.as_ref()?.node_selector_terms.iter().map(Term::to_model).collect())
+    }
+
+    pub fn depends_on_other_pods(&self) -> bool {
+        !(self.pod_affinity.required.is_empty() && self.pod_anti_affinity.required.is_empty())
     }
 }
 

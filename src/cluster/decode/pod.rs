@@ -14,16 +14,24 @@ use serde::Deserialize;
 use super::{
     container_status::ContainerStatus,
     go_duration,
-    meta::{Condition, Meta, Stamp},
+    meta::{Condition, Meta, Present, Stamp},
     placement::{Affinity, Toleration, selector_of},
     quantity::Quantity,
+    requests::{self, Amounts, Resources},
+    volume::Volume,
 };
-use crate::model::{Deletion, ImageMismatch, Name, Placement, Pod, PodPhase, PodSpec, QosClass, QosLevel, Time, brief};
+use crate::model::{
+    Claims, Deletion, ImageMismatch, Name, Placement, Pod, PodPhase, PodSpec, QosClass, QosLevel, Requests, Time, brief,
+};
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 const QOS_LEVEL: &str = "katalyst.kubewharf.io/qos_level";
+/// Those of Volcano, KAI and Kueue.
+const POD_GROUP_ANNOTATIONS: [&str; 3] =
+    ["scheduling.k8s.io/group-name", "pod-group-name", "kueue.x-k8s.io/pod-group-name"];
+const MAX_POD_GROUP_BYTES: usize = 400;
 const MAX_TROUBLE_BYTES: usize = 160;
 const MAX_IMAGE_NAMES: usize = 3;
 const MAX_IMAGE_BYTES: usize = 500;
@@ -101,6 +109,8 @@ impl WirePod {
             placement.node_name = placement.only_node().filter(|_| spec.node().is_none()).cloned();
             placement.affinity = None;
         }
+        let mut local_volumes = spec.volumes.iter().filter(|volume| volume.is_local());
+        let unread_if = |has_claims| if has_claims { Claims::Unread } else { Claims::None };
         PodSpec {
             owner,
             mirror: metadata.annotations.contains_key(MIRROR),
@@ -114,12 +124,56 @@ impl WirePod {
                 .annotations
                 .get(QOS_LEVEL)
                 .map_or(Some(QosLevel::SharedCores), |text| text.parse().ok()),
-            local_storage: spec.volumes.iter().any(|volume| volume.source.is_local()),
-            resources: spec.resources_used(),
+            local_storage: local_volumes.clone().next().is_some(),
+            local_storage_is_disposable: local_volumes.all(|volume| volume.is_disposable(&metadata.annotations)),
+            host_network: spec.host_network,
+            requests: self.requests(),
+            volumes: unread_if(spec.volumes.iter().any(Volume::may_need_driver)),
+            devices: unread_if(self.has_device_claims()),
+            pod_group: self.pod_group(),
+            unmodelled_need: self.unmodelled_need(),
             images: hash(spec.long_running().map(|container| &container.image).collect::<Vec<_>>()),
             image_names: is_daemon.then(|| spec.image_names()).flatten(),
             placement,
         }
+    }
+
+    fn requests<'a>(&'a self) -> Requests {
+        let Self { spec, status, .. } = self;
+        let of = |container: &'a Container| {
+            let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
+            let held = statuses.find(|status| status.name == container.name).map(ContainerStatus::held);
+            Amounts::from(&container.resources).or_more(held.unwrap_or_default())
+        };
+        let init = spec.init_containers.iter().map(|container| (of(container), container.is_sidecar()));
+        requests::of_pod(spec.containers.iter().map(of), init, &spec.resources.requests, &spec.overhead)
+    }
+
+    fn has_device_claims(&self) -> bool {
+        !self.spec.resource_claims.is_empty() || self.status.extended_resource_claim_status.is_some()
+    }
+
+    fn pod_group(&self) -> Option<Name> {
+        let Self { metadata, spec, .. } = self;
+        let by_annotation = POD_GROUP_ANNOTATIONS.iter().find_map(|key| metadata.annotations.get(*key));
+        let by_name = by_annotation.or(spec.scheduling_group.as_ref().map(|group| &group.pod_group_name)).cloned();
+        let in_workload = |it: &WorkloadRef| format!("{}/{}/{}", it.name, it.pod_group, it.pod_group_replica_key);
+        let name = by_name.or_else(|| spec.workload_ref.as_ref().map(in_workload)).filter(|name| !name.is_empty())?;
+        Some(brief(name, MAX_POD_GROUP_BYTES).into())
+    }
+
+    fn unmodelled_need(&self) -> Option<&'static str> {
+        let spec = &self.spec;
+        let needs = [
+            ("DRA devices", self.has_device_claims()),
+            ("inter-pod affinity", spec.affinity.depends_on_other_pods()),
+            (
+                "topology spread",
+                spec.topology_spread_constraints.iter().any(|it| it.when_unsatisfiable == "DoNotSchedule"),
+            ),
+            ("host ports", spec.long_running().flat_map(|container| &container.ports).any(|port| port.host_port > 0)),
+        ];
+        needs.into_iter().find_map(|(need, has_it)| has_it.then_some(need))
     }
 
     fn image_mismatch(&self) -> Option<ImageMismatch> {
@@ -153,7 +207,7 @@ pub struct Spec {
     #[prost(message, repeated, tag = "2")]
     containers: Vec<Container>,
     #[prost(message, repeated, tag = "34")]
-    ephemeral_containers: Vec<EphemeralContainer>,
+    ephemeral_containers: Vec<Present>,
     #[prost(int64, optional, tag = "4")]
     termination_grace_period_seconds: Option<i64>,
     #[prost(btree_map = "string, string", tag = "7")]
@@ -170,6 +224,46 @@ pub struct Spec {
     priority: i32,
     #[prost(message, repeated, tag = "28")]
     readiness_gates: Vec<ReadinessGate>,
+    #[prost(bool, tag = "11")]
+    host_network: bool,
+    #[prost(btree_map = "string, message", tag = "32")]
+    overhead: BTreeMap<String, Quantity>,
+    #[prost(message, repeated, tag = "33")]
+    topology_spread_constraints: Vec<SpreadConstraint>,
+    #[prost(message, repeated, tag = "39")]
+    resource_claims: Vec<Present>,
+    #[prost(message, required, tag = "40")]
+    resources: Resources,
+    /// Kubernetes 1.35 names a pod's gang in this field, and later releases in the next.
+    #[prost(message, optional, tag = "42")]
+    workload_ref: Option<WorkloadRef>,
+    #[prost(message, optional, tag = "43")]
+    scheduling_group: Option<SchedulingGroup>,
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SpreadConstraint {
+    #[prost(string, tag = "3")]
+    when_unsatisfiable: String,
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WorkloadRef {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(string, tag = "2")]
+    pod_group: String,
+    #[prost(string, tag = "3")]
+    pod_group_replica_key: String,
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SchedulingGroup {
+    #[prost(string, tag = "1")]
+    pod_group_name: String,
 }
 
 #[derive(Message, Deserialize)]
@@ -203,51 +297,8 @@ impl Spec {
 
     /// The containers and the sidecars. A kubelet restarts these when their image changes.
     fn long_running(&self) -> impl Iterator<Item = &Container> {
-        self.containers.iter().chain(self.init_containers.iter().filter(|it| it.restart_policy == "Always"))
+        self.containers.iter().chain(self.init_containers.iter().filter(|container| container.is_sidecar()))
     }
-
-    fn resources_used(&self) -> Vec<Name> {
-        let containers = self.containers.iter().chain(&self.init_containers);
-        let amounts = containers.flat_map(|it| it.resources.requests.iter().chain(&it.resources.limits));
-        let used: BTreeSet<&str> = amounts.filter(|(_, it)| it.amount() > 0.0).map(|(name, _)| &**name).collect();
-        used.into_iter().map(Name::from).collect()
-    }
-}
-
-#[derive(Message, Deserialize)]
-struct Volume {
-    #[prost(message, required, tag = "2")]
-    #[serde(flatten)]
-    source: VolumeSource,
-}
-
-#[derive(Message, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct VolumeSource {
-    #[prost(message, optional, tag = "1")]
-    host_path: Option<HostPath>,
-    #[prost(message, optional, tag = "2")]
-    empty_dir: Option<EmptyDir>,
-}
-
-impl VolumeSource {
-    fn is_local(&self) -> bool {
-        let on_disk = |dir: &EmptyDir| dir.medium != "Memory" && !dir.medium.starts_with("HugePages");
-        self.host_path.is_some() || self.empty_dir.as_ref().is_some_and(on_disk)
-    }
-}
-
-#[derive(Message, Deserialize)]
-struct HostPath {}
-
-#[derive(Message, Deserialize)]
-struct EphemeralContainer {}
-
-#[derive(Message, Deserialize)]
-#[serde(default)]
-struct EmptyDir {
-    #[prost(string, tag = "1")]
-    medium: String,
 }
 
 #[derive(Message, Deserialize)]
@@ -257,19 +308,25 @@ struct Container {
     name: String,
     #[prost(string, tag = "2")]
     image: String,
+    #[prost(message, repeated, tag = "6")]
+    ports: Vec<Port>,
     #[prost(message, required, tag = "8")]
     resources: Resources,
     #[prost(string, tag = "24")]
     restart_policy: String,
 }
 
+impl Container {
+    fn is_sidecar(&self) -> bool {
+        self.restart_policy == "Always"
+    }
+}
+
 #[derive(Message, Deserialize)]
-#[serde(default)]
-struct Resources {
-    #[prost(btree_map = "string, message", tag = "1")]
-    limits: BTreeMap<String, Quantity>,
-    #[prost(btree_map = "string, message", tag = "2")]
-    requests: BTreeMap<String, Quantity>,
+#[serde(default, rename_all = "camelCase")]
+struct Port {
+    #[prost(int32, tag = "2")]
+    host_port: i32,
 }
 
 #[derive(Message, Deserialize)]
@@ -287,6 +344,8 @@ struct Status {
     qos_class: String,
     #[prost(message, repeated, tag = "10")]
     init_container_statuses: Vec<ContainerStatus>,
+    #[prost(message, optional, tag = "18")]
+    extended_resource_claim_status: Option<Present>,
 }
 
 impl Status {

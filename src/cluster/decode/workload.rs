@@ -10,7 +10,7 @@ use super::{
     placement::LabelSelector,
     pod,
 };
-use crate::model::{DaemonSet, DisruptionBudget, Kind, Object, Owner, Placement, Workload};
+use crate::model::{DaemonSet, DisruptionBudget, Kind, Object, Owner, Placement, Retries, Workload};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -40,7 +40,7 @@ pub fn daemon_set(json: &[u8]) -> Result<Object> {
 /// The pod template of a workload other than a DaemonSet, of which only `nodeName` is needed.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Template {
+pub struct Template {
     spec: TemplateSpec,
 }
 
@@ -60,37 +60,11 @@ struct ReplicatedSpec {
 /// A Deployment, ReplicaSet or StatefulSet. The items of a list do not say their kind.
 pub fn replicated(kind: Kind, json: &[u8]) -> Result<Object> {
     let Wire::<ReplicatedSpec> { metadata, spec, .. } = serde_json::from_slice(json)?;
-    Ok(workload("apps/v1", kind, metadata, spec.replicas.unwrap_or(1), &spec.template))
+    Ok(Object::Workload(workload("apps/v1", kind, metadata, spec.replicas.unwrap_or(1), &spec.template)))
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct JobSpec {
-    template: Template,
-    parallelism: Option<usize>,
-    completions: Option<usize>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct JobStatus {
-    succeeded: usize,
-    active: usize,
-}
-
-pub fn batch_job(json: &[u8]) -> Result<Object> {
-    let Wire::<JobSpec, JobStatus> { metadata, spec, status } = serde_json::from_slice(json)?;
-    let needed = match spec.completions {
-        Some(completions) => completions.saturating_sub(status.succeeded),
-        // A work queue starts no new pod once one has succeeded.
-        None if status.succeeded > 0 => status.active,
-        None => usize::MAX,
-    };
-    Ok(workload("batch/v1", Kind::Job, metadata, spec.parallelism.unwrap_or(1).min(needed), &spec.template))
-}
-
-fn workload(api_version: &str, kind: Kind, metadata: Meta, replicas: usize, template: &Template) -> Object {
-    Object::Workload(Workload {
+pub fn workload(api_version: &str, kind: Kind, metadata: Meta, replicas: usize, template: &Template) -> Workload {
+    Workload {
         owner: metadata.controller(),
         deleting: metadata.is_deleting(),
         namespace: metadata.namespace.into(),
@@ -102,7 +76,8 @@ fn workload(api_version: &str, kind: Kind, metadata: Meta, replicas: usize, temp
         },
         replicas,
         sets_node_name: !template.spec.node_name.is_empty(),
-    })
+        retries: Retries::default(),
+    }
 }
 
 #[derive(Default, Deserialize)]

@@ -7,7 +7,8 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     cluster::{
-        CUSTOM_NODES, DAEMON_SETS, Failure, MIGRATION_JOBS, NODES, PODS, api, drivers_on, list, source::group_path,
+        BATCH_JOBS, CUSTOM_NODES, DAEMON_SETS, Failure, MIGRATION_JOBS, NODES, PODS, Served, api, drivers_on, list,
+        source::group_path,
     },
     model::{Object, ObjectName},
     pass::{Outcome, ReadScale, Recheck},
@@ -24,7 +25,9 @@ pub async fn recheck(client: &Client, request: &Recheck) -> Result<Vec<Object>, 
     reads.extend(request.daemon_sets.iter().map(|set| (DAEMON_SETS.within(&set.namespace), set.name.clone())));
     reads.extend(request.pods.iter().map(|pod| (PODS.within(&pod.namespace), pod.name.clone())));
     let reads: Vec<_> = reads.iter().map(|(source, name)| source.get(client, name)).collect();
-    let jobs: Vec<_> = request.jobs.iter().map(|name| job(client, name)).collect();
+    let jobs: Vec<_> = (request.jobs.iter().map(|name| job(client, MIGRATION_JOBS, name)))
+        .chain(request.batch_jobs.iter().map(|name| job(client, BATCH_JOBS, name)))
+        .collect();
     let (found, jobs): (Vec<_>, Vec<_>) = tokio::try_join!(
         stream::iter(reads).buffered(CONCURRENT_READS).try_collect(),
         stream::iter(jobs).buffered(CONCURRENT_READS).try_concat(),
@@ -33,9 +36,9 @@ pub async fn recheck(client: &Client, request: &Recheck) -> Result<Vec<Object>, 
     Ok(objects)
 }
 
-/// The controller's role may list jobs but not get them. The API server serves a list of one name as it would a get.
-async fn job(client: &Client, name: &ObjectName) -> Result<Vec<Object>, Failure> {
-    let source = MIGRATION_JOBS.within(&name.namespace).with_field("metadata.name", &name.name).consistent(true);
+/// The controller's role may list both kinds of job but not get them. The API server serves a list of one name as it would a get.
+async fn job(client: &Client, kind: Served, name: &ObjectName) -> Result<Vec<Object>, Failure> {
+    let source = kind.within(&name.namespace).with_field("metadata.name", &name.name).consistent(true);
     list::collect(client, &source).await
 }
 

@@ -115,7 +115,7 @@ async fn pods_read_the_same_from_protobuf_and_json(cluster: &Cluster, client: &C
     assert!(spec.owner.as_ref().is_some_and(|it| it.is_watched() && *it.uid == *owner.uid() && &*it.name == "db"));
     assert_eq!((spec.priority, spec.qos_class), (2_000_000_000, QosClass::Burstable));
     assert_eq!((spec.qos_level, spec.local_storage, spec.mirror), (Some(QosLevel::ReclaimedCores), true, false));
-    assert_eq!(spec.resources, ["cpu".into(), "memory".into(), "nvidia.com/gpu".into()]);
+    assert_eq!(Vec::from_iter(spec.requests.iter().map(|(name, _)| name)), ["cpu", "memory", "nvidia.com/gpu"]);
     let toleration = Toleration {
         key: "dedicated".into(),
         value: Some("ml".into()),

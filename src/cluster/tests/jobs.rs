@@ -41,7 +41,7 @@ async fn a_job_stored_without_validation_disturbs_no_other(cluster: &Cluster, cl
     cluster.create_all(malformed.iter().map(|(job, _)| job.clone())).await?;
     let everything = json!({
         "podRef": {"uid": "abc"}, "gracePeriodSeconds": 0, "ttl": "1h30m",
-        "paused": true, "includeLocalStorage": true, "includeBarePods": true,
+        "paused": true, "includeLocalStorage": true, "includeBarePods": true, "includeLastAttempt": true, "room": "reserve",
     });
     cluster.create(job("sound", spec(everything))).await?;
     for (job, cause) in &malformed {
@@ -56,6 +56,8 @@ async fn a_job_stored_without_validation_disturbs_no_other(cluster: &Cluster, cl
         paused: true,
         include_local_storage: true,
         include_bare_pods: true,
+        include_last_attempt: true,
+        room: crate::model::RoomPolicy::Reserve,
     };
     assert_eq!(read(client, "sound").await?.request, Ok(expected));
     Ok(())

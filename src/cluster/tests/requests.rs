@@ -215,6 +215,7 @@ async fn a_recheck_reports_what_exists(edge: &Edge) -> Result<()> {
         daemon_sets: vec![name_of(&agent), ObjectName::new("kube-system", "gone")],
         pods: ["cni-known", "gone"].map(|name| ObjectName::new("kube-system", name)).into(),
         jobs: Vec::new(),
+        batch_jobs: Vec::new(),
         drivers: Vec::new(),
         searches: vec![PodSearch { namespace: "kube-system".into(), consistent: true }],
     };

@@ -1,13 +1,13 @@
 //! Carries out what the stages have planned. Each plan has a [`Mode`], and this is the only place that chooses by it
 //! between acting and simulating.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::Pipeline;
 use crate::{
-    action::TaintEdit,
-    eviction::{Candidate, Context, InFlight, PodStatuses, Removal},
-    model::{Action, Mode, Pod, PodProgress, Uid},
+    action::{Drainer, TaintEdit},
+    eviction::{Candidate, Context, InFlight, PodStatuses, Removal, Room},
+    model::{Action, Mode, Node, Pod, PodProgress, Uid},
     node::{NodeFit, NodeState},
     pass::{Outbox, Pass, WriteResult},
     policy::Turn,
@@ -64,7 +64,10 @@ impl Pipeline {
         outbox: &mut Outbox,
     ) -> (Vec<Candidate>, PodStatuses) {
         self.scales.expire(pass.now);
-        let mut fit = NodeFit::new(&self.nodes, pass);
+        self.promises.update(|pod| self.evictor.is_sent(pod), pass);
+        let is_healthy = |node: &Node| self.nodes.is_healthy(node, pass.config);
+        let (mut fit, mut room) = (NodeFit::new(&self.nodes, pass), Room::new(pass.fleet, &is_healthy));
+        self.promises.iter().for_each(|promise| room.promise(&promise.pod));
         let (mut all_admitted, mut all_waiting) = (Vec::new(), Vec::new());
         for (mode, arbiter) in [(Mode::Live, &mut self.arbiter), (Mode::DryRun, &mut self.dry_run_arbiter)] {
             let context = Context {
@@ -72,7 +75,11 @@ impl Pipeline {
                 budgets: &self.budgets,
                 scales: &mut self.scales,
                 fits_elsewhere: &mut |pod| fit.fits_elsewhere(pod),
-                may_ask_server: mode == Mode::Live,
+                lookups: &mut self.lookups,
+                room: &mut room,
+                promises: &self.promises,
+                placeholders: &mut self.placeholders,
+                is_live: mode == Mode::Live,
             };
             let in_mode = candidates.extract_if(.., |_, candidate| candidate.mode == mode).collect();
             let (admitted, waiting) = arbiter.admit(in_mode, context, pass, outbox);
@@ -99,6 +106,7 @@ impl Pipeline {
                 node.replacements.note_eviction(pod, pass.fleet.pods_on(&node.name), pass.fleet);
             }
         }
+        removals.iter().filter(|it| it.mode == Mode::Live).for_each(|removal| self.promise(&removal.pod, pass));
         let mut simulated = PodStatuses::default();
         for removal in escalations.into_iter().chain(removals) {
             if removal.mode == Mode::Live {
@@ -109,6 +117,18 @@ impl Pipeline {
             }
         }
         simulated
+    }
+
+    pub(super) fn promise(&mut self, pod: &Arc<Pod>, pass: Pass<'_>) {
+        self.promises.add(pod, self.placeholders.of(pod, pass.fleet).is_some(), pass);
+    }
+
+    /// Asks for what the waiting pods need before they can go: their claims, and their placeholders.
+    pub(super) fn prepare_moves(&mut self, reserving: &[Uid], may_send: bool, pass: Pass<'_>, outbox: &mut Outbox) {
+        Drainer::look_ahead(&self.nodes, &mut self.lookups, pass);
+        self.lookups.send(may_send, pass.now, outbox);
+        let is_healthy = |node: &Node| self.nodes.is_healthy(node, pass.config);
+        self.placeholders.sync(reserving, &self.promises, &is_healthy, may_send, pass, outbox);
     }
 
     /// The pod counts as gone from then on, so that it is reported once and its drain goes on to the next.

@@ -31,5 +31,7 @@ impl Pipeline {
         self.repairer.failed_steps.restore(&ledger.step_failures);
         self.arbiter.restore(ledger, pass);
         self.evictor.restore(ledger, pass);
+        let in_flight = ledger.in_flight.iter().filter_map(|saved| pass.fleet.pod_with_uid(&saved.pod, &saved.uid));
+        in_flight.for_each(|pod| self.promise(pod, pass));
     }
 }

@@ -1,10 +1,14 @@
 //! The pods in flight during one pass, counted in each way that a limit needs.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use crate::{
     budget,
-    eviction::{Candidate, InFlight},
+    config::Config,
+    eviction::{Candidate, InFlight, gang::gang_of},
     model::{Census, Fleet, Name, ObjectName, Pod, Uid, UnavailableBudget},
 };
 
@@ -13,6 +17,7 @@ pub struct WorkloadUsage {
     pub active: usize,
     /// Ready, and neither terminating nor in flight.
     pub available: usize,
+    /// The members of a gang count as one.
     pub in_flight: usize,
     /// In flight, and not yet accepted by the server as far as we have seen.
     pub admitted: usize,
@@ -20,9 +25,13 @@ pub struct WorkloadUsage {
 
 pub struct Usage<'a> {
     fleet: &'a Fleet,
+    config: &'a Config,
     pods: Vec<Arc<Pod>>,
     by_node: HashMap<Name, usize>,
     by_namespace: HashMap<Name, usize>,
+    by_owner: HashMap<Uid, usize>,
+    /// Each gang with a member in flight, and the workloads of those members.
+    gangs: HashMap<ObjectName, HashSet<Uid>>,
     /// Only the candidates' workloads.
     by_workload: HashMap<Uid, WorkloadUsage>,
     pod_counts: HashMap<Option<Name>, usize>,
@@ -30,21 +39,32 @@ pub struct Usage<'a> {
 }
 
 impl<'a> Usage<'a> {
-    pub fn new(candidates: &[Candidate], in_flight: &InFlight, fleet: &'a Fleet) -> Self {
+    pub fn new(candidates: &[Candidate], in_flight: &InFlight, fleet: &'a Fleet, config: &'a Config) -> Self {
         let mut by_workload: HashMap<Uid, WorkloadUsage> = HashMap::new();
         for workload in candidates.iter().filter_map(|candidate| fleet.workload_of(&candidate.pod)) {
             by_workload.entry(workload.uid.clone()).or_insert_with(|| {
                 let mut usage = WorkloadUsage::default();
                 for owner in fleet.replica_sets_of(&workload.uid).chain([&workload.uid]) {
-                    let Census { active, available } = fleet.census(owner);
+                    let Census { active, available, .. } = fleet.census(owner);
                     usage.active += active;
                     usage.available += available;
                 }
                 usage
             });
         }
-        let (by_node, by_namespace, pod_counts, losses) = Default::default();
-        let mut usage = Self { fleet, pods: Vec::new(), by_node, by_namespace, by_workload, pod_counts, losses };
+        let (by_node, by_namespace, by_owner, gangs, pod_counts, losses) = Default::default();
+        let mut usage = Self {
+            fleet,
+            config,
+            pods: Vec::new(),
+            by_node,
+            by_namespace,
+            by_owner,
+            gangs,
+            by_workload,
+            pod_counts,
+            losses,
+        };
         in_flight.sent.iter().for_each(|pod| usage.admit(pod));
         in_flight.unanswered.iter().for_each(|pod| usage.await_reply(pod));
         usage
@@ -55,8 +75,14 @@ impl<'a> Usage<'a> {
             *self.by_node.entry(node.clone()).or_default() += 1;
         }
         *self.by_namespace.entry(pod.name.namespace.clone()).or_default() += 1;
-        if let Some(usage) = self.fleet.workload_of(pod).and_then(|workload| self.by_workload.get_mut(&workload.uid)) {
-            usage.in_flight += 1;
+        if let Some(owner) = pod.owner_uid() {
+            *self.by_owner.entry(owner.clone()).or_default() += 1;
+        }
+        let workload = self.fleet.workload_of(pod).map(|workload| &workload.uid);
+        let gang = gang_of(pod, self.config).map(|gang| self.gangs.entry(gang).or_default());
+        let counts = gang.zip(workload).is_none_or(|(counted, workload)| counted.insert(workload.clone()));
+        if let Some(usage) = workload.and_then(|workload| self.by_workload.get_mut(workload)) {
+            usage.in_flight += usize::from(counts);
             usage.admitted += usize::from(pod.is_active());
             usage.available = usage.available.saturating_sub(usize::from(pod.is_available()));
         }
@@ -80,6 +106,14 @@ impl<'a> Usage<'a> {
 
     pub fn in_namespace(&self, namespace: &str) -> usize {
         self.by_namespace.get(namespace).copied().unwrap_or(0)
+    }
+
+    pub fn of_owner(&self, owner: &str) -> usize {
+        self.by_owner.get(owner).copied().unwrap_or(0)
+    }
+
+    pub fn has_member_of(&self, gang: &ObjectName) -> bool {
+        self.gangs.contains_key(gang)
     }
 
     pub fn of_workload(&self, workload: &str) -> WorkloadUsage {
@@ -123,8 +157,8 @@ mod tests {
 
     #[test]
     fn each_budgets_losses_are_worked_out_once_in_a_pass() {
-        let fleet = Fleet::default();
-        let mut usage = Usage::new(&[], &InFlight::default(), &fleet);
+        let (fleet, config) = Default::default();
+        let mut usage = Usage::new(&[], &InFlight::default(), &fleet, &config);
         let asked = [counting("web", 3), counting("db", 5), counting("web", 9)];
         assert_eq!(asked.map(|budget| usage.uncounted_losses(&budget)), [3, 5, 3]);
     }

@@ -51,6 +51,12 @@ fn jobs_to_read(candidate: &Candidate) -> impl Iterator<Item = ObjectName> {
     jobs.into_iter().take(MAX_JOBS_PER_POD).map(|(_, name)| name)
 }
 
+/// The watch of Jobs may not show yet that an earlier eviction has used up a retry.
+fn job_with_limit(pod: &Pod, fleet: &Fleet) -> Option<ObjectName> {
+    let job = fleet.workload(pod.owner_uid()?).filter(|job| job.retries.left.is_some())?;
+    Some(ObjectName::new(job.namespace.clone(), job.identity.name.clone()))
+}
+
 impl Batch {
     pub fn new(id: u64, candidates: &[&Candidate], pass: Pass<'_>) -> (Self, Recheck) {
         let agents: BTreeMap<_, _> = candidates.iter().flat_map(|it| it.agents()).map(|it| (&it.name, &**it)).collect();
@@ -59,7 +65,8 @@ impl Batch {
         // An eviction with the wrong UID is refused only after it has spent the budget's allowance.
         recheck.pods.extend(candidates.iter().map(|candidate| candidate.pod.name.clone()));
         recheck.jobs.extend(candidates.iter().copied().flat_map(jobs_to_read));
-        (batch, Recheck { id, ..recheck })
+        let batch_jobs: BTreeSet<_> = candidates.iter().filter_map(|it| job_with_limit(&it.pod, pass.fleet)).collect();
+        (batch, Recheck { id, batch_jobs: batch_jobs.into_iter().collect(), ..recheck })
     }
 
     /// The read that shows whether these agents are failing on the node.
@@ -114,7 +121,8 @@ impl Evidence {
                     grounds.and_then(|grounds| eligibility::for_failure(pod, agent, *purpose, live).map(|()| grounds))
                 }
             };
-            match grounds {
+            let has_retry = if candidate.is_working { demand.terms.check_attempts(pod, 0, &self.live) } else { Ok(()) };
+            match has_retry.and(grounds) {
                 Ok(grounds) => confirmed.push((demand, grounds)),
                 Err(why) => refusal = why,
             }

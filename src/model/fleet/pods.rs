@@ -10,13 +10,15 @@ use super::{
     Touched,
     table::{Relist, Table},
 };
-use crate::model::{Name, ObjectName, Pod, PodSpec, Uid};
+use crate::model::{ClaimKind, Claims, Name, ObjectName, Pod, PodSpec, Uid};
 
 /// A count of pods.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Census {
     pub active: usize,
     pub available: usize,
+    /// Active, and with a node.
+    pub scheduled: usize,
 }
 
 #[derive(Default)]
@@ -34,6 +36,7 @@ impl Pods {
     pub fn set(&mut self, mut pod: Pod, exists: bool) -> Touched {
         let old = self.by_name.get(&pod.name).cloned();
         if let Some(old) = &old {
+            keep_claims(old, &mut pod);
             if exists && **old == pod {
                 self.by_name.set(pod.name, Some(old.clone()));
                 return Touched::Nothing;
@@ -67,6 +70,7 @@ impl Pods {
             let census = self.by_owner.entry(owner.clone()).or_default();
             census.active += 1;
             census.available += usize::from(pod.ready);
+            census.scheduled += usize::from(pod.node.is_some());
         }
         if let Some(node) = pod.intended_node() {
             self.index_of(&pod).entry(node.clone()).or_default().push(pod.clone());
@@ -80,6 +84,7 @@ impl Pods {
         {
             census.active -= 1;
             census.available -= usize::from(pod.ready);
+            census.scheduled -= usize::from(pod.node.is_some());
             if census.active == 0 {
                 self.by_owner.remove(owner);
             }
@@ -127,6 +132,16 @@ impl Pods {
 
     pub fn starting_with(&self, prefix: ObjectName) -> impl Iterator<Item = &Arc<Pod>> {
         self.by_name.starting_with(prefix)
+    }
+}
+
+/// A watch never shows what a pod's claims are bound to, and must not undo the lookup.
+fn keep_claims(old: &Pod, new: &mut Pod) {
+    for kind in ClaimKind::ALL {
+        let known = old.spec.claims(kind);
+        if matches!((known, new.spec.claims(kind)), (Claims::Read(_), Claims::Unread)) && old.uid == new.uid {
+            *Arc::make_mut(&mut new.spec).claims_mut(kind) = known.clone();
+        }
     }
 }
 

@@ -1,11 +1,19 @@
 //! The API server's answers to the controller.
 
+use std::sync::Arc;
+
 use super::Cluster;
 use crate::{
     controller::{SaveState, Saved},
     eviction::eviction_api,
-    model::{CustomNodeResource, Fleet, Method, MigrationJob, Object, Pod, TaintTarget, Time},
-    pass::{Outcome, ReadScale, Recheck, RemovePod, Reply, Request, SetTaints, WriteJob},
+    model::{
+        Bindings, Claims, CustomNodeResource, Fleet, Method, MigrationJob, Object, ObjectName, Pod, TaintTarget, Time,
+        Workload,
+    },
+    pass::{
+        Outcome, PlaceholderOp, ReadClaims, ReadScale, Recheck, RemovePod, Reply, Request, SetTaints, WriteJob,
+        WritePlaceholder,
+    },
 };
 
 impl Cluster {
@@ -26,6 +34,14 @@ impl Cluster {
             Request::ReadScale(read) => {
                 let replicas = self.read_scale(&read);
                 Reply::ReadScale(read, replicas)
+            }
+            Request::ReadClaims(read) => {
+                let bindings = self.read_claims(&read);
+                Reply::ReadClaims(read, bindings)
+            }
+            Request::WritePlaceholder(write) => {
+                let outcome = self.write_placeholder(&write);
+                Reply::WritePlaceholder(write, outcome)
             }
             Request::WriteJob(write) => {
                 let outcome = self.write_job(&write);
@@ -101,6 +117,23 @@ impl Cluster {
         }
     }
 
+    fn read_claims(&self, read: &ReadClaims) -> Result<Arc<Bindings>, Outcome> {
+        match self.objects.pod_with_uid(&read.pod, &read.uid).ok_or(Outcome::Gone)?.spec.claims(read.kind) {
+            Claims::Read(bindings) => Ok(bindings.clone()),
+            _ => Ok(Arc::new(Bindings { drivers: self.assumed_drivers.clone(), ..Bindings::default() })),
+        }
+    }
+
+    fn write_placeholder(&mut self, write: &WritePlaceholder) -> Outcome {
+        match (&write.op, self.objects.pod(&write.name).cloned()) {
+            (PlaceholderOp::Create(pod), None) => self.create_placeholder(&write.name, pod),
+            (PlaceholderOp::Delete(uid), Some(stored)) if stored.uid == *uid => self.remove_pod(&stored),
+            (_, Some(_)) => return Outcome::Conflict,
+            (_, None) => return Outcome::Gone,
+        }
+        Outcome::Done
+    }
+
     fn write_job(&mut self, write: &WriteJob) -> Outcome {
         let Some(job) = self.objects.job(&write.job).cloned() else { return Outcome::Gone };
         if job.uid != write.uid || job.version != write.version {
@@ -123,7 +156,11 @@ pub fn read_live(fleet: &Fleet, read: &Recheck) -> Vec<Object> {
             && read.searches.iter().any(|search| search.namespace.is_empty() || search.namespace == pod.name.namespace)
     });
     let pods = read.pods.iter().filter_map(|name| fleet.pod(name)).chain(searched);
-    node.chain(custom.cloned().map(Object::CustomNodeResource))
+    let owners = read.pods.iter().filter_map(|name| fleet.workload(fleet.pod(name)?.owner_uid()?));
+    let is_asked =
+        |job: &&Workload| read.batch_jobs.contains(&ObjectName::new(job.namespace.clone(), job.identity.name.clone()));
+    node.chain(owners.filter(is_asked).cloned().map(Object::Workload))
+        .chain(custom.cloned().map(Object::CustomNodeResource))
         .chain(read.node.iter().filter(|_| !read.drivers.is_empty()).flat_map(|node| fleet.drivers_on(node)))
         .chain(sets.cloned().map(Object::DaemonSet))
         .chain(pods.map(|pod| Object::Pod(Pod::clone(pod))))

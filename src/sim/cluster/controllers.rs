@@ -8,7 +8,7 @@ use std::{
 use super::Cluster;
 use crate::model::{
     CustomNodeResource, DaemonSet, DisruptionBudget, Name, Node, Object, ObjectName, Owner, Pod, PodPhase, PodSpec,
-    Taint,
+    Taint, Workload,
 };
 
 pub const REVISION_LABEL: &str = "controller-revision-hash";
@@ -20,6 +20,7 @@ pub struct Controllers {
     pub owed: BTreeMap<Name, BTreeSet<ObjectName>>,
     /// The revision of a DaemonSet's new pods.
     pub revisions: BTreeMap<ObjectName, Name>,
+    pub failed_jobs: usize,
 }
 
 /// A DaemonSet's pod, not yet started, that still needs a UID.
@@ -113,6 +114,7 @@ impl Cluster {
     /// Takes a pod out of the store at once.
     pub fn remove_pod(&mut self, pod: &Pod) {
         self.delete(Object::Pod(pod.clone()));
+        self.wake_scheduler();
         let Some(owner) = &pod.spec.owner else { return };
         if owner.is_daemon_set() {
             let Some(node) = &pod.node else { return };
@@ -140,6 +142,9 @@ impl Cluster {
         let Some(owner) = old.spec.owner.as_ref().filter(|_| !completed && !old.spec.mirror && !self.passive) else {
             return;
         };
+        if !self.retry(owner) {
+            return;
+        }
         let uid = self.fresh_id();
         let name = if keeps_names(owner) { old.name.name.clone() } else { format!("{}-{uid}", owner.name).into() };
         self.schedule(Pod {
@@ -151,6 +156,23 @@ impl Cluster {
             spec: old.spec.clone(),
             ..Pod::default()
         });
+    }
+
+    /// Counts a lost pod against its Job's retries. A Job that has none left fails, and its other pods are deleted.
+    fn retry(&mut self, owner: &Owner) -> bool {
+        let job = self.objects.workload(&owner.uid).cloned();
+        let Some((left, mut job)) = job.and_then(|job| Some((job.retries.left?, job))) else { return true };
+        if left > 0 {
+            job.retries.left = Some(left - 1);
+            self.put(Object::Workload(job));
+        } else if job.replicas > 0 {
+            let pods = self.objects.pods_in(&job.namespace).filter(|pod| pod.owner_uid() == Some(&owner.uid));
+            let pods: Vec<ObjectName> = pods.map(|pod| pod.name.clone()).collect();
+            self.controllers.failed_jobs += 1;
+            self.put(Object::Workload(Workload { replicas: 0, ..job }));
+            pods.iter().for_each(|pod| self.terminate(pod, None));
+        }
+        left > 0
     }
 
     /// Updates the pod's PodDisruptionBudgets. This must run before `pod` is stored or removed.

@@ -65,9 +65,20 @@ impl Cluster {
         }
         report_agent(&mut reported, agent, agents.contains(agent), self.now);
         faults.hide_devices(&mut reported.resources, self.now);
+        let harmed: Vec<Uid> = self
+            .objects
+            .pods_on(node)
+            .iter()
+            .filter(|pod| self.loss.makes_unready(pod))
+            .map(|pod| pod.uid.clone())
+            .collect();
+        if !agents.contains(agent) {
+            self.loss.end_harms(node, agent);
+        }
+        self.loss.recount_node(node, &self.objects, self.now);
         self.edit_node(node, |node| *node = reported);
         self.report_drivers(node);
-        self.report_pods(node, |pod| is_pod_of(agent, pod));
+        self.report_pods(node, |pod| is_pod_of(agent, pod) || harmed.contains(&pod.uid));
     }
 
     /// A copy of a node, as it would be with nothing broken.
@@ -150,7 +161,8 @@ impl Cluster {
         });
         let updating = problems.and_then(|problems| problems.faults.runs_old_image(&pod, self.now));
         let was_updating = pod.image_mismatch.is_some();
-        let (ready, updating) = (reachable && !broken, updating.unwrap_or(was_updating));
+        let (ready, updating) =
+            (reachable && !broken && !self.loss.makes_unready(&pod), updating.unwrap_or(was_updating));
         if (pod.phase, pod.ready, was_updating) != (PodPhase::Running, ready, updating) {
             let ready_changed = if pod.ready == ready { pod.ready_changed } else { Some(self.now.whole_seconds()) };
             let mut pod = Pod { phase: PodPhase::Running, ready, ready_changed, ..pod };

@@ -1,6 +1,6 @@
 //! Once the faults stop, the controller must taint and drain the one sick node, and then remove every taint.
 
-use super::{levels, repairs};
+use super::{levels, repairs, setup};
 use crate::tests::{
     checker::{is_healthy, may_move, our_taints, promise, would_lock_out},
     prelude::*,
@@ -17,6 +17,7 @@ pub fn converge(env: &mut TestEnv) -> Result<(), Violation> {
     let nodes: Vec<Name> = env.cluster.objects().nodes().map(|node| node.name.clone()).collect();
     for node in &nodes {
         ["fleetwarden.io/exempt", "spare"].into_iter().for_each(|key| env.label(node, key, None));
+        env.cluster.edit_node(node, |node| setup::set_cpus(node, 1000.0));
     }
     // The brake would rightly hold a revision that runs only on the sick node, so every rollout is finished first.
     sets.iter().for_each(|set| env.cluster.finish_rollout(set));
@@ -112,9 +113,10 @@ fn only_the_sick_node_is_handled(env: &TestEnv, sick_node: &Name, agent: &Agent)
             continue;
         }
         promise!(3, now, is_healthy(config, agent, fleet, node) == Some(false) && tainted, "{name} is never tainted");
-        // Some budgets never allow an eviction, and one workload keeps coming back.
+        // Some budgets never allow an eviction, one Job runs out of retries, and one workload keeps coming back.
         // Their pods must not keep the others back.
-        let guarded = |pod: &Pod| matches!(pod.labels.get("workload"), Some("blocked" | "overlapped" | "returning"));
+        let guarded =
+            |pod: &Pod| matches!(pod.labels.get("workload"), Some("blocked" | "overlapped" | "fragile" | "returning"));
         // A pod that the watch showed late can pass for a replacement that has come back, which errs on the safe side.
         let was_late =
             |pod: &Pod| env.shown_late.iter().any(|(node, owner)| node == name && pod.owner_uid() == Some(owner));
@@ -129,6 +131,8 @@ fn nothing_is_left(env: &TestEnv) -> Result<(), Violation> {
     for node in fleet.nodes() {
         promise!(4, now, our_taints(fleet, &node.name).next().is_none(), "{} stays tainted", node.name);
     }
+    let placeholder = fleet.pods().find(|pod| pod.name.name.starts_with("fleetwarden-placeholder-"));
+    promise!(10, now, placeholder.is_none(), "{:?} is left", placeholder.map(|pod| &pod.name));
     for job in fleet.jobs() {
         promise!(3, now, job.status.phase.is_finished(), "job {} never finishes", job.name);
     }

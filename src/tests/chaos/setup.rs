@@ -4,13 +4,19 @@ use fastrand::Rng;
 
 use super::{levels, repairs};
 use crate::{
-    config::{Arbiter, EvictQueue, EvictRule, Expect, Handlers, PodFilter, ResourceRule, TaintQueue, TaintRule},
+    config::{
+        Arbiter, EvictQueue, EvictRule, Expect, Handlers,
+        IncludeLocalStorage::{Annotated, False, True},
+        PodFilter, ResourceRule, TaintQueue, TaintRule,
+    },
     sim::generate::{budget, workload},
     tests::prelude::*,
 };
 
 pub const NAMESPACE: &str = "mixed";
 pub const GPU: &str = "example.com/gpu";
+const DISKS: &str = "disks.example.com";
+const DEVICES: &str = "gpu.example.com";
 
 pub fn pick<T, const N: usize>(random: &mut Rng, choices: [T; N]) -> T {
     random.choice(choices).expect("some choices")
@@ -37,8 +43,8 @@ pub fn handlers() -> [Handler; 4] {
 fn further_handlers() -> [Handler; 3] {
     [
         Handler::Resource(ResourceRule { name: GPU.into(), expect: Some(Expect::Count(8)) }),
-        Handler::CsiDriver("disks.example.com".into()),
-        Handler::DeviceDriver("gpu.example.com".into()),
+        Handler::CsiDriver(DISKS.into()),
+        Handler::DeviceDriver(DEVICES.into()),
     ]
 }
 
@@ -56,10 +62,17 @@ pub fn agent(random: &mut Rng, name: &str, handler: Handler) -> Agent {
         after: seconds(random, [0, 5, 10, 20]),
         method: if one_in(random, 5) { Method::Delete } else { Method::Evict },
         grace_period: one_in(random, 3).then(|| seconds(random, [0, 3, 10])),
+        await_completion: seconds(random, [0, 0, 15, 60]),
         pods: PodFilter {
             exclude_namespaces: one_in(random, 8).then(|| NAMESPACE.into()).into_iter().collect(),
-            include_local_storage: random.bool(),
+            using_resource: one_in(random, 16).then(|| GPU.into()),
+            using_csi_driver: one_in(random, 12).then(|| DISKS.into()),
+            using_device_driver: one_in(random, 24).then(|| DEVICES.into()),
+            using_pod_network: random.bool(),
+            only_unready: one_in(random, 24),
+            include_local_storage: pick(random, [False, Annotated, True]),
             include_bare_pods: random.bool(),
+            include_last_attempt: one_in(random, 8),
             ..PodFilter::default()
         },
         limits: levels::evict_limits(random),
@@ -125,6 +138,8 @@ pub fn settings(random: &mut Rng) -> Config {
             workload_interval: seconds(random, [0, 0, 6]),
             stuck_after: seconds(random, [5, 30]),
             node_fit: random.bool(),
+            room: pick(random, [RoomPolicy::Ignore, RoomPolicy::Ignore, RoomPolicy::Check, RoomPolicy::Reserve]),
+            gang_labels: Vec::new(),
         },
         pools: levels::pools(random),
         ..Config::default()
@@ -137,18 +152,33 @@ pub fn plain_spec() -> PodSpec {
 
 /// Pods of each sort that the design treats differently.
 fn odd_pods(random: &mut Rng, nodes: &[Name]) -> Vec<Object> {
-    let plain = plain_spec();
+    let plain = PodSpec { requests: [("cpu", 1000)].into_iter().collect(), ..plain_spec() };
+    let bound_to =
+        |driver: &str| Claims::Read(Arc::new(Bindings { drivers: vec![driver.into()], ..Bindings::default() }));
     let mut tolerant = plain.clone();
     tolerant.placement.tolerations.push(Toleration::default());
     let sorts = [
-        ("StatefulSet", "db", 5, plain.clone()),
+        ("StatefulSet", "db", 5, PodSpec { volumes: bound_to(DISKS), ..plain.clone() }),
+        (
+            "Deployment",
+            "shared",
+            1,
+            PodSpec { volumes: bound_to("files.example.com"), host_network: true, ..plain.clone() },
+        ),
+        ("Deployment", "gang", 3, PodSpec { pod_group: Some("gang".into()), ..plain.clone() }),
+        ("Job", "fragile", 3, PodSpec { devices: bound_to(DEVICES), ..plain.clone() }),
         ("Job", "batch", 2, plain.clone()),
         ("CloneSet", "clones", 2, plain.clone()),
         ("Deployment", "blocked", 2, plain.clone()),
         ("Deployment", "overlapped", 1, plain.clone()),
         ("Deployment", "annotated", 1, plain.clone()),
         ("Deployment", "tolerant", 1, tolerant),
-        ("Deployment", "local", 1, PodSpec { local_storage: true, ..plain.clone() }),
+        (
+            "Deployment",
+            "local",
+            1,
+            PodSpec { local_storage: true, local_storage_is_disposable: random.bool(), ..plain.clone() },
+        ),
         ("Deployment", "critical", 1, PodSpec { priority: 2_000_000_000, ..plain.clone() }),
         ("", "bare", 1, plain),
     ];
@@ -170,10 +200,20 @@ fn odd_pods(random: &mut Rng, nodes: &[Name]) -> Vec<Object> {
         let hosts: Vec<&Name> = (0..replicas).map(|_| &nodes[random.usize(..3)]).collect();
         objects.extend(workload(kind, name, &template, &hosts).into_iter().map(|object| match object {
             Object::Pod(pod) if kind.is_empty() => Object::Pod(Pod { spec: template.spec.clone(), ..pod }),
+            Object::Workload(job) if name == "fragile" => {
+                Object::Workload(Workload { retries: Retries { left: Some(1), per_index: None }, ..job })
+            }
             object => object,
         }));
     }
     objects
+}
+
+pub fn set_cpus(node: &mut Node, cpus: f64) {
+    node.resources
+        .iter_mut()
+        .filter(|resource| &*resource.name == "cpu")
+        .for_each(|resource| resource.allocatable = cpus);
 }
 
 pub fn build(seed: u64) -> TestEnv {
@@ -199,12 +239,19 @@ pub fn build(seed: u64) -> TestEnv {
         random.shuffle(&mut agents);
     }
     agents.truncate(pick(random, [1, 1, 2, 3]));
-    let shape = Shape { nodes: random.usize(7..=16), zones: random.usize(1..=3), pods_per_node: 1, replicas: 5 };
+    let shape = Shape {
+        nodes: random.usize(7..=16),
+        zones: random.usize(1..=3),
+        pods_per_node: 1,
+        replicas: 5,
+        ..Default::default()
+    };
     let nodes: Vec<Name> = (0..shape.nodes).map(|index| generate::node_name(index, shape.nodes)).collect();
     // Most of the odd pods would block a repair, so they then keep off the nodes that fail most.
     let has_repairs = seed % 3 == 2;
     let odd_pods = odd_pods(random, &nodes[if has_repairs { 2 } else { 0 }..]);
     let mut objects: Vec<Object> = generate::generate(shape, &[&everything]).chain(odd_pods).collect();
+    let is_crowded = one_in(random, 4);
     for object in &mut objects {
         if let Object::DaemonSet(set) = object
             && one_in(random, 4)
@@ -213,6 +260,9 @@ pub fn build(seed: u64) -> TestEnv {
         } else if let Object::Node(node) = object {
             let pool = levels::POOL_VALUES[pick(random, [0, 0, 0, 1, 1, 2])];
             node.labels = node.labels.iter().chain([(levels::POOL_LABEL, pool)]).collect();
+            if is_crowded {
+                set_cpus(node, pick(random, [1.0, 1.0, 2.0, 3.0]));
+            }
         }
     }
     let mut env = TestEnv::new(Cluster::new(objects, EPOCH), Config { agents, ..settings(random) }, random.u64(..));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     Checker, LiveRead, Observed, ROUNDING, Violation,
     facts::{
-        is_being_emptied, is_claimed, is_doubtful, is_healthy, is_pinned, may_move, may_move_for_repair,
+        is_being_emptied, is_claimed, is_doubtful, is_healthy, is_in_gang, is_pinned, may_move, may_move_for_repair,
         only_lacks_drivers, taint_of,
     },
     holds::closure,
@@ -78,6 +78,15 @@ impl Checker {
         let tainted = agents.iter().map(|(_, tainted)| *tainted).min().unwrap_or(now);
         agents.retain(|(agent, tainted)| agent.evict.as_ref().is_some_and(|rule| now >= *tainted + rule.after));
         promise!(2, now, !agents.is_empty(), "{name} is removed before evict.after has passed");
+
+        let is_at_work =
+            |pod: &Pod| pod.ready && (is_in_gang(pod) || pod.spec.owner.as_ref().is_some_and(|it| &*it.kind == "Job"));
+        if read.truth.pod(name).is_some_and(|pod| is_at_work(pod)) {
+            agents.retain(|(agent, tainted)| {
+                agent.evict.as_ref().is_some_and(|rule| now >= *tainted + rule.after + rule.await_completion)
+            });
+        }
+        promise!(10, now, !agents.is_empty(), "{name} is removed before awaitCompletion has passed");
 
         let wanted =
             agents.iter().any(|(agent, _)| agent.evict.as_ref().is_some_and(|rule| rule.method == removal.method));

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use crate::{
-    config::{Agent, Config, Expect, Handler, ResourceRule},
+    config::{Agent, Config, Expect, Handler, IncludeLocalStorage, PodFilter, ResourceRule},
     model::{
-        DaemonSet, Fleet, Name, Node, NodeResource, Pod, PodPhase, Status, Taint, TaintTarget, Time,
+        Claims, DaemonSet, Fleet, Name, Node, NodeResource, Pod, PodPhase, Status, Taint, TaintTarget, Time,
         repair::{CurrentStep, RepairRecord, Stage},
     },
 };
@@ -161,8 +161,28 @@ pub fn is_pinned(pod: &Pod, now: Time) -> bool {
         || vetoes.iter().any(|(key, value)| pod.annotations.has(key, value))
 }
 
+/// The checked tests name their gangs in these three ways.
+pub fn is_in_gang(pod: &Pod) -> bool {
+    pod.spec.pod_group.is_some()
+        || ["jobset.sigs.k8s.io/jobset-name", "example.com/team"].iter().any(|key| pod.labels.get(key).is_some())
+}
+
 /// Whether this agent's failure is a reason to move this pod.
 pub fn may_move(agent: &Agent, pod: &Pod, now: Time) -> bool {
+    let uses = |claims: &Claims, driver: &Option<Name>| {
+        driver.as_ref().is_none_or(|driver| matches!(claims, Claims::Read(bound) if bound.drivers.contains(driver)))
+    };
+    let is_harmed = |wanted: &PodFilter| {
+        uses(&pod.spec.volumes, &wanted.using_csi_driver)
+            && uses(&pod.spec.devices, &wanted.using_device_driver)
+            && wanted.using_resource.as_ref().is_none_or(|name| pod.spec.requests.iter().any(|(own, _)| *own == **name))
+            && !(wanted.using_pod_network && pod.spec.host_network)
+            && !(wanted.only_unready && pod.ready)
+    };
+    is_allowed_to_move(agent, pod, now) && agent.evict.as_ref().is_some_and(|evict| is_harmed(&evict.pods))
+}
+
+fn is_allowed_to_move(agent: &Agent, pod: &Pod, now: Time) -> bool {
     let (Some(rule), Some(evict)) = (&agent.taint, &agent.evict) else { return false };
     let wanted = &evict.pods;
     !is_pinned(pod, now)
@@ -171,15 +191,17 @@ pub fn may_move(agent: &Agent, pod: &Pod, now: Time) -> bool {
         && wanted.selector.matches(&pod.labels)
         && (wanted.namespaces.is_empty() || wanted.namespaces.contains(&pod.name.namespace))
         && !wanted.exclude_namespaces.contains(&pod.name.namespace)
-        && (wanted.include_local_storage || !pod.spec.local_storage)
+        && (!pod.spec.local_storage
+            || wanted.include_local_storage == IncludeLocalStorage::True
+            || (wanted.include_local_storage == IncludeLocalStorage::Annotated && pod.spec.local_storage_is_disposable))
         && (wanted.include_bare_pods || pod.spec.owner.is_some())
 }
 
-/// A repair also moves a system-critical pod, unless it would come straight back.
+/// A repair also moves the pods that the failure does not harm, and a system-critical pod that would not come straight back.
 pub fn may_move_for_repair(agent: &Agent, pod: &Pod, now: Time) -> bool {
     let mut ordinary = pod.clone();
     Arc::make_mut(&mut ordinary.spec).priority = 0;
-    agent.repair.is_some() && may_move(agent, &ordinary, now)
+    agent.repair.is_some() && is_allowed_to_move(agent, &ordinary, now)
 }
 
 /// The step that the node's annotation names. The checker takes only names from it, and no permission.
@@ -197,6 +219,7 @@ pub fn is_running_workload(config: &Config, pod: &Pod) -> bool {
     pod.deletion.is_none()
         && pod.phase != PodPhase::Finished
         && !pod.spec.mirror
+        && !pod.name.name.starts_with("fleetwarden-placeholder-")
         && pod.spec.owner.as_ref().is_none_or(|owner| &*owner.kind != "DaemonSet")
         && !config.agents.iter().any(is_agent)
 }

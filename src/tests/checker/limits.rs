@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Checker, Observed, Violation, promise};
+use super::{Checker, Observed, Violation, facts::is_in_gang, promise};
 use crate::{
     config::{Arbiter, Limit},
     model::{Fleet, Pod, Time},
@@ -29,7 +29,9 @@ impl Checker {
         removal: &RemovePod,
         now: Time,
     ) -> Result<(), Violation> {
-        let Some(pod) = observed.fleet.pod(&removal.pod).filter(|pod| pod.is_available()) else { return Ok(()) };
+        let Some(pod) = observed.fleet.pod(&removal.pod).filter(|pod| pod.is_available() && !is_in_gang(pod)) else {
+            return Ok(());
+        };
         let Some(workload) = pod.owner_uid().and_then(|owner| observed.fleet.workload(owner)) else { return Ok(()) };
         let stays =
             |other: &Pod| other.is_available() && other.uid != pod.uid && !observed.removed.contains(&other.uid);
@@ -45,7 +47,7 @@ impl Checker {
             self.configs_since(now - MAX_ADMISSION_AGE).map(|config| config.arbiter.clone()).collect();
         let interval = arbiters.iter().map(|arbiter| arbiter.workload_interval).min().unwrap_or_default();
         let last = victim.owner_uid().and_then(|owner| self.last_loss.insert(owner.clone(), now));
-        let has_waited = last.is_none_or(|last| now >= last + interval);
+        let has_waited = is_in_gang(victim) || last.is_none_or(|last| now >= last + interval);
         promise!(1, now, has_waited, "{} follows its sibling too soon", victim.name);
         let patience = arbiters.iter().map(|arbiter| arbiter.stuck_after).min().unwrap_or_default();
         self.victims.retain(|old| {
@@ -73,7 +75,7 @@ impl Checker {
             pod.name.namespace == victim.name.namespace
         })?;
         check("of a workload", |limits| limits.max_migrating_per_workload, &|pod| {
-            pod.owner_uid().is_some() && pod.owner_uid() == victim.owner_uid()
+            pod.owner_uid().is_some() && pod.owner_uid() == victim.owner_uid() && !is_in_gang(pod)
         })
     }
 }

@@ -58,7 +58,7 @@ fn each_filter_narrows_the_drain() {
         pod.name.namespace = "batch".into();
         pod.labels = label("tier", "low");
         pod.annotations = annotation("team", "ml");
-        (pod.ready, spec.resources) = (false, vec!["nvidia.com/gpu".into()]);
+        (pod.ready, spec.requests) = (false, [(GPU, 1000)].into_iter().collect());
     };
     let filters = [
         json!({"selector": "tier=low"}),

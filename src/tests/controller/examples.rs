@@ -166,7 +166,7 @@ impl Example {
         }
         let mut offline = pod("offline-0", "n0", owner("StatefulSet", "offline"));
         offline.annotations = annotation("katalyst.kubewharf.io/qos_level", "reclaimed_cores");
-        Arc::make_mut(&mut offline.spec).resources = vec!["nvidia.com/gpu".into()];
+        Arc::make_mut(&mut offline.spec).requests = [("nvidia.com/gpu", 1000)].into_iter().collect();
         objects.extend([workload("StatefulSet", "offline", 1, None), Object::Pod(offline)]);
         objects.into_iter().chain(sets.into_iter().map(Object::DaemonSet)).collect()
     }

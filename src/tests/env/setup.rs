@@ -75,7 +75,7 @@ impl TestEnv {
         extra: impl FnOnce(&[Name]) -> Vec<Object>,
     ) -> Self {
         let names: Vec<Name> = (0..nodes).map(|index| generate::node_name(index, nodes)).collect();
-        let shape = Shape { nodes, zones, pods_per_node: 2, replicas: 10 };
+        let shape = Shape { nodes, zones, pods_per_node: 2, replicas: 10, ..Default::default() };
         let cluster = Cluster::new(generate(shape, &[&config]).chain(extra(&names)), EPOCH);
         let mut env = Self::new(cluster, config, 0);
         env.start_replica();

@@ -12,7 +12,8 @@ const ONE_NODE: &str = "duration: 15m\nsteps:\n  - fail: {at: 2m, nodes: 1}\n";
 
 fn refusal(scenario: &str) -> String {
     let config = Config::parse(BUILT_IN_CONFIG).unwrap();
-    let script = Scenario::read(scenario.as_bytes()).and_then(|read| Script::new(&read, &config, &fleet(20, &config)));
+    let script =
+        Scenario::read(scenario.as_bytes()).and_then(|read| Script::new(&read, &config, &[], &fleet(20, &config)));
     script.unwrap_err().to_string()
 }
 
@@ -33,6 +34,8 @@ fn each_built_in_scenario_shows_what_its_name_promises() {
         ("slow-burn", 30, 3, true),
         ("flapping", 2, 2, false),
         ("repair", 2, 2, false),
+        ("storage", 3, 3, false),
+        ("training", 1, 0, false),
     ];
     assert_eq!(outcomes, expected);
 }
@@ -136,10 +139,14 @@ fn each_generated_node_has_pods_for_each_agent_that_evicts() {
     };
     let config = Config::parse(&format!("agents: [{}, {}]", agent("x"), agent("y"))).unwrap();
     for (nodes, replicas) in [(100, 10), (50, 10), (5, 10), (100, 27)] {
-        let cluster = Cluster::new(generate(Shape { nodes, zones: 1, pods_per_node: 10, replicas }, &[&config]), EPOCH);
+        let cluster = Cluster::new(
+            generate(Shape { nodes, zones: 1, pods_per_node: 10, replicas, ..Default::default() }, &[&config]),
+            EPOCH,
+        );
         for node in cluster.objects().nodes() {
             let pods = cluster.objects().pods_on(&node.name);
-            let used: BTreeSet<_> = pods.iter().flat_map(|pod| &pod.spec.resources).collect();
+            let used: BTreeSet<_> =
+                pods.iter().flat_map(|pod| pod.spec.requests.iter()).filter(|(name, _)| *name != "cpu").collect();
             assert_eq!(used.len(), 2, "{} of {nodes} nodes, with {replicas} replicas", node.name);
         }
     }
