@@ -8,6 +8,7 @@ mod crds;
 mod describe;
 mod drain;
 mod explain;
+mod history;
 mod init;
 mod output;
 mod pause;
@@ -22,7 +23,7 @@ mod status;
 
 use std::{
     fs::File,
-    io::{self, Write},
+    io,
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -93,6 +94,8 @@ enum Command {
     Status(status::Args),
     /// Say why a node is being tainted or drained, or why not
     Explain(explain::Args),
+    /// Show what failed, what was done or withheld and why, and who intervened
+    History(history::Args),
     /// Stop new taints, restarts, evictions and repairs
     Pause(pause::Args),
     /// End a pause
@@ -124,6 +127,7 @@ impl Command {
             Self::Check(args) => check::run(args, globals),
             Self::Status(args) => status::run(args, globals),
             Self::Explain(args) => explain::run(args, globals),
+            Self::History(args) => history::run(args, globals),
             Self::Pause(args) => pause::run(args, globals),
             Self::Resume(args) => resume::run(args, globals),
             Self::Release(args) => release::run(args, globals),
@@ -161,8 +165,7 @@ struct Choices(Vec<String>);
 pub fn main() -> ExitCode {
     let Cli { globals, command } = Cli::try_parse().unwrap_or_else(|error| with_inert_arguments(error).exit());
     let outcome = command.run(&globals).unwrap_or_else(|error| {
-        // If standard error is closed, the error cannot be reported anywhere.
-        let _ = write!(io::stderr(), "{}", error_page(&error));
+        error_page(&error).print_aside();
         if error.is::<BadInput>() || error.is::<ConfigError>() { Outcome::BadInput } else { Outcome::Problems }
     });
     ExitCode::from(outcome as u8)

@@ -13,6 +13,7 @@ pub mod decode;
 pub mod drain;
 pub mod events;
 pub mod execute;
+pub mod history;
 pub mod lease;
 mod list;
 pub mod overview;

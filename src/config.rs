@@ -62,6 +62,8 @@ pub struct Config {
     #[default(vec![Node::ZONE_LABEL.into()])]
     #[serde(deserialize_with = "values::failure_domains")]
     pub failure_domains: Vec<Name>,
+    #[default(true)]
+    pub history: bool,
     pub taint: TaintQueue,
     pub evict: EvictQueue,
     pub repair: RepairQueue,

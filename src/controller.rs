@@ -3,11 +3,14 @@
 //! The caller feeds it with [`Controller::handle`], calls [`Controller::sync`] at [`Controller::next_sync`],
 //! and carries out the [`Effects`]. Time must not go backwards.
 
+mod deadline;
 mod holds;
+mod journal;
 mod node_report;
 mod outage;
 mod pipeline;
 mod recorder;
+mod relapses;
 mod report;
 mod reporter;
 mod store;
@@ -18,7 +21,7 @@ use std::{mem, sync::Arc, time::Duration};
 
 use strum::IntoEnumIterator;
 
-use self::{holds::HoldTracker, pipeline::Pipeline, recorder::EventRecorder, store::Store};
+use self::{holds::HoldTracker, journal::Journal, pipeline::Pipeline, recorder::EventRecorder, store::Store};
 pub use self::{
     report::*,
     store::{SaveState, Saved},
@@ -28,8 +31,9 @@ use crate::{
     budget::{self, Enforcement},
     config::Config,
     eviction::Jobs,
+    history::Batch,
     model::{Action, Change, Claims, Fleet, Gap, Kind, Name, Object, Time, Touched},
-    pass::{Attempt, Notice, Outbox, Pass, PlaceholderSettings, Reply, Request},
+    pass::{Attempt, Notice, Outbox, Pass, PlaceholderSettings, Reply, Request, Subject},
     state::{Pause, StoredState},
 };
 
@@ -51,6 +55,10 @@ pub enum Input {
     State(Option<StoredState>),
     Saved(Saved),
     Reply(Reply),
+    /// The answer to [`Effects::history`].
+    Recorded(Result<(), String>),
+    /// Something that the edge has announced, for the history.
+    Noted(Notice),
     /// Where the budget webhook is registered.
     Enforcement(Enforcement),
     /// Where placeholders live, and what they run.
@@ -63,6 +71,7 @@ pub struct Effects {
     pub notices: Vec<Notice>,
     pub attempts: Vec<Attempt>,
     pub save: Option<SaveState>,
+    pub history: Option<Batch>,
 }
 
 pub struct Controller {
@@ -74,6 +83,7 @@ pub struct Controller {
     store: Store,
     pipeline: Pipeline,
     recorder: EventRecorder,
+    journal: Journal,
     outbox: Outbox,
     next_sync: Time,
     /// The time of the first pass with every needed kind listed.
@@ -95,6 +105,7 @@ impl Controller {
             tracker: HoldTracker::new(now),
             store: Store::default(),
             recorder: EventRecorder::default(),
+            journal: Journal::default(),
             outbox: Outbox::default(),
             next_sync: now,
             watching_since: None,
@@ -129,13 +140,31 @@ impl Controller {
         self.next_sync = sooner.fold(now + self.config.sync_period, Time::min);
 
         let save = self.save(now);
-        let Outbox { requests, notices, attempts, withheld, .. } = &mut self.outbox;
         if !is_leader {
             // A standby publishes no Events, except the results of writes that it sent while it was the leader.
-            notices.truncate(notices_of_replies);
-            *withheld = 0;
+            self.outbox.notices.truncate(notices_of_replies);
+            self.outbox.withheld = 0;
         }
-        Effects { requests: mem::take(requests), notices: mem::take(notices), attempts: mem::take(attempts), save }
+        let (notices, history) = self.record(self.journal.is_due(now), now);
+        let Outbox { requests, attempts, .. } = &mut self.outbox;
+        Effects { requests: mem::take(requests), notices, attempts: mem::take(attempts), save, history }
+    }
+
+    /// What is left to publish and to record when this replica stops.
+    pub fn stop(&mut self, now: Time) -> Effects {
+        let (notices, history) = self.record(true, now);
+        Effects { notices, history, ..Effects::default() }
+    }
+
+    /// Takes the notices out of the outbox, and adds them and the failures to the history.
+    fn record(&mut self, flushes: bool, now: Time) -> (Vec<Notice>, Option<Batch>) {
+        // A replica that has not seen the whole fleet would report every open failure as ended.
+        let writes = self.config.history && self.is_leader(now) && self.watching_since.is_some();
+        self.journal.note_failures(self.outbox.failures.drain(..), writes);
+        let notices = mem::take(&mut self.outbox.notices);
+        notices.iter().filter(|_| self.config.history).for_each(|notice| self.journal.note(notice, now));
+        let Pipeline { nodes, pod_statuses, .. } = &self.pipeline;
+        (notices, flushes.then(|| self.journal.flush(nodes, pod_statuses, writes, now)).flatten())
     }
 
     /// Takes over what the last leader recorded.
@@ -202,6 +231,7 @@ impl Controller {
                 let begins = self.tracker.lead(until, now);
                 if begins {
                     self.store.begin_leadership();
+                    self.journal.begin_leadership();
                     self.custom_nodes_clean = false;
                     self.pipeline.evictor.withdraw_unsent();
                     self.pipeline.repairer.forget_answers();
@@ -223,6 +253,20 @@ impl Controller {
                 awaited || recorded.is_none() || self.pause_acknowledged() != self.store.acknowledged_pause()
             }
             Input::Reply(reply) => return self.answer(reply, now),
+            Input::Recorded(result) => {
+                if let Some(error) = self.journal.answer(result) {
+                    let message = format!("the history cannot be written, which holds no action: {error}");
+                    let (subject, reason) = (Subject::Controller, "HistoryUnwritable");
+                    self.outbox.notices.push(Notice { subject, warning: true, reason, message });
+                }
+                false
+            }
+            Input::Noted(notice) => {
+                if self.config.history {
+                    self.journal.note(&notice, now);
+                }
+                false
+            }
             Input::Enforcement(enforcement) => {
                 self.pipeline.budgets.set_enforcement(enforcement, &self.fleet, now);
                 false

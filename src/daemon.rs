@@ -46,7 +46,7 @@ use self::{
     writes::Writes,
 };
 use crate::{
-    cluster::{self, Claim, Cluster, Election, EventSink, Source, StateStore, state},
+    cluster::{self, Claim, Cluster, Election, EventSink, Source, StateStore, history::HistoryStore, state},
     controller::WatchPlan,
     model::Name,
     pass::PlaceholderSettings,
@@ -126,7 +126,7 @@ pub async fn run(cluster: Cluster, options: Options) -> Result<()> {
     let stop = stop.then(|()| sleep(shutdown_delay)).then(|()| webhook::close(closing));
 
     let inbox = Inbox { observed, readings, queries, claim: claim.subscribe() };
-    let writes = Writes::new(client.clone(), store, claim.subscribe());
+    let writes = Writes::new(client.clone(), store, HistoryStore::new(client.clone(), namespace), claim.subscribe());
     let outputs = Outputs { writes, events, metrics, watch_plan, budget_namespaces, synced: Some(synced) };
     let placeholders = PlaceholderSettings {
         namespace: namespace.as_str().into(),

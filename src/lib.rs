@@ -11,6 +11,7 @@ mod controller;
 mod daemon;
 mod eviction;
 mod health;
+mod history;
 mod init;
 mod model;
 mod node;

@@ -20,7 +20,7 @@ use crate::model::{
 };
 
 /// What the next leader must know. Each list is bounded, and with names of usual length the whole
-/// stays under 600 KiB.
+/// stays under 700 KiB.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Ledger {
@@ -35,6 +35,8 @@ pub struct Ledger {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pools: Vec<SavedPool>,
     pub relapses: Vec<SavedRelapses>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub recent_taints: Vec<SavedTaints>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub resources: Vec<SavedResource>,
     /// Pods whose eviction was refused, and which must never be deleted.
@@ -126,6 +128,17 @@ pub struct SavedRelapses {
     pub node: Uid,
     pub agent: Name,
     pub count: u8,
+}
+
+/// When a node was last tainted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SavedTaints {
+    pub node: Name,
+    pub uid: Uid,
+    pub at: Vec<Time>,
+    /// A taint has been removed since the last of those times.
+    pub is_lifted: bool,
 }
 
 /// A resource that a failing node is expected to have, even if its capacity has fallen since.

@@ -24,6 +24,7 @@ impl SpentNodes {
     pub fn new(action: Action) -> Self {
         Self { action, drains: Vec::new(), pools_have_changed: false }
     }
+
     pub fn count_towards(&mut self, caps: &mut Caps, pass: Pass<'_>) {
         let has_dry_runs = pass.config.uses(self.action, Mode::DryRun);
         self.drains.retain(|drain| pass.now < drain.at + CAP_WINDOW && (has_dry_runs || !drain.dry_run));
@@ -44,6 +45,11 @@ impl SpentNodes {
             let present = nodes.get(&drain.node).and_then(|node| config.pool_of(node));
             add(&mut drain.pools, present.map(|pool| pool.name.clone()));
         }
+    }
+
+    /// When the next node stops counting towards the cap.
+    pub fn next_expiry(&self) -> Option<Time> {
+        self.drains.iter().map(|drain| drain.at + CAP_WINDOW).min()
     }
 
     pub fn start(&mut self, node: &NodeState, agent: &AgentState, now: Time) {

@@ -14,16 +14,19 @@ use serde::Serialize;
 use self::pods::PodVerdict;
 use super::{Advice, Globals, Outcome, Output, describe::ControllerStatus};
 use crate::{
-    cluster::{overview::Overview, snapshot},
+    cluster::{history::HistoryStore, overview::Overview, snapshot},
     config::{Agent, Config, OutOfScope},
     controller::{
         AgentOnNode, AgentStatus, Controller, NextStep, NodeRepair, NodeReport, Outline, PastStep, QueueReport,
         ScopeReport, Step,
     },
     health,
+    history::Past,
     model::{Action, Fingerprint, Fleet, Name, Node, Object, Refusal, Scope, Status, TaintTarget, Time, claim::Claim},
     pass::Pass,
 };
+
+const RECENT: Duration = Duration::from_hours(7 * 24);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -75,6 +78,9 @@ struct Explanation {
     pods: Vec<PodVerdict>,
     /// How many of those a drain of this tainted node leaves behind.
     pods_left: usize,
+    /// The node's last week. It is left out if the history cannot be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    history: Option<Past>,
 }
 
 /// Where the agents' states come from.
@@ -95,15 +101,17 @@ struct NotExpected {
 }
 
 pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
-    let (overview, objects) = globals.on_cluster(async |cluster| {
+    let (overview, objects, history) = globals.on_cluster(async |cluster| {
         let (overview, mut objects) =
             tokio::try_join!(Overview::read(cluster), snapshot::node(&cluster.client, &args.node))?;
         let config = overview.config().unwrap_or_default();
         objects.extend(snapshot::drivers(&cluster.client, &args.node, &config).await?);
         snapshot::read_claims(&cluster.client, &mut objects, &config).await;
-        Ok((overview, objects))
+        let store = HistoryStore::new(cluster.client.clone(), &cluster.namespace);
+        let history = store.read(Some(overview.now - RECENT), Some(&args.node)).await.ok();
+        Ok((overview, objects, history.map(|stored| stored.past)))
     })?;
-    let explanation = explain(&args.node, objects, &overview)?;
+    let explanation = Explanation { history, ..explain(&args.node, objects, &overview)? };
     args.output.print(&explanation, |explanation| explanation.render(&overview, Advice::new(globals, &overview)))?;
     Ok(if explanation.source == Source::None { Outcome::Problems } else { Outcome::Fine })
 }
@@ -188,6 +196,7 @@ fn explain(name: &str, objects: Vec<Object>, overview: &Overview) -> anyhow::Res
         orphans: detail.orphans,
         orphans_blocked: detail.orphans_blocked,
         repair: detail.repair,
+        history: None,
     })
 }
 

@@ -163,6 +163,11 @@ impl Page {
     pub fn print(&self) -> anyhow::Result<()> {
         print(format_args!("{self:#}"))
     }
+
+    /// Prints to standard error. If that is closed, there is nowhere to say so.
+    pub fn print_aside(&self) {
+        write!(io::stderr(), "{self}").ok();
+    }
 }
 
 /// The alternate form (`{:#}`) has colour.

@@ -53,6 +53,14 @@ fn render(overview: &Overview, all: bool, mut advice: Advice) -> Page {
             let (nodes, draining, pods) = (report.nodes, report.draining_nodes, count(report.pods_in_flight, "pod"));
             facts.push(["Nodes:".into(), format!("{nodes} in scope, {draining} draining, {pods} in flight").into()]);
             facts.extend(report.webhook_error.iter().map(|error| ["Budgets:".into(), bad(error)]));
+            facts.extend(
+                report.history_error.iter().map(|error| ["History:".into(), warn(format!("not written: {error}"))]),
+            );
+            if let [first, others @ ..] = &report.relapsing[..] {
+                let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+                facts.push(["Relapsing:".into(), warn(format!("{first}{more}, tainted three times within a day"))]);
+                advice.fleetwarden("To see why a node keeps failing", format!("history {}", word(first)));
+            }
             if !report.claimed.is_empty() {
                 let claims = report.claimed.iter().map(|it| format!("{} by {}", count(it.nodes, "node"), it.system));
                 facts.push(["Claimed:".into(), joined(claims, ", ").into()]);

@@ -106,7 +106,7 @@ impl Reporter {
         let (api_version, kind, namespace, name, uid) = match subject {
             Subject::Controller => ("v1", "ConfigMap", Some(&own.namespace), &own.name, self.state_uid.as_ref()),
             Subject::Node { name, uid } => ("v1", "Node", None, name, Some(uid)),
-            Subject::Pod { name, uid } => ("v1", "Pod", Some(&name.namespace), &name.name, Some(uid)),
+            Subject::Pod { name, uid, .. } => ("v1", "Pod", Some(&name.namespace), &name.name, Some(uid)),
             Subject::Budget { name, uid } => {
                 ("fleetwarden.io/v1alpha1", "PodUnavailableBudget", Some(&name.namespace), &name.name, Some(uid))
             }

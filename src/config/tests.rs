@@ -19,6 +19,7 @@ staleAfter: 90s
 cooldown: 1h30m
 nodeSelector: pool=a
 failureDomains: [rack, row]
+history: false
 taint: {nodesPerSecond: 100, burst: 2, disruptionThreshold: 12.5%, maxNodes: 3, dryRun: true}
 evict: {nodesPerSecond: 0, burst: 4, disruptionThreshold: 0.5, maxNodesPerHour: unlimited, windows: [{days: Mon}],
         dryRun: true}
@@ -182,6 +183,7 @@ fn every_key_reaches_its_own_field() {
         }),
     };
     let expected = Config {
+        history: false,
         dry_run: true,
         sync_period: Duration::from_millis(250),
         stale_after: seconds(90),
@@ -303,8 +305,8 @@ fn respelling_a_value_is_no_change() {
 fn a_change_to_any_key_is_reported() {
     let (old, new) = (with_rules(), parse(NO_DEFAULTS));
     let changes = new.changes_from(&old);
-    // 33 keys above the agents, and of an agent's all but its name and effect. A new section counts once.
-    assert_eq!(changes.len(), 33 + 34, "{changes:#?}");
+    // 36 keys above the agents, and of an agent's all but its name and effect. A new section counts once.
+    assert_eq!(changes.len(), 36 + 39, "{changes:#?}");
     let bare_pool = Config { pools: parse("agents: []\npools: [{name: gpu}]").pools, ..new.clone() };
     let changes = new.changes_from(&bare_pool);
     assert_eq!(changes.len(), 20, "{changes:#?}");

@@ -52,6 +52,10 @@ impl HoldTracker {
         }
     }
 
+    pub fn assume_current(&mut self, kind: Kind, now: Time) {
+        self.heard.entry(kind).and_modify(|at| *at = now);
+    }
+
     /// The kind counts as stale until it is listed again.
     pub fn distrust(&mut self, kind: Kind, config: &Config) {
         self.heard.remove(&kind);

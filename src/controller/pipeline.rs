@@ -7,7 +7,7 @@ use std::mem;
 
 use smart_default::SmartDefault;
 
-use super::recorder::announce_resets;
+use super::{recorder::announce_resets, relapses::Relapses};
 use crate::{
     action::{Drainer, Repairer, Tainter},
     budget::{Budgets, scale::Scales},
@@ -40,6 +40,7 @@ pub struct Pipeline {
     pub evictor: Evictor,
     pub budgets: Budgets,
     pub scales: Scales,
+    pub relapses: Relapses,
     // What the last pass found, for the report.
     pub policy: Policy,
     pub pod_statuses: PodStatuses,
@@ -92,6 +93,7 @@ impl Pipeline {
         let waiting_jobs = self.jobs.publish(&statuses, &self.evictor, holds.may_send(), pass, outbox);
         (self.policy, self.pod_statuses) = (policy, PodStatuses::merge([waiting_jobs, statuses]));
         self.nodes.end_pass(pass.now, outbox);
+        self.relapses.update(&holds.resets, pass, outbox);
     }
 
     /// Gathers what can stand in the way of each action in this pass.
@@ -159,6 +161,10 @@ impl Pipeline {
                 spent.iter_mut().for_each(|spent| spent.rename_agent(&earlier.name, &agent.name));
             }
         }
+    }
+
+    pub fn next_cap_expiry(&self) -> Option<Time> {
+        self.drainer.spent.next_expiry().into_iter().chain(self.repairer.spent.next_expiry()).min()
     }
 
     /// When the next token arrives for a node that waits for one.

@@ -113,7 +113,7 @@ impl EventRecorder {
         self.pods.retain(|uid, _| pods.get(uid).is_some());
         for (pod, state) in pods.iter().filter(|(_, state)| is_news(state.reason)) {
             if self.pods.insert(pod.uid.clone(), state.reason) != Some(state.reason) {
-                let subject = Subject::Pod { name: pod.name.clone(), uid: pod.uid.clone() };
+                let subject = Subject::from(&**pod);
                 let message = || format!("the pod should leave its node, but {state}");
                 outbox.notify_limited(|| Notice {
                     subject,

@@ -27,6 +27,12 @@ pub struct Report {
     /// Why the API server cannot call the budget webhook, and what to do about it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub webhook_error: Option<Name>,
+    /// Why the history cannot be written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history_error: Option<String>,
+    /// The nodes that have been tainted three times within a day.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub relapsing: Vec<Name>,
     /// The pause annotation's value, once no taint or eviction is left in flight.
     pub pause_acknowledged: Option<String>,
     /// The end of each release that the leader knows, by which `release` recognises its own.

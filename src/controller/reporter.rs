@@ -31,6 +31,8 @@ impl Controller {
             dry_run: self.config.limits(Action::Taint).dry_run,
             config_error: self.config_error.clone(),
             webhook_error: self.pipeline.budgets.webhook_error().cloned(),
+            history_error: self.journal.error.clone(),
+            relapsing: self.pipeline.relapses.nodes().cloned().collect(),
             pause_acknowledged: self.pause_acknowledged().cloned(),
             releases_acknowledged: self.store.controls().releases_at(now).iter().map(|it| it.until).collect(),
             stale: self.tracker.stale(&self.config, now),

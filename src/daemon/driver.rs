@@ -23,13 +23,14 @@ use super::{
 };
 use crate::{
     cluster::{Claim, EventSink, state::State, watch::Event},
-    controller::{Controller, Input, WatchPlan},
+    controller::{Controller, Effects, Input, WatchPlan},
     model::{Kind, Name},
     pass::{Notice, PlaceholderSettings, Subject},
 };
 
 /// How long a stop waits for the answers to writes that are under way.
 const SETTLE_DEADLINE: Duration = Duration::from_secs(5);
+const HISTORY_DEADLINE: Duration = Duration::from_secs(2);
 
 pub enum Observed {
     Fleet(Input),
@@ -89,6 +90,9 @@ impl Driver {
                     while let Some(Some(reply)) = self.out.writes.finished().now_or_never() {
                         self.handle(reply?);
                     }
+                    if let Some(Some(answer)) = self.out.writes.recorded().now_or_never() {
+                        self.handle(answer);
+                    }
                     self.sync();
                     // Passes can run back to back, so all waiting queries are answered now. Otherwise each admission
                     // review could wait for a pass of its own.
@@ -108,8 +112,25 @@ impl Driver {
             }
         }
         drop(inbox);
-        let settled = async { while self.out.writes.finished().await.is_some() {} };
-        Ok(timeout(SETTLE_DEADLINE, settled).await.is_ok())
+        let settled = async {
+            while let Some(reply) = self.out.writes.finished().await {
+                reply.into_iter().for_each(|reply| self.handle(reply));
+            }
+        };
+        let settled = timeout(SETTLE_DEADLINE, settled).await.is_ok();
+        if timeout(HISTORY_DEADLINE, self.finish_history()).await.is_err() {
+            warn!("the last entries of the history were not written in time");
+        }
+        Ok(settled)
+    }
+
+    async fn finish_history(&mut self) {
+        self.out.writes.recorded().await.into_iter().for_each(|answer| self.handle(answer));
+        let effects = self.controller.stop(self.clock.now());
+        self.carry_out(effects);
+        if let Some(Input::Recorded(Err(error))) = self.out.writes.recorded().await {
+            warn!("the last entries of the history cannot be written: {error}");
+        }
     }
 
     fn handle(&mut self, input: Input) {
@@ -148,6 +169,11 @@ impl Driver {
         webhook::publish(&self.out.budget_namespaces, &self.controller, self.clock.now());
         let plan = self.controller.watch_plan();
         self.out.watch_plan.send_if_modified(|known| std::mem::replace(known, plan) != plan);
+        self.carry_out(effects);
+    }
+
+    fn carry_out(&mut self, effects: Effects) {
+        effects.history.into_iter().for_each(|batch| self.out.writes.record(batch));
         if let Some(save) = effects.save {
             self.out.writes.save(save, self.configuration.kept.clone());
         }
@@ -180,7 +206,14 @@ impl Driver {
             self.apply_configuration();
         }
         // Every replica sees the edit, and one Event is enough.
-        notices.into_iter().for_each(|notice| if self.leading { self.announce(notice) } else { log(&notice) });
+        for notice in notices {
+            if self.leading {
+                self.announce(notice.clone());
+                self.handle(Input::Noted(notice));
+            } else {
+                log(&notice);
+            }
+        }
     }
 
     fn apply_configuration(&mut self) {

@@ -11,8 +11,9 @@ use tokio::{
 };
 
 use crate::{
-    cluster::{self, Claim, KeptConfig, StateStore},
+    cluster::{self, Claim, KeptConfig, StateStore, history::HistoryStore},
     controller::{Input, SaveState, Saved},
+    history::Batch,
     model::Hold,
     pass::{Outcome, Reply, Request},
 };
@@ -22,6 +23,9 @@ pub struct Writes {
     store: StateStore,
     claim: watch::Receiver<Claim>,
     running: JoinSet<Input>,
+    history: HistoryStore,
+    /// Apart from the others, so that a slow write of the history never delays the handover of the Lease.
+    recording: JoinSet<Input>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -31,8 +35,8 @@ enum LeaseLost {
 }
 
 impl Writes {
-    pub fn new(client: Client, store: StateStore, claim: watch::Receiver<Claim>) -> Self {
-        Self { client, store, claim, running: JoinSet::new() }
+    pub fn new(client: Client, store: StateStore, history: HistoryStore, claim: watch::Receiver<Claim>) -> Self {
+        Self { client, store, claim, running: JoinSet::new(), history, recording: JoinSet::new() }
     }
 
     pub fn execute(&mut self, request: Request) {
@@ -49,6 +53,20 @@ impl Writes {
             let saved = while_leading(claim, store.save(&save, &config)).await;
             Input::Saved(saved.unwrap_or(Saved::Failed(Hold::NotLeader.into())))
         });
+    }
+
+    pub fn record(&mut self, batch: Batch) {
+        let (history, claim) = (self.history.clone(), self.claim.clone());
+        self.recording.spawn(async move {
+            let written =
+                while_leading(claim, history.append(batch)).await.map_err(|_| "leadership has ended".to_owned());
+            Input::Recorded(written.and_then(|result| result.map_err(|failure| failure.to_string())))
+        });
+    }
+
+    /// The answer to [`Self::record`], or `None` if nothing is being recorded.
+    pub async fn recorded(&mut self) -> Option<Input> {
+        Some(self.recording.join_next().await?.unwrap_or_else(|error| Input::Recorded(Err(error.to_string()))))
     }
 
     /// Returns the next result, or `None` if nothing is running. A task that panicked is a fatal error, because the

@@ -36,6 +36,15 @@ impl Time {
         Self::from_secs(self.0.div_euclid(1000))
     }
 
+    pub fn whole_minutes(self) -> Time {
+        Self::from_secs(self.0.div_euclid(60_000) * 60)
+    }
+
+    /// The number of the day in UTC, counted from the Unix epoch.
+    pub fn day(self) -> i64 {
+        self.0.div_euclid(86_400_000)
+    }
+
     pub fn timestamp(self) -> Timestamp {
         Timestamp::from_millisecond(self.0).unwrap_or(Timestamp::MAX)
     }

@@ -36,6 +36,8 @@ pub struct AgentState {
     /// The last pass at which the action had a planned wait, which does not count as a long one.
     pub(super) planned_wait_at: Time,
     pub(super) announced: Announced,
+    /// The history has been told of the present failure.
+    pub(super) is_recorded: bool,
 }
 
 /// The pods that this agent's drain selects. They are counted only while the node has the agent's taint.

@@ -153,11 +153,16 @@ impl NodeIndex {
     /// Ends a pass by setting aside the nodes whose deadline has not come.
     pub fn end_pass(&mut self, now: Time, outbox: &mut Outbox) {
         for (name, mut node) in self.active.extract_if(.., |_, node| node.deadline().is_none_or(|at| now < at)) {
-            node.announce(outbox);
+            node.announce(now, outbox);
             self.deadlines.extend(node.deadline().map(|deadline| (name.clone(), deadline)));
             self.inactive.insert(name, node);
             self.inactive_summary.take();
         }
+    }
+
+    /// When the next node that passes skip has to be visited.
+    pub fn next_activation(&self) -> Option<Time> {
+        self.deadlines.values().copied().min()
     }
 
     fn activate(&mut self, name: &str) {

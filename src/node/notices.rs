@@ -9,13 +9,15 @@ use super::{
     state::NodeState,
 };
 use crate::{
-    model::{Action, Hold, Ineligible, Mode, NodeWait, Refusal, RepairWait},
+    history::Failure,
+    model::{Action, Hold, Ineligible, Mode, Name, NodeWait, Refusal, RepairWait, Time},
     pass::{Notice, Outbox, Subject},
 };
 
 impl NodeState {
     /// Publishes what has changed since the last call.
-    pub(super) fn announce(&mut self, outbox: &mut Outbox) {
+    pub(super) fn announce(&mut self, now: Time, outbox: &mut Outbox) {
+        self.agents.iter_mut().for_each(|agent| agent.record_failure(&self.name, now, outbox));
         let subject = || Subject::Node { name: self.name.clone(), uid: self.uid.clone() };
         self.agents.iter_mut().for_each(|agent| agent.announce(subject, outbox));
         self.announce_end_of_drain(outbox);
@@ -45,6 +47,21 @@ impl NodeState {
 }
 
 impl AgentState {
+    /// Unlike the Events, the history gets every failure, however short and however many there are.
+    fn record_failure(&mut self, node: &Name, now: Time, outbox: &mut Outbox) {
+        let record = &self.record;
+        if mem::replace(&mut self.is_recorded, record.is_failure()) != record.is_failure() {
+            outbox.failures.push(Failure {
+                start: record.failing_since.unwrap_or(now),
+                node: node.clone(),
+                agent: self.id().clone(),
+                end: (!record.is_failure()).then(|| record.healthy_since.unwrap_or(now)),
+                end_is_bound: false,
+                cause: record.first_cause.clone().unwrap_or_else(|| "the node has its taint".into()),
+            });
+        }
+    }
+
     fn announce(&mut self, subject: impl Fn() -> Subject, outbox: &mut Outbox) {
         let mut notify = |warning, reason, message: &dyn Fn() -> String| {
             outbox.notify_limited(|| Notice { subject: subject(), warning, reason, message: message() });

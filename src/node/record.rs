@@ -65,6 +65,8 @@ pub struct HealthRecord {
     pub health: Health,
     /// The start of a failure that has not ended.
     pub failing_since: Option<Time>,
+    /// The cause with which that failure began. It may have passed before a pass looks.
+    pub first_cause: Option<Name>,
     /// Known only if we saw the agent become healthy, or if it is recovering.
     pub healthy_since: Option<Time>,
     /// The agent's taint is on the node, whether we added it or the node registered with it.
@@ -232,9 +234,11 @@ impl HealthRecord {
 
     fn end_failure(&mut self) {
         (self.failing_since, self.firm_since, self.doubtful_since, self.doubtful) = (None, None, None, false);
+        self.first_cause = None;
     }
 
     fn fail(&mut self, cause: Name, since: Time) {
+        self.first_cause.get_or_insert_with(|| cause.clone());
         self.health = Health::Failing(cause);
         self.healthy_since = None;
         if self.failing_since.is_none() {

@@ -74,7 +74,7 @@ pub struct NodeState {
 
     pub(super) announced_pods_left: Option<usize>,
     /// When the node becomes parked or a pod's opt-out ends. No watch tells of either.
-    pub(super) reassess_at: Option<Time>,
+    pub reassess_at: Option<Time>,
     pub(super) created: Time,
     pub(super) boot_id: Name,
     /// The last reboot that this process saw.
@@ -244,7 +244,7 @@ impl NodeState {
             agent.step(Trigger::Observed, now);
         }
         self.note_pool_of_failure();
-        self.announce(outbox);
+        self.announce(now, outbox);
         self.clear_blocked();
     }
 

@@ -3,7 +3,10 @@
 use strum::{Display, IntoStaticStr};
 
 use super::{Outcome, Request};
-use crate::model::{Name, ObjectName, Reason, Refusal, RequestError, Uid, repair::StepResult};
+use crate::{
+    history::Failure,
+    model::{Name, ObjectName, Pod, Reason, Refusal, RequestError, Uid, repair::StepResult},
+};
 
 /// A change worth a log line, and an Event on its subject. The core bounds their rate.
 #[derive(Clone, Debug, PartialEq)]
@@ -32,6 +35,7 @@ pub enum Subject {
     Pod {
         name: ObjectName,
         uid: Uid,
+        node: Option<Name>,
     },
     Job {
         name: ObjectName,
@@ -41,6 +45,12 @@ pub enum Subject {
         name: ObjectName,
         uid: Uid,
     },
+}
+
+impl From<&Pod> for Subject {
+    fn from(pod: &Pod) -> Self {
+        Self::Pod { name: pod.name.clone(), uid: pod.uid.clone(), node: pod.node.clone() }
+    }
 }
 
 /// One attempted write, for the counters. `agent` is empty for a requested eviction or an orphaned taint.
@@ -114,6 +124,8 @@ pub struct Outbox {
     pub requests: Vec<Request>,
     pub notices: Vec<Notice>,
     pub attempts: Vec<Attempt>,
+    /// The failures that have begun or ended, for the history.
+    pub failures: Vec<Failure>,
     /// How many more notices [`Self::notify_limited`] accepts.
     pub allowance: usize,
     /// How many notices it has dropped.

@@ -1,6 +1,10 @@
 //! A healthy fleet from a few numbers, shaped so that the configurations' agents and selectors match.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use super::cluster::{daemon_pod, drivers, harm::Service};
 use crate::{
@@ -46,9 +50,18 @@ type LabelMap = BTreeMap<String, String>;
 /// Each Deployment has a PodDisruptionBudget that lets a tenth of its pods be unavailable.
 /// The objects are made as they are asked for, so that a large fleet is not held twice.
 pub fn generate(shape: Shape, configs: &[&Config]) -> impl Iterator<Item = Object> {
+    generate_named(BTreeSet::new(), shape, configs)
+}
+
+/// Some nodes get these names, and the others the usual ones.
+pub fn generate_named(mut named: BTreeSet<Name>, shape: Shape, configs: &[&Config]) -> impl Iterator<Item = Object> {
+    let mut usual = (0..).map(|index| node_name(index, shape.nodes));
+    while named.len() < shape.nodes {
+        named.extend(usual.next());
+    }
     let agents: Vec<&Agent> = configs.iter().flat_map(|config| &config.agents).collect();
     let sets = daemon_sets(&agents);
-    let mut names: Vec<Name> = (0..shape.nodes).map(|index| node_name(index, shape.nodes)).collect();
+    let mut names: Vec<Name> = named.into_iter().collect();
     let nodes: Vec<Node> = names.iter().enumerate().map(|(index, name)| node(shape, index, name, configs)).collect();
     let custom = agents.iter().flat_map(|agent| &agent.taint).any(|taint| taint.target != TaintTarget::Node);
     let mut drivers: Vec<Handler> = Vec::new();

@@ -30,6 +30,11 @@ pub struct Player {
     replaced: usize,
     replies: Vec<Input>,
     last_pass: Time,
+    skips_idle_time: bool,
+    last_change: Time,
+    busy_until: Time,
+    /// No pass is needed before this time, unless the cluster changes.
+    idle_until: Time,
     recorder: Recorder,
 }
 
@@ -42,9 +47,14 @@ impl From<WatchEvent> for Input {
     }
 }
 
-/// The script's time zero comes after the controller's first cooldown, as if it had long been running.
+/// A script's time zero comes after the controller's first cooldown, as if it had long been running.
+pub fn warm_up(config: &Config) -> Duration {
+    config.cooldown + config.sync_period * 3
+}
+
 pub fn play(cluster: Cluster, config: &Config, script: &Script) -> Result<Record, ConfigError> {
-    if (config.cooldown + script.duration).as_millis() / config.sync_period.as_millis().max(1) > MAX_PASSES {
+    let passes = (config.cooldown + script.duration).as_millis() / config.sync_period.as_millis().max(1);
+    if passes > MAX_PASSES && !script.skips_idle_time {
         let cause = format!("the scenario and one cooldown take more than the limit of {MAX_PASSES} sync passes");
         return Err(ConfigError::new(cause).suggest("shorten it, or raise syncPeriod"));
     }
@@ -57,7 +67,7 @@ impl Player {
     pub fn new(mut cluster: Cluster, config: &Config, duration: Duration) -> Self {
         keep_heartbeats_coming(&mut cluster, config);
         let now = cluster.now();
-        let zero = now + config.cooldown + config.sync_period * 3;
+        let zero = now + warm_up(config);
         cluster.loss = Loss::new(cluster.objects(), config, zero);
         let filters = config.agents.iter().flat_map(|agent| &agent.evict).map(|rule| &rule.pods);
         let drivers = filters.flat_map(|filter| filter.using_csi_driver.iter().chain(&filter.using_device_driver));
@@ -66,12 +76,16 @@ impl Player {
             recorder: Recorder::new(&cluster, config, zero, duration),
             nodes: cluster.objects().nodes().map(|node| node.name.clone()).collect(),
             // A simulation changes nothing real, and a dry run would leave nothing to show.
-            config: Arc::new(config.switched_on()),
+            config: Arc::new(Config { history: false, ..config.switched_on() }),
             cluster,
             controller: None,
             replaced: 0,
             replies: Vec::new(),
             last_pass: now,
+            skips_idle_time: false,
+            last_change: now,
+            busy_until: now,
+            idle_until: now,
         };
         player.start_controller();
         player
@@ -79,6 +93,7 @@ impl Player {
 
     pub fn perform(&mut self, script: &Script) {
         let zero = self.recorder.zero();
+        self.skips_idle_time = script.skips_idle_time;
         for (at, event) in &script.events {
             self.run_until(zero + *at);
             self.apply(event);
@@ -90,7 +105,7 @@ impl Player {
         let now = self.cluster.now();
         self.deliver();
         let mut controller = Controller::new(self.config.clone(), "simulation".into(), now);
-        controller.handle(Input::Leading(Some(now + Duration::from_hours(24 * 365))), now);
+        controller.handle(Input::Leading(Some(Time::NEVER)), now);
         Kind::iter().flat_map(|kind| self.cluster.list(kind)).for_each(|event| controller.handle(event.into(), now));
         self.controller = Some(controller);
     }
@@ -141,10 +156,26 @@ impl Player {
         let now = self.cluster.now();
         for event in self.cluster.take_events() {
             self.recorder.watch(now, &event);
+            if matches!(event, WatchEvent::Changed(_)) {
+                (self.last_change, self.busy_until, self.idle_until) = (now, now + self.settling_time(), now);
+            }
             if let Some(controller) = &mut self.controller {
                 controller.handle(event.into(), now);
             }
         }
+    }
+
+    /// Long enough for a change to have all its effects, and to reach the report.
+    fn settling_time(&self) -> Duration {
+        self.config.sync_period * 2 + Duration::from_secs(3)
+    }
+
+    /// The passes keep their rhythm across idle time, so that skipping it changes no result.
+    fn next_pass(&self) -> Option<Time> {
+        let due = self.controller.as_ref()?.next_sync().max(self.last_pass + ROUND_TRIP);
+        let periods = self.idle_until.since(due).as_millis().div_ceil(self.config.sync_period.as_millis().max(1));
+        let skipped = periods.saturating_mul(self.config.sync_period.as_millis());
+        Some(due + Duration::from_millis(skipped.try_into().unwrap_or(u64::MAX)))
     }
 
     fn run_until(&mut self, end: Time) {
@@ -152,11 +183,8 @@ impl Player {
             self.deliver();
             let now = self.cluster.now();
             let answered = self.last_pass + ROUND_TRIP;
-            let next_pass = self.controller.as_ref().map(|controller| controller.next_sync().max(answered));
-            let wakes = [next_pass, (!self.replies.is_empty()).then_some(answered), self.cluster.next_timer()];
-            // A watch is renewed in time even if passes are rare.
-            let renewal = now + self.config.stale_after / 2;
-            let next = wakes.into_iter().flatten().fold(self.recorder.next_sample().min(renewal), Time::min).max(now);
+            let wakes = [self.next_pass(), (!self.replies.is_empty()).then_some(answered), self.cluster.next_timer()];
+            let next = wakes.into_iter().flatten().fold(self.recorder.next_sample(), Time::min).max(now);
             self.cluster.advance(next.min(end));
             if next > end {
                 return;
@@ -168,15 +196,22 @@ impl Player {
 
     fn step(&mut self, now: Time) {
         let mut changed = now >= self.recorder.next_sample();
+        let (pass_was_due, settling_time) = (self.next_pass().is_some_and(|due| due <= now), self.settling_time());
         if let Some(controller) = &mut self.controller {
-            Kind::iter().for_each(|kind| controller.handle(Input::Heard(kind), now));
+            controller.assume_current(now);
             let answered = now >= self.last_pass + ROUND_TRIP;
             if answered {
                 self.replies.drain(..).for_each(|reply| controller.handle(reply, now));
             }
-            if answered && now >= controller.next_sync() {
+            if answered && now >= controller.next_sync() && (pass_was_due || self.idle_until <= controller.next_sync())
+            {
                 self.last_pass = now;
                 let effects = controller.sync(now);
+                if !(effects.requests.is_empty() && effects.notices.is_empty()) {
+                    self.busy_until = now + settling_time;
+                } else if self.skips_idle_time && now >= self.busy_until {
+                    self.idle_until = controller.next_deadline(self.last_change, now);
+                }
                 changed |= effects.notices.iter().any(|notice| notice.subject == Subject::Controller);
                 for request in effects.requests {
                     let victim = match &request {

@@ -48,6 +48,9 @@ pub struct Totals {
     pub nodes_tainted: usize,
     /// Nodes from which the controller removed at least one pod.
     pub nodes_drained: usize,
+    /// These two count a node again each time.
+    pub taints: usize,
+    pub drains: usize,
     pub pods_evicted: usize,
     pub pods_deleted: usize,
     pub agents_restarted: usize,
@@ -236,6 +239,7 @@ impl Recorder {
             for key in after.iter().filter(|key| !before.contains(key)) {
                 let at = self.note(now, Happening::Taint { node: node.clone(), key: key.clone() });
                 self.record.totals.first_taint.get_or_insert(at);
+                self.record.totals.taints += 1;
                 self.ever_tainted.insert(node.clone());
             }
             if !after.is_empty() {
@@ -254,7 +258,7 @@ impl Recorder {
         totals.first_eviction.get_or_insert(at);
         *if method == Method::Evict { &mut totals.pods_evicted } else { &mut totals.pods_deleted } += 1;
         self.ever_drained.insert(node.clone());
-        self.drained.insert(node);
+        totals.drains += usize::from(self.drained.insert(node));
     }
 
     pub fn remedy(&mut self, now: Time, node: Name, remedy: Remedy) {

@@ -5,11 +5,7 @@ use std::{sync::Arc, time::Duration};
 use humantime::format_duration;
 
 use super::{
-    cluster::{
-        Cluster,
-        harm::{Harm, Service},
-        repairers::Remedy,
-    },
+    cluster::{Cluster, harm::Harm, repairers::Remedy},
     scenario::{Scenario, Step, StepKind},
 };
 use crate::{
@@ -22,11 +18,13 @@ const MAX_EVENTS: usize = 5_000_000;
 /// A place in the fleet's list of nodes. A node that replaces another takes its place.
 pub type Slot = usize;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Script {
     pub duration: Duration,
     /// The events are sorted by time.
     pub events: Vec<(Duration, Event)>,
+    /// The controller makes no pass while it has nothing to do, so that a year takes seconds.
+    pub skips_idle_time: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -73,7 +71,7 @@ impl Script {
         let mut order: Vec<Slot> = (0..nodes.len()).collect();
         random.shuffle(&mut order);
         let uses = vec![0; nodes.len()];
-        let script = Self { duration: scenario.duration, events: Vec::new() };
+        let script = Self { duration: scenario.duration, events: Vec::new(), skips_idle_time: false };
         let mut writer = Writer { script, config, others, cluster, nodes, order, uses, random };
         for step in &scenario.steps {
             writer.step(step)?;
@@ -158,10 +156,7 @@ impl<'a> Writer<'a> {
             _ => None,
         };
         let cure = self.cure(step, agent)?.map(|remedy| Arc::new((handler.clone(), remedy)));
-        let namesakes = self.others.iter().flat_map(|config| &config.agents).filter(|other| other.name == *name);
-        let service =
-            [agent].into_iter().chain(namesakes).flat_map(Service::all_named_by).next().unwrap_or(Service::PodNetwork);
-        let harm = Arc::new(Harm { agent: handler.clone(), service, effect: step.pods });
+        let harm = Arc::new(Harm::of(agent, handler, step.pods, self.others));
         for (slot, mut start) in starts {
             let end = self.end(step, start);
             if let Some(cure) = &cure {

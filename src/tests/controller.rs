@@ -14,6 +14,7 @@ mod examples;
 mod gangs;
 mod handlers;
 mod health;
+mod history;
 mod jobs;
 mod phases;
 mod pools;

@@ -23,7 +23,7 @@ use super::{
     checker::{Checker, Observed},
     prelude::*,
 };
-use crate::controller::Controller;
+use crate::{controller::Controller, history::Batch};
 
 /// How often the leader renews the Lease, and each watch confirms that it is current.
 const TICK: Duration = Duration::from_secs(5);
@@ -69,6 +69,10 @@ pub struct TestEnv {
     pub requests: Vec<(Time, Request)>,
     pub notices: Vec<Notice>,
     pub attempts: Vec<Attempt>,
+    /// The batches of the history that were written.
+    pub history: Vec<Batch>,
+    /// With this, every write of the history fails.
+    pub history_error: Option<String>,
     /// How often the state ConfigMap was written.
     pub saves: usize,
     /// The nodes at the start, for tests to name by index.
@@ -103,6 +107,8 @@ impl TestEnv {
             requests: Vec::new(),
             notices: Vec::new(),
             attempts: Vec::new(),
+            history: Vec::new(),
+            history_error: None,
             saves: 0,
             nodes,
             next_tick: now,
@@ -289,6 +295,10 @@ impl TestEnv {
             self.log(|| format!("{id} sends {request:?}"));
             self.requests.push((now, request.clone()));
             self.transmit(Message::Request(id, request, now));
+        }
+        if let Some(batch) = effects.history {
+            self.history.extend(self.history_error.is_none().then_some(batch));
+            self.notify(id, Input::Recorded(self.history_error.clone().map_or(Ok(()), Err)));
         }
         if let Some(save) = effects.save {
             self.log(|| format!("{id} saves {:?} on {:?}", save.ledger, save.version));

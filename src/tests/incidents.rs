@@ -7,6 +7,7 @@ mod brakes;
 mod evictions;
 mod health;
 mod kubelet;
+mod replays;
 mod restarts;
 mod scenarios;
 mod taints;

@@ -8,7 +8,9 @@ use crate::{
     cli::{
         Advice, Cell, Page, bad, count,
         describe::{self, age, blocker, joined, next_step},
-        good, warn, word,
+        good,
+        history::node_timeline,
+        warn, word,
     },
     cluster::overview::Overview,
     config::Config,
@@ -16,6 +18,8 @@ use crate::{
     model::{Action, Node, NodeWait, Reason, Selector, Time},
     state::Released,
 };
+
+const RECENT_LINES: usize = 8;
 
 impl Explanation {
     pub fn render(&self, overview: &Overview, mut advice: Advice) -> Page {
@@ -44,6 +48,7 @@ impl Explanation {
         if !self.agents.is_empty() || self.pods.iter().any(|pod| pod.verdict != Verdict::Stays) {
             page.table(["POD", "IN A DRAIN", "WHY"], self.pods.iter().map(pod_row));
         }
+        self.history.iter().for_each(|past| node_timeline(&mut page, past, RECENT_LINES, now));
         let outage = overview.live_report().and_then(|report| report.outage.as_ref());
         let is_in =
             |outage: &&Outage| outage.revision.is_some() && self.scopes.iter().any(|it| it.scope == outage.scope);

@@ -6,7 +6,7 @@ use super::{Run, Simulation};
 use crate::{
     cli::{Cell, Page, bad, bold, count, describe::joined, good, span, warn},
     model::{Method, Reason},
-    sim::{Happening, Held, Moment, SAMPLES, Sample, Totals},
+    sim::{Happening, Held, Moment, Replay, SAMPLES, Sample, Totals},
 };
 
 /// Events of one kind share a line if they fall within this share of the scenario.
@@ -16,7 +16,7 @@ const NAMES_PER_LINE: usize = 3;
 const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 pub fn page(simulation: &Simulation) -> Page {
-    let Simulation { scenario, description, duration_seconds, nodes, pods, ignored_budgets, runs } = simulation;
+    let Simulation { scenario, description, duration_seconds, nodes, pods, ignored_budgets, replay, runs } = simulation;
     let mut page = Page::default();
     page.spans([bold(scenario), if description.is_empty() { "".into() } else { format!(": {description}").into() }]);
     page.line(format!(
@@ -29,6 +29,7 @@ pub fn page(simulation: &Simulation) -> Page {
         let budgets = count(*ignored_budgets, "PodUnavailableBudget");
         page.line(warn(format!("Not simulated: {budgets}. Real drains may be slower.")));
     }
+    replay.iter().for_each(|replay| mismatches(&mut page, replay));
     let samples = runs.iter().flat_map(|run| &run.record.samples);
     let scale = samples.map(|sample| sample.failing.max(sample.tainted)).max().unwrap_or(0);
     for run in runs {
@@ -62,7 +63,25 @@ pub fn page(simulation: &Simulation) -> Page {
         page.table(["POOL", "NODES", "TAINTED", "DRAINED"], rows);
     }
     totals(&mut page, runs);
+    if let Some(replay) = replay {
+        page.gap().line(bold("A replay cannot know:")).lines(replay.unknowns.iter().map(|text| format!("  {text}")));
+    }
     page
+}
+
+fn mismatches(page: &mut Page, replay: &Replay) {
+    for (agent, failures) in &replay.skipped {
+        let failures = count(*failures, "failure");
+        page.line(warn(format!(
+            "Left out: {failures} of agent {agent}, which is not configured, or not on those nodes."
+        )));
+    }
+    if let Some((gone, stand_in)) = replay.stand_ins.first_key_value() {
+        let nodes = count(replay.stand_ins.len(), "node");
+        page.line(warn(format!(
+            "The fleet lacks {nodes} of the log, so others stand in, such as {stand_in} for {gone}."
+        )));
+    }
 }
 
 fn clock(seconds: f64) -> String {
@@ -227,7 +246,14 @@ fn figures(totals: &Totals, runs: &[Run]) -> Vec<(&'static str, Figure)> {
     ];
     let has_failed_jobs = runs.iter().any(|run| run.record.totals.jobs_failed > 0);
     let of_jobs = has_failed_jobs.then_some(("Jobs failed", Figure::Count(totals.jobs_failed)));
-    always.into_iter().chain(of_jobs).chain(of_remedies.into_iter().filter(|_| has_remedies)).collect()
+    let has_repeats = runs.iter().any(|run| run.record.totals.taints > run.record.totals.nodes_tainted);
+    let repeats = [("taints in all", Figure::Count(totals.taints)), ("drains in all", Figure::Count(totals.drains))];
+    always
+        .into_iter()
+        .chain(repeats.into_iter().filter(|_| has_repeats))
+        .chain(of_jobs)
+        .chain(of_remedies.into_iter().filter(|_| has_remedies))
+        .collect()
 }
 
 impl Figure {

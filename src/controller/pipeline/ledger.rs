@@ -16,6 +16,7 @@ impl Pipeline {
         self.brakes.iter().for_each(|brake| brake.save(pass.now, &mut ledger));
         (ledger.drains, ledger.repairs) = (self.drainer.spent.save(), self.repairer.spent.save());
         ledger.step_failures = self.repairer.failed_steps.save();
+        self.relapses.save(&mut ledger);
         self.arbiter.save(&mut ledger);
         self.evictor.save(pass.fleet, &mut ledger);
         ledger
@@ -29,6 +30,7 @@ impl Pipeline {
         self.drainer.spent.restore(&ledger.drains, &pools, pass.now);
         self.repairer.spent.restore(&ledger.repairs, &pools, pass.now);
         self.repairer.failed_steps.restore(&ledger.step_failures);
+        self.relapses.restore(ledger);
         self.arbiter.restore(ledger, pass);
         self.evictor.restore(ledger, pass);
         let in_flight = ledger.in_flight.iter().filter_map(|saved| pass.fleet.pod_with_uid(&saved.pod, &saved.uid));

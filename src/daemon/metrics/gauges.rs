@@ -61,6 +61,8 @@ impl Snapshot {
 
 fn record_totals(report: &Report) {
     flag("dry_run", "1 while nothing is written to nodes or pods.", &[], report.dry_run);
+    flag("history_unwritable", "1 while the history cannot be written.", &[], report.history_error.is_some());
+    count("relapsing_nodes", "Nodes that have been tainted three times within a day.", &[], report.relapsing.len());
     count("nodes", "Nodes in scope.", &[], report.nodes);
     count("parked_nodes", "Nodes that were shut down long ago, and count nowhere.", &[], report.parked_nodes);
     for claimed in &report.claimed {

@@ -64,7 +64,7 @@ impl Removal {
             (WriteResult::DryRun, Method::Delete) => ("WouldDelete", "dry run: would delete"),
             _ => return,
         };
-        let subject = Subject::Pod { name: self.pod.name.clone(), uid: self.pod.uid.clone() };
+        let subject = Subject::from(&*self.pod);
         outbox.notices.push(Notice {
             subject,
             warning: true,

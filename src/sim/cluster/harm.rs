@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use crate::{
-    config::{Agent, Handler},
+    config::{Agent, Config, Handler},
     model::{Name, Pod},
 };
 
@@ -56,6 +56,13 @@ impl Service {
 }
 
 impl Harm {
+    /// Any of the configurations that are compared may tell which pods depend on an agent of this name.
+    pub fn of(agent: &Agent, handler: &Handler, effect: Effect, configs: &[&Config]) -> Self {
+        let namesakes = configs.iter().flat_map(|config| &config.agents).filter(|other| other.name == agent.name);
+        let service = [agent].into_iter().chain(namesakes).flat_map(Service::all_named_by).next();
+        Self { agent: handler.clone(), service: service.unwrap_or(Service::PodNetwork), effect }
+    }
+
     pub fn affects(&self, pod: &Pod) -> bool {
         let spec = &pod.spec;
         let depends = match &self.service {

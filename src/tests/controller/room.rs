@@ -3,7 +3,9 @@
 use super::*;
 
 fn with_room(policy: &str) -> TestEnv {
-    TestEnv::passive(20, json!({"arbiter": {"room": policy, "maxMigratingPerNode": "unlimited"}}))
+    let mut env = TestEnv::passive(20, json!({"arbiter": {"room": policy, "maxMigratingPerNode": "unlimited"}}));
+    (0..20).for_each(|node| offer_gpus(&mut env, &format!("n{node}"), 0.0));
+    env
 }
 
 /// One workload with a pod of this many GPUs on `n0`.
@@ -205,7 +207,7 @@ fn placeholders_are_bounded_in_number_and_in_age() {
     drain_n0(&mut env);
     let first = placeholders(&env);
     assert_eq!(first.len(), 100);
-    assert_eq!(env.waits_for("app119-0"), Some(PodWait::ReservingRoom.because("all 100 placeholders are in use")));
+    assert_eq!(env.waits_for("app105-0"), Some(PodWait::ReservingRoom.because("all 100 placeholders are in use")));
 
     env.run(minutes(30) + seconds(10));
     let later = placeholders(&env);

@@ -26,7 +26,7 @@ fn one_gpu_of_eight_going_missing_is_seen_though_the_agent_is_ready() {
     let config =
         "agents: [{name: plugin, daemonSet: gpu/plugin, taint: {}}, {name: gpu, resource: nvidia.com/gpu, taint: {}}]";
     let mut env = TestEnv::generated(20, 2, config, |_| Vec::new());
-    env.cluster.edit_node("node-03", |node| node.resources[0].allocatable = 7.0);
+    env.cluster.edit_node("node-03", |node| node.resources.last_mut().unwrap().allocatable = 7.0);
     env.run(minutes(2));
     let statuses: Vec<_> = env.explain(3).agents.iter().map(|agent| agent.status).collect();
     assert_eq!((statuses, env.tainted()), (vec![AgentStatus::Healthy, AgentStatus::Failing], vec![3]));

@@ -30,7 +30,7 @@ fn pod_state(env: &TestEnv, name: &ObjectName) -> String {
 /// The node's Ready condition, its GPUs and its agent's pod.
 fn node_state(env: &TestEnv) -> String {
     let node = env.cluster.objects().node(NODE).unwrap();
-    let (ready, gpus) = (node.condition("Ready").unwrap().status, &node.resources[0]);
+    let (ready, gpus) = (node.condition("Ready").unwrap().status, node.resources.last().unwrap());
     format!("{ready}, {} of {}, {}", gpus.allocatable, gpus.capacity, pod_state(env, &agent_pod()))
 }
 

@@ -78,7 +78,9 @@ fn a_pause_a_restart_and_a_lost_node_each_delay_the_taint() {
 fn an_agent_whose_daemon_set_the_fleet_lacks_is_named() {
     let [known, misspelt] =
         [BUILT_IN_CONFIG, &BUILT_IN_CONFIG.replace("/cni", "/cnl")].map(|text| Config::parse(text).unwrap());
-    let record = play(fleet(3, &known), &misspelt, &Script { duration: minutes(1), events: Vec::new() }).unwrap();
+    let record =
+        play(fleet(3, &known), &misspelt, &Script { duration: minutes(1), events: Vec::new(), ..Script::default() })
+            .unwrap();
     assert_eq!(record.unknown_agents, ["cni".into()]);
 }
 
@@ -119,7 +121,7 @@ fn a_scenario_past_a_limit_is_refused() {
     assert!(refusal(&"#".repeat((1 << 20) + 1)).contains("limit of 1 MiB"));
     assert!(refusal("{duration: 7d, steps: [flap: {down: 1s, up: 1s}]}").contains("limit of 5000000 events"));
     let config = Config::parse(&format!("syncPeriod: 10ms\n{BUILT_IN_CONFIG}")).unwrap();
-    let script = Script { duration: minutes(24 * 60), events: Vec::new() };
+    let script = Script { duration: minutes(24 * 60), events: Vec::new(), ..Script::default() };
     assert!(play(fleet(1, &config), &config, &script).unwrap_err().cause.contains("limit of 2000000 sync passes"));
 }
 

@@ -1,0 +1,156 @@
+//! The stored form of one day's history: a ConfigMap with numbered parts, each of them lines of JSON in gzip.
+
+use std::{
+    collections::BTreeMap,
+    io::{Read, Write},
+};
+
+use anyhow::{Context, Result, ensure};
+use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use k8s_openapi::{ByteString, api::core::v1::ConfigMap};
+use kube::{ResourceExt, api::ObjectMeta};
+
+use crate::{
+    history::{Batch, Entry},
+    model::Time,
+};
+
+/// The day in UTC, as in `20270115`. A label selector can compare such numbers.
+pub const DAY_LABEL: &str = "fleetwarden.io/history-day";
+const FIRST_WRITE: &str = "fleetwarden.io/first-write";
+const VERSION: &str = "1";
+/// The chart grants the rights on this many names.
+const DAYS: i64 = 32;
+
+const MAX_DAY_BYTES: usize = 700 << 10;
+/// The rest of the day's room is kept for our actions.
+const MAX_BULK_BYTES: usize = 500 << 10;
+/// Each write compresses the last part again, and damage costs one part. So a part ends after this much text.
+const PART_TEXT_BYTES: usize = 128 << 10;
+/// A checkpoint is one line, which can be far longer than a part usually is.
+const MAX_PART_TEXT_BYTES: u64 = 8 << 20;
+
+pub struct Day(pub ConfigMap);
+
+fn label_at(time: Time) -> String {
+    time.timestamp().strftime("%Y%m%d").to_string()
+}
+
+impl Day {
+    pub fn name_at(time: Time) -> String {
+        format!("fleetwarden-history-{}", time.day().rem_euclid(DAYS))
+    }
+
+    /// Selects the day of this time and the later ones. Each day begins with the failures that were still open.
+    pub fn selector_since(time: Time) -> String {
+        format!("{DAY_LABEL}>{}", label_at(time - std::time::Duration::from_hours(24)))
+    }
+
+    pub fn first_write(metadata: &ObjectMeta) -> Option<Time> {
+        Some(metadata.annotations.as_ref()?.get(FIRST_WRITE)?.parse::<jiff::Timestamp>().ok()?.into())
+    }
+
+    /// Adds the batch to the ConfigMap of its day, which replaces whatever another day has left there.
+    pub fn append(stored: Option<ConfigMap>, batch: &Batch) -> Result<ConfigMap> {
+        let mut day = Self(stored.unwrap_or_default());
+        if day.0.labels().get(DAY_LABEL) != Some(&label_at(batch.at)) {
+            day.begin(batch.at);
+        }
+        day.check_version()?;
+        let (mut text, mut omitted) = (day.reopen_last_part(), day.omitted().saturating_add(batch.omitted));
+        let mut size = day.parts().map(|(_, part)| part.len()).sum::<usize>();
+        for entry in &batch.entries {
+            if size >= if entry.is_bulk() { MAX_BULK_BYTES } else { MAX_DAY_BYTES } {
+                omitted = omitted.saturating_add(1);
+                continue;
+            }
+            text += &(serde_json::to_string(entry)? + "\n");
+            if text.len() >= PART_TEXT_BYTES {
+                size += day.add_part(&std::mem::take(&mut text))?;
+            }
+        }
+        if !text.is_empty() {
+            day.add_part(&text)?;
+        }
+        day.0.data.get_or_insert_default().insert("omitted".into(), omitted.to_string());
+        Ok(day.0)
+    }
+
+    fn begin(&mut self, at: Time) {
+        self.0.metadata.name = Some(Self::name_at(at));
+        self.0.labels_mut().insert(DAY_LABEL.into(), label_at(at));
+        self.0.annotations_mut().insert(FIRST_WRITE.into(), at.whole_seconds().to_string());
+        (self.0.data, self.0.binary_data) = (Some(BTreeMap::from([("version".into(), VERSION.into())])), None);
+    }
+
+    fn value(&self, key: &str) -> Option<&String> {
+        self.0.data.as_ref()?.get(key)
+    }
+
+    fn check_version(&self) -> Result<()> {
+        let version = self.value("version").map_or(VERSION, String::as_str);
+        ensure!(
+            version == VERSION,
+            "{} has format version {version:.20}, which a later release wrote",
+            self.0.name_any()
+        );
+        Ok(())
+    }
+
+    pub fn omitted(&self) -> usize {
+        self.value("omitted").and_then(|count| count.parse().ok()).unwrap_or(0)
+    }
+
+    fn parts(&self) -> impl DoubleEndedIterator<Item = (&String, &[u8])> {
+        self.0.binary_data.iter().flatten().map(|(key, part)| (key, &part.0[..]))
+    }
+
+    /// Takes out the last part if it has room, and returns its text. A damaged part is left as it is.
+    fn reopen_last_part(&mut self) -> String {
+        let text = self.parts().next_back().and_then(|(_, part)| decompress(part).ok());
+        let text = text.filter(|text| text.len() < PART_TEXT_BYTES);
+        self.0.binary_data.iter_mut().filter(|_| text.is_some()).for_each(|parts| drop(parts.pop_last()));
+        text.unwrap_or_default()
+    }
+
+    /// Returns the part's compressed size.
+    fn add_part(&mut self, text: &str) -> Result<usize> {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+        encoder.write_all(text.as_bytes())?;
+        let part = encoder.finish()?;
+        let last = self.parts().filter_map(|(key, _)| key.strip_suffix(".jsonl.gz")?.parse::<u16>().ok()).max();
+        let (key, size) = (format!("{:05}.jsonl.gz", last.map_or(0, |last| last.saturating_add(1))), part.len());
+        self.0.binary_data.get_or_insert_default().insert(key, ByteString(part));
+        Ok(size)
+    }
+
+    /// With a `node`, most entries of other nodes are left out. What cannot be read is added to `damaged`.
+    pub fn entries(&self, node: Option<&str>, damaged: &mut Vec<String>) -> Vec<Entry> {
+        if let Err(error) = self.check_version() {
+            damaged.push(error.to_string());
+            return Vec::new();
+        }
+        // Parsing takes most of the time, and a line that names only other nodes does not need it.
+        let may_concern = |line: &&str| {
+            node.is_none_or(|node| line.contains(node) || !line.contains("\"node\":") || line.contains("\"open\":"))
+        };
+        let mut entries = Vec::new();
+        for (key, part) in self.parts() {
+            let mut read = || {
+                let mut result = Ok(());
+                for line in decompress(part)?.lines().filter(may_concern) {
+                    serde_json::from_str(line).map_or_else(|error| result = Err(error), |entry| entries.push(entry));
+                }
+                result.context("some entries cannot be read")
+            };
+            damaged.extend(read().err().map(|error| format!("{}, key {key}: {error:#}", self.0.name_any())));
+        }
+        entries
+    }
+}
+
+fn decompress(part: &[u8]) -> Result<String> {
+    let mut text = String::new();
+    GzDecoder::new(part).take(MAX_PART_TEXT_BYTES).read_to_string(&mut text)?;
+    Ok(text)
+}
