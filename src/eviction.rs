@@ -38,8 +38,8 @@ pub fn would_wait(
     pass: Pass<'_>,
 ) -> Option<Refusal> {
     let (fleet, in_gang) = (pass.fleet, gang::gang_of(pod, pass.config).is_some());
-    let check_work = || {
-        terms.check_work(pod, 0, pass)?;
+    let is_working = is_working(pod, pass.now);
+    let by_room = || {
         if in_gang {
             check_modelled(pod)?;
         }
@@ -47,7 +47,7 @@ pub fn would_wait(
         let room = room.filter(|_| terms.room.for_pod(in_gang) == RoomPolicy::Check);
         room.map_or(Ok(()), |room| room.check_alone(pod))
     };
-    let by_work = if is_working(pod, pass.now) { check_work() } else { Ok(()) };
+    let by_work = terms.check(pod, is_working, 0, pass).and_then(|()| if is_working { by_room() } else { Ok(()) });
     let by_api = if method == Method::Evict { eviction_api::verdict(pod, fleet, |_| 0) } else { Ok(()) };
     by_work.and(by_api).and_then(|()| budget::verdict(pod, method, fleet, |_| 0)).err()
 }

@@ -28,6 +28,9 @@ pub struct Ledger {
     #[serde(rename = "flights")]
     pub in_flight: Vec<SavedEviction>,
     pub paced: Vec<PacedWorkload>,
+    /// Until when an evicted pod's replacement may still need the room that it was promised.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub room_promised_until: Option<Time>,
     pub brakes: Vec<SavedBrake>,
     /// The brakes of pools, restarts and repairs, which the first release could not read among `brakes`.
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -23,7 +23,7 @@ use crate::{
         snapshot,
     },
     config::{Config, parse_duration},
-    eviction::{eligibility, leaving, terms::Terms, would_wait},
+    eviction::{eligibility, gang::gang_of, leaving, terms::Terms, would_wait},
     model::{Action, Fleet, JobRequest, Method, Node, Pod, RoomPolicy, Time},
     pass::Pass,
 };
@@ -96,6 +96,9 @@ pub fn run(args: Args, globals: &Globals) -> Result<Outcome> {
             .and_then(|jobs| check_controller(&overview, &run.config, node).map(|()| jobs));
         let drain = if args.dry_run {
             let mut drain = run.plan(&fleet);
+            drain.warnings.extend(
+                run.needs_room(&fleet).then(|| "a pod may also wait for room, which a dry run does not check".into()),
+            );
             drain.warnings.extend(jobs.err().map(|error| format!("a real drain would be refused: {error:#}")));
             drain.warnings.extend(queue_hold(&overview).filter(|_| overview.leader().is_some()));
             drain
@@ -156,6 +159,14 @@ impl Run<'_> {
             room,
             ..JobRequest::default()
         }
+    }
+
+    fn needs_room(&self, fleet: &Fleet) -> bool {
+        let room = Terms::of_job(&self.request(), &self.config).room;
+        fleet
+            .pods_on(&self.args.node)
+            .iter()
+            .any(|pod| room.for_pod(gang_of(pod, &self.config).is_some()) != RoomPolicy::Ignore)
     }
 
     fn plan(&self, fleet: &Fleet) -> Drain {

@@ -97,7 +97,7 @@ impl Arbiter {
         }
 
         let mut candidates = order::sort(candidates.into_values().collect(), &in_flight.sent);
-        candidates.sort_by_key(|candidate| !in_flight.unsent.contains(&candidate.pod.uid));
+        candidates.sort_by_key(|it| (!in_flight.unsent.contains(&it.pod.uid), !self.following.contains(&it.pod.uid)));
         for Candidate { pod, is_working: works, .. } in &mut candidates {
             self.seen_ready.extend(pod.ready.then(|| (pod.uid.clone(), now)));
             *works = is_working(pod, now) || self.seen_ready.contains_key(&pod.uid);
@@ -107,17 +107,23 @@ impl Arbiter {
             if group.gang.as_ref().is_some_and(|gang| usage.has_member_of(gang)) {
                 self.following.extend(group.members.iter().map(|member| member.pod.uid.clone()));
             }
-            let verdicts = self.check_obstacles(&mut group, &mut usage, &mut context, pass);
+            let verdicts = self.check_obstacles(&mut group, &mut usage, &mut context, pass, outbox);
             for (candidate, verdict) in group.members.into_iter().zip(verdicts) {
-                let gang = group.gang.as_ref();
+                let (gang, may_go) = (group.gang.as_ref(), verdict.is_ok());
                 match verdict.and_then(|()| self.check_limits(&candidate, gang, &mut usage, &mut context, pass, outbox))
                 {
                     Ok(()) => {
                         usage.admit(&candidate.pod);
-                        context.room.promise(&candidate.pod);
+                        context.room.promise(&candidate.pod, candidate.room);
                         admitted.push(candidate);
                     }
-                    Err(refusal) => waiting.set(&candidate.pod, refusal),
+                    Err(refusal) => {
+                        if may_go && self.follows_gang(&candidate.pod, gang, &usage) {
+                            // It only waits for its turn, and must find its room then.
+                            context.room.promise(&candidate.pod, candidate.room);
+                        }
+                        waiting.set(&candidate.pod, refusal);
+                    }
                 }
             }
         }
@@ -132,21 +138,40 @@ impl Arbiter {
         usage: &mut Usage<'_>,
         context: &mut Context<'_, '_>,
         pass: Pass<'_>,
+        outbox: &mut Outbox,
     ) -> Vec<Result<(), Refusal>> {
         let (in_gang, mut by_owner) = (group.gang.is_some(), HashMap::new());
         group.members.iter().for_each(|member| *by_owner.entry(member.pod.owner_uid().cloned()).or_default() += 1);
         let check = |member: &mut Candidate| {
             let together = by_owner.get(&member.pod.owner_uid().cloned()).copied().unwrap_or(1);
             benefit::check_terms(member, together, usage, context, pass)?;
+            member.room = benefit::room_policy(member, in_gang, context);
             self.check_budgets(member, usage, pass)?;
             budget::ask_each(&member.pod, member.method(), pass.fleet, |budget| context.budgets.check_current(budget))?;
             benefit::check_destination(member, in_gang, context, pass)
         };
         let mut verdicts: Vec<_> = group.members.iter_mut().map(check).collect();
         if in_gang {
-            benefit::hold_together(group, &mut verdicts, context);
+            benefit::hold_together(group, &mut verdicts);
+            benefit::check_gang_room(group, &mut verdicts, context);
+        }
+        // A placeholder takes up room and may add a node, so it comes only when nothing else would keep the pod for long.
+        for (Candidate { pod, room, .. }, verdict) in group.members.iter().zip(&mut verdicts) {
+            if *room == RoomPolicy::Reserve && verdict.is_ok() {
+                let is_following = self.following.contains(&pod.uid);
+                *verdict =
+                    if is_following { Ok(()) } else { self.check_workload(pod, usage, context.scales, pass, outbox) }
+                        .and_then(|()| context.placeholders.require(pod, context.room, context.promises));
+            }
+        }
+        if in_gang {
+            benefit::hold_together(group, &mut verdicts);
         }
         verdicts
+    }
+
+    fn follows_gang(&self, pod: &Pod, gang: Option<&ObjectName>, usage: &Usage<'_>) -> bool {
+        gang.is_some_and(|gang| usage.has_member_of(gang) || self.following.contains(&pod.uid))
     }
 
     /// Whether it is the pod's turn, given the pods that are in flight or admitted before it.
@@ -160,7 +185,7 @@ impl Arbiter {
         outbox: &mut Outbox,
     ) -> Result<(), Refusal> {
         let (pod, limits) = (&candidate.pod, &pass.config.arbiter);
-        if gang.is_some_and(|gang| usage.has_member_of(gang) || self.following.contains(&pod.uid)) {
+        if self.follows_gang(pod, gang, usage) {
             // The members before it may have used up a budget.
             self.check_budgets(candidate, usage, pass)?;
         } else {
@@ -175,9 +200,12 @@ impl Arbiter {
         below(usage.in_namespace(namespace), limit, PodWait::NamespaceLimit)?;
         let limit = share_of(limits.max_migrating, || usage.pods_in(None));
         below(usage.total(), Some(limit.unwrap_or(usize::MAX).min(MAX_IN_FLIGHT)), PodWait::MigratingLimit)?;
-        // A gang's room has been checked for all its members at once.
-        let needs_room = gang.is_none() && benefit::room_policy(candidate, false, context) == RoomPolicy::Check;
-        if needs_room { context.room.check_together(&[pod]) } else { Ok(()) }
+        match candidate.room {
+            // A gang's room has been checked for all its members at once.
+            RoomPolicy::Check if gang.is_none() => context.room.check_together(&[pod]),
+            RoomPolicy::Ignore if candidate.is_working => context.room.check_harmless(&[pod]),
+            _ => Ok(()),
+        }
     }
 
     fn check_budgets(&mut self, candidate: &Candidate, usage: &mut Usage<'_>, pass: Pass<'_>) -> Result<(), Refusal> {

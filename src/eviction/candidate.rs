@@ -43,13 +43,21 @@ pub struct Candidate {
     pub demands: Vec<Demand>,
     /// Whether the pod has something to lose by moving. The arbiter may find that it has not.
     pub is_working: bool,
+    /// How sure of its room the arbiter has to be.
+    pub room: RoomPolicy,
 }
 
 impl Candidate {
     pub fn group(demands: impl IntoIterator<Item = Demand>) -> BTreeMap<Uid, Self> {
         let mut by_pod = BTreeMap::new();
         for demand in demands {
-            let new = || Self { pod: demand.pod.clone(), mode: demand.mode, demands: Vec::new(), is_working: true };
+            let new = || Self {
+                pod: demand.pod.clone(),
+                mode: demand.mode,
+                demands: Vec::new(),
+                is_working: true,
+                room: RoomPolicy::Ignore,
+            };
             let candidate = by_pod.entry(demand.pod.uid.clone()).or_insert_with(new);
             candidate.mode = candidate.mode.min(demand.mode);
             candidate.demands.push(demand);
@@ -61,11 +69,6 @@ impl Candidate {
     /// `evict` wins over `delete`.
     pub fn method(&self) -> Method {
         self.demands.iter().map(|demand| demand.method).min().unwrap_or(Method::Evict)
-    }
-
-    /// One demand is enough to move the pod, so the least careful one counts.
-    pub fn room_policy(&self) -> RoomPolicy {
-        self.demands.iter().map(|demand| demand.terms.room).min().unwrap_or_default()
     }
 
     /// The failing agents whose drains want the pod moved.

@@ -11,7 +11,7 @@ use std::{cell::OnceCell, collections::HashSet, sync::Arc};
 
 use self::hosts::{Host, Hosts};
 pub use self::{placeholders::Placeholders, promises::Promises};
-use crate::model::{Fleet, Milli, Node, Pod, PodWait, Refusal};
+use crate::model::{Fleet, Milli, Node, Pod, PodWait, Refusal, RoomPolicy};
 
 /// Remembers what is free, so it must not outlive one pass.
 pub struct Room<'a> {
@@ -21,11 +21,13 @@ pub struct Room<'a> {
     hosts: OnceCell<Hosts<'a>>,
     /// The evicted pods whose replacements have no node yet.
     promised: Vec<Arc<Pod>>,
+    /// Those of them that were evicted only because they had room.
+    assured: Vec<Arc<Pod>>,
 }
 
 impl<'a> Room<'a> {
     pub fn new(fleet: &'a Fleet, is_healthy: &'a dyn Fn(&Node) -> bool) -> Self {
-        Self { fleet, is_healthy, hosts: OnceCell::new(), promised: Vec::new() }
+        Self { fleet, is_healthy, hosts: OnceCell::new(), promised: Vec::new(), assured: Vec::new() }
     }
 
     fn hosts(&self) -> &Hosts<'a> {
@@ -33,8 +35,9 @@ impl<'a> Room<'a> {
     }
 
     /// Keeps room for the replacement of a pod that is being evicted.
-    pub fn promise(&mut self, pod: &Arc<Pod>) {
+    pub fn promise(&mut self, pod: &Arc<Pod>, policy: RoomPolicy) {
         self.promised.push(pod.clone());
+        self.assured.extend((policy == RoomPolicy::Check).then(|| pod.clone()));
     }
 
     /// Whether the pod would fit if no other were on its way.
@@ -43,18 +46,33 @@ impl<'a> Room<'a> {
         hosts.with_room_for(pod).next().map(drop).ok_or_else(|| PodWait::NoRoom.because(hosts.shortage(pod)))
     }
 
-    /// Whether all of these pods are sure to fit, and leave the promised ones their room.
+    /// Whether all of these pods are sure to fit, and leave the earlier ones their room.
     pub fn check_together(&self, pods: &[&Pod]) -> Result<(), Refusal> {
-        let promised: Vec<&Pod> = self.promised.iter().map(AsRef::as_ref).collect();
-        let all = [&promised, pods].concat();
-        let keeps_room = |pod: &Pod| self.is_sure_to_fit(pod, &all) || !self.is_sure_to_fit(pod, &promised);
-        if distinct(pods).all(|pod| self.is_sure_to_fit(pod, &all)) && distinct(&promised).all(keeps_room) {
+        let all = self.promised_and(pods);
+        match pods.len() {
+            _ if distinct(pods).all(|pod| self.is_sure_to_fit(pod, &all)) => self.check_harmless(pods),
+            1 => Err(PodWait::NoRoom.because("the free room is promised to pods that were evicted before it")),
+            count => Err(PodWait::NoRoom
+                .because(format_args!("{count} pods of its gang must move, and there is room for fewer"))),
+        }
+    }
+
+    /// Whether these pods cannot take the room on which an earlier eviction has relied.
+    pub fn check_harmless(&self, pods: &[&Pod]) -> Result<(), Refusal> {
+        if self.assured.is_empty() {
             return Ok(());
         }
-        Err(PodWait::NoRoom.because(match pods.len() {
-            1 => "the free room is promised to pods that were evicted before it".to_owned(),
-            count => format!("{count} pods of its gang must move, and there is room for fewer"),
-        }))
+        let (before, after) = (self.promised_and(&[]), self.promised_and(pods));
+        let assured: Vec<&Pod> = self.assured.iter().map(AsRef::as_ref).collect();
+        let harmed =
+            distinct(&assured).find(|pod| !self.is_sure_to_fit(pod, &after) && self.is_sure_to_fit(pod, &before));
+        harmed.map_or(Ok(()), |pod| {
+            Err(PodWait::NoRoom.because(format_args!("the free room is promised to {}", pod.name)))
+        })
+    }
+
+    fn promised_and<'p>(&'p self, pods: &[&'p Pod]) -> Vec<&'p Pod> {
+        self.promised.iter().map(AsRef::as_ref).chain(pods.iter().copied()).collect()
     }
 
     /// Whether some host is left for `pod`, wherever the others among `all` land.

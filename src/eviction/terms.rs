@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{eligibility::Purpose, gang::gang_of};
 use crate::{
     config::{Config, EvictRule},
-    model::{ClaimKind, Fleet, JobRequest, Owner, Pod, PodWait, Refusal, RoomPolicy, Time},
+    model::{ClaimKind, Fleet, JobRequest, Owner, Pod, PodWait, Refusal, RoomPolicy, Time, Workload},
     pass::Pass,
 };
 
@@ -39,28 +39,31 @@ impl Terms {
         Self { include_last_attempt: request.include_last_attempt, room, ..Self::default() }
     }
 
-    /// For a working pod. `with` is how many other pods of its Job are being evicted.
-    pub fn check_work(&self, pod: &Pod, with: usize, pass: Pass<'_>) -> Result<(), Refusal> {
+    /// `with` is how many other pods of its Job are being evicted.
+    pub fn check(&self, pod: &Pod, is_working: bool, with: usize, pass: Pass<'_>) -> Result<(), Refusal> {
         let until = self.awaits_completion_until;
-        if pass.now < until && completes(pod, pass.config) {
+        if is_working && pass.now < until && completes(pod, pass.config) {
             return Err(PodWait::AwaitingCompletion.because(format_args!("until {}", until.whole_seconds())));
         }
-        self.check_attempts(pod, with, pass.fleet)
-    }
-
-    pub fn check_attempts(&self, pod: &Pod, with: usize, fleet: &Fleet) -> Result<(), Refusal> {
-        let job = pod.owner_uid().and_then(|uid| fleet.workload(uid)).filter(|_| !self.include_last_attempt);
-        let Some((job, left)) = job.and_then(|job| Some((&job.identity, job.retries.left_for(pod)?))) else {
-            return Ok(());
-        };
+        let job = self.guarded_job(pod, is_working, pass.fleet);
+        let Some((job, left)) = job.and_then(|job| Some((job, job.retries.left_for(pod)?))) else { return Ok(()) };
+        let (name, pods) = (&job.identity, with + 1);
+        let is_in_set = job.owner.as_ref().is_some_and(|owner| &*owner.kind == "JobSet");
+        let hint = if is_in_set { "; if its JobSet would restart it, set includeLastAttempt" } else { "" };
         match left {
-            0 => Err(PodWait::LastAttempt.because(format_args!("{job} has no retry left"))),
-            _ if left <= with => {
-                let pods = with + 1;
-                Err(PodWait::LastAttempt.because(format_args!("{job} would lose {pods} pods, and can retry {left}")))
+            0 => Err(PodWait::LastAttempt.because(format_args!("{name} has no retry left{hint}"))),
+            _ if left < pods => {
+                Err(PodWait::LastAttempt
+                    .because(format_args!("{name} would lose {pods} pods, and can retry {left}{hint}")))
             }
             _ => Ok(()),
         }
+    }
+
+    /// The pod's workload, if its failure would cost work. A Job that fails takes its other pods with it.
+    pub fn guarded_job<'f>(&self, pod: &Pod, is_working: bool, fleet: &'f Fleet) -> Option<&'f Workload> {
+        let owner = pod.owner_uid().filter(|owner| is_working || fleet.census(owner).available > 0)?;
+        fleet.workload(owner).filter(|_| !self.include_last_attempt)
     }
 }
 

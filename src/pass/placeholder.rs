@@ -14,7 +14,7 @@ pub struct WritePlaceholder {
 }
 
 impl WritePlaceholder {
-    /// Long enough for an autoscaler to add a node. The kubelet enforces it too, in case no controller is running.
+    /// Once a placeholder has a node, the kubelet enforces this too, in case no controller is running.
     pub const LIFETIME: Duration = Duration::from_mins(30);
 }
 

@@ -1,7 +1,7 @@
 //! Carries out what the stages have planned. Each plan has a [`Mode`], and this is the only place that chooses by it
 //! between acting and simulating.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use super::Pipeline;
 use crate::{
@@ -67,7 +67,7 @@ impl Pipeline {
         self.promises.update(|pod| self.evictor.is_sent(pod), pass);
         let is_healthy = |node: &Node| self.nodes.is_healthy(node, pass.config);
         let (mut fit, mut room) = (NodeFit::new(&self.nodes, pass), Room::new(pass.fleet, &is_healthy));
-        self.promises.iter().for_each(|promise| room.promise(&promise.pod));
+        self.promises.iter().for_each(|promise| room.promise(&promise.pod, promise.policy));
         let (mut all_admitted, mut all_waiting) = (Vec::new(), Vec::new());
         for (mode, arbiter) in [(Mode::Live, &mut self.arbiter), (Mode::DryRun, &mut self.dry_run_arbiter)] {
             let context = Context {
@@ -106,7 +106,9 @@ impl Pipeline {
                 node.replacements.note_eviction(pod, pass.fleet.pods_on(&node.name), pass.fleet);
             }
         }
-        removals.iter().filter(|it| it.mode == Mode::Live).for_each(|removal| self.promise(&removal.pod, pass));
+        let is_removed =
+            |it: &&Candidate| it.mode == Mode::Live && removals.iter().any(|removal| removal.pod.uid == it.pod.uid);
+        admitted.iter().filter(is_removed).for_each(|it| self.promises.add(&it.pod, it.room, pass));
         let mut simulated = PodStatuses::default();
         for removal in escalations.into_iter().chain(removals) {
             if removal.mode == Mode::Live {
@@ -117,10 +119,6 @@ impl Pipeline {
             }
         }
         simulated
-    }
-
-    pub(super) fn promise(&mut self, pod: &Arc<Pod>, pass: Pass<'_>) {
-        self.promises.add(pod, self.placeholders.of(pod, pass.fleet).is_some(), pass);
     }
 
     /// Asks for what the waiting pods need before they can go: their claims, and their placeholders.

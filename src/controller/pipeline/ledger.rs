@@ -2,6 +2,7 @@
 
 use super::Pipeline;
 use crate::{
+    eviction::gang::gang_of,
     model::Time,
     node::Summary,
     pass::Pass,
@@ -18,6 +19,7 @@ impl Pipeline {
         ledger.step_failures = self.repairer.failed_steps.save();
         self.relapses.save(&mut ledger);
         self.arbiter.save(&mut ledger);
+        self.promises.save(pass.now, &mut ledger);
         self.evictor.save(pass.fleet, &mut ledger);
         ledger
     }
@@ -34,6 +36,10 @@ impl Pipeline {
         self.arbiter.restore(ledger, pass);
         self.evictor.restore(ledger, pass);
         let in_flight = ledger.in_flight.iter().filter_map(|saved| pass.fleet.pod_with_uid(&saved.pod, &saved.uid));
-        in_flight.for_each(|pod| self.promise(pod, pass));
+        for pod in in_flight {
+            let policy = pass.config.arbiter.room.for_pod(gang_of(pod, pass.config).is_some());
+            self.promises.add(pod, policy, pass);
+        }
+        self.promises.restore(ledger, pass.now);
     }
 }

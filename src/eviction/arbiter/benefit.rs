@@ -2,7 +2,7 @@
 
 use super::{Context, usage::Usage};
 use crate::{
-    eviction::{Candidate, Demand, gang::Group},
+    eviction::{Candidate, Demand, Placeholders, gang::Group},
     model::{ClaimKind, Pod, PodWait, Refusal, RoomPolicy},
     pass::Pass,
 };
@@ -20,7 +20,7 @@ pub fn check_terms(
     let with = together.saturating_sub(1) + pod.owner_uid().map_or(0, |owner| usage.of_owner(owner));
     let mut check = |Demand { terms, .. }: &Demand| {
         terms.depends_on.iter().try_for_each(|kind| context.lookups.require(pod, *kind))?;
-        if *is_working { terms.check_work(pod, with, pass) } else { Ok(()) }
+        terms.check(pod, *is_working, with, pass)
     };
     let mut verdict = Ok(());
     demands.retain(|demand| check(demand).map_err(|refusal| verdict = Err(refusal)).is_ok());
@@ -29,21 +29,22 @@ pub fn check_terms(
 
 /// How much room the candidate needs to be sure of.
 pub fn room_policy(candidate: &Candidate, in_gang: bool, context: &Context<'_, '_>) -> RoomPolicy {
-    match candidate.room_policy().for_pod(in_gang) {
+    // One demand is enough to move the pod, so the least careful one counts.
+    match candidate.demands.iter().map(|demand| demand.terms.room).min().unwrap_or_default().for_pod(in_gang) {
         _ if !candidate.is_working => RoomPolicy::Ignore,
         RoomPolicy::Reserve if !context.is_live => RoomPolicy::Check,
         policy => policy,
     }
 }
 
-/// Whether the pod would have somewhere to go, if it were the only one to move.
+/// Whether the pod would have somewhere to go, if it were the only one to move. A placeholder is asked for later.
 pub fn check_destination(
     candidate: &Candidate,
     in_gang: bool,
     context: &mut Context<'_, '_>,
     pass: Pass<'_>,
 ) -> Result<(), Refusal> {
-    let (pod, policy) = (&candidate.pod, room_policy(candidate, in_gang, context));
+    let (pod, policy) = (&candidate.pod, candidate.room);
     if pass.config.arbiter.node_fit {
         context.lookups.require_if_allowed(pod, ClaimKind::Volume)?;
         if !(context.fits_elsewhere)(pod) {
@@ -57,11 +58,8 @@ pub fn check_destination(
         check_modelled(pod)?;
     }
     context.lookups.require(pod, ClaimKind::Volume)?;
-    if policy == RoomPolicy::Reserve {
-        context.placeholders.require(pod, context.room, context.promises)
-    } else {
-        context.room.check_alone(pod)
-    }
+    context.promises.check_inherited(pass.now)?;
+    if policy == RoomPolicy::Check { context.room.check_alone(pod) } else { Ok(()) }
 }
 
 /// For a gang's member, a need that we cannot check means that there is no room.
@@ -72,21 +70,33 @@ pub fn check_modelled(pod: &Pod) -> Result<(), Refusal> {
 
 /// Evicting one member restarts the whole gang. That helps only if every working member can leave its node, so they all
 /// wait if one does. `verdicts` has each member's own verdict.
-pub fn hold_together(group: &Group, verdicts: &mut [Result<(), Refusal>], context: &Context<'_, '_>) {
-    let working = || group.members.iter().zip(verdicts.iter()).filter(|(member, _)| member.is_working);
-    let shared = match working().find_map(|(member, verdict)| Some((&member.pod.name, verdict.as_ref().err()?))) {
+pub fn hold_together(group: &Group, verdicts: &mut [Result<(), Refusal>]) {
+    let mut working = group.members.iter().zip(verdicts.iter()).filter(|(member, _)| member.is_working);
+    let shared = match working.find_map(|(member, verdict)| Some((&member.pod.name, verdict.as_ref().err()?))) {
         Some((_, why)) if why.reason.is_routine_wait() => why.clone(),
         Some((pod, why)) => PodWait::GangWaits.because(format_args!("{pod}: {why}")),
-        None => {
-            let unreserved = working().filter(|(member, _)| room_policy(member, true, context) == RoomPolicy::Check);
-            let pods: Vec<&Pod> = unreserved.map(|(member, _)| &*member.pod).collect();
-            let Err(why) = (if pods.is_empty() { Ok(()) } else { context.room.check_together(&pods) }) else { return };
-            why
-        }
+        None => return,
     };
-    for (_, verdict) in
-        group.members.iter().zip(verdicts).filter(|(member, verdict)| member.is_working && verdict.is_ok())
-    {
-        *verdict = Err(shared.clone());
+    refuse_working(group, verdicts, &shared);
+}
+
+/// Whether there can be room for all of a gang's members at once.
+pub fn check_gang_room(group: &Group, verdicts: &mut [Result<(), Refusal>], context: &Context<'_, '_>) {
+    let with = |policy| {
+        let members =
+            group.members.iter().zip(verdicts.iter()).filter(move |(member, it)| member.room == policy && it.is_ok());
+        members.map(|(member, _)| &*member.pod).collect::<Vec<&Pod>>()
+    };
+    let (checked, reserving) = (with(RoomPolicy::Check), with(RoomPolicy::Reserve));
+    let by_check = if checked.is_empty() { Ok(()) } else { context.room.check_together(&checked) };
+    if let Err(why) = by_check.and_then(|()| Placeholders::check_count(reserving.len())) {
+        refuse_working(group, verdicts, &why);
     }
+}
+
+fn refuse_working(group: &Group, verdicts: &mut [Result<(), Refusal>], why: &Refusal) {
+    let members = group.members.iter().zip(verdicts);
+    members
+        .filter(|(member, verdict)| member.is_working && verdict.is_ok())
+        .for_each(|(_, verdict)| *verdict = Err(why.clone()));
 }

@@ -13,7 +13,7 @@ use crate::{
     health::{AgentCheck, Assessment, Certainty, Look, Remembered},
     model::{
         Fleet, JobRequest, Name, Node, Object, ObjectName, Pod, Refusal, RequestError, TaintTarget, Time, Uid,
-        claim::Claim,
+        Workload, claim::Claim,
     },
     pass::{Pass, Recheck},
 };
@@ -121,8 +121,14 @@ impl Evidence {
                     grounds.and_then(|grounds| eligibility::for_failure(pod, agent, *purpose, live).map(|()| grounds))
                 }
             };
-            let has_retry = if candidate.is_working { demand.terms.check_attempts(pod, 0, &self.live) } else { Ok(()) };
-            match has_retry.and(grounds) {
+            let job = demand.terms.guarded_job(pod, candidate.is_working, pass.fleet);
+            let has_fewer_retries = |job: &Workload| {
+                self.live.workload(&job.identity.uid).is_some_and(|it| it.retries.left < job.retries.left)
+            };
+            match grounds {
+                Ok(_) if job.is_some_and(has_fewer_retries) => {
+                    refusal = unconfirmed("its Job has just used up a retry")
+                }
                 Ok(grounds) => confirmed.push((demand, grounds)),
                 Err(why) => refusal = why,
             }

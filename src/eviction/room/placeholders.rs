@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Promises, Room};
+use super::{Promises, Room, promises::Promise};
 use crate::{
     eviction::Candidate,
     model::{Fleet, Mode, Node, ObjectName, Pod, PodPhase, PodWait, Refusal, RoomPolicy, Time, Uid},
@@ -18,6 +18,8 @@ use crate::{
 };
 
 const MAX_PLACEHOLDERS: usize = 100;
+/// Long enough for an autoscaler to add a node. The rest of its lifetime is for the wait for the replacement.
+const USABLE_FOR: Duration = Duration::from_mins(20);
 const MAX_UNANSWERED: usize = 16;
 /// After a placeholder has been of no use, its pod waits this long for another, so that other pods get their turn.
 const PAUSE: Duration = Duration::from_mins(1);
@@ -42,7 +44,8 @@ pub struct Placeholders {
 impl Placeholders {
     /// The pods that should move with a reservation. They keep their placeholders while they wait for anything else.
     pub fn wanted_by<'c>(candidates: impl Iterator<Item = &'c Candidate>) -> Vec<Uid> {
-        let reserves = |it: &&Candidate| it.mode == Mode::Live && it.room_policy() == RoomPolicy::Reserve;
+        let reserves =
+            |it: &&Candidate| it.mode == Mode::Live && it.demands.iter().any(|it| it.terms.room == RoomPolicy::Reserve);
         candidates.filter(reserves).filter(|it| it.pod.is_active()).map(|it| it.pod.uid.clone()).collect()
     }
 
@@ -65,16 +68,26 @@ impl Placeholders {
         let Some(placeholder) = self.of(pod, room.fleet) else { return Err(self.ask(pod, room.fleet)) };
         let Some(host) = room.fleet.node_of(placeholder).filter(|host| (room.is_healthy)(host)) else {
             let shortage = room.check_alone(pod).err().and_then(|refusal| refusal.detail);
-            let why = shortage.map_or_else(|| format!("{} has no healthy node", placeholder.name), |it| it.to_string());
+            let why = shortage.map_or_else(
+                || format!("the scheduler has not put {} on a healthy node", placeholder.name),
+                |it| it.to_string(),
+            );
             return Err(PodWait::ReservingRoom.because(why));
         };
-        // When we free one pod's room for its replacement, another placeholder may get there first. The replacement
-        // then preempts it, so that room is not this pod's.
-        let mut handed_over = promises.iter().filter(|it| it.is_reserved && self.of(&it.pod, room.fleet).is_none());
-        match handed_over.find(|promise| promise.pod.spec.suits(host)) {
+        // A replacement with no placeholder of its own may preempt this one. That is likely when we have just freed its
+        // room, and this placeholder got there first.
+        let may_come = |it: &&Promise| it.policy == RoomPolicy::Reserve || !it.is_due(room.fleet);
+        let mut unplaced = promises.iter().filter(may_come).filter(|it| self.of(&it.pod, room.fleet).is_none());
+        match unplaced.find(|promise| promise.pod.spec.suits(host)) {
             Some(earlier) => Err(PodWait::ReservingRoom.because(format_args!("{} is placed first", earlier.pod.name))),
             None => Ok(()),
         }
+    }
+
+    /// A gang that needs more placeholders than there can be must not take them all in vain.
+    pub fn check_count(needed: usize) -> Result<(), Refusal> {
+        let why = format_args!("its gang needs {needed} placeholders, and there can be only {MAX_PLACEHOLDERS}");
+        if needed > MAX_PLACEHOLDERS { Err(PodWait::ReservingRoom.because(why)) } else { Ok(()) }
     }
 
     fn ask(&mut self, pod: &Arc<Pod>, fleet: &Fleet) -> Refusal {
@@ -99,8 +112,10 @@ impl Placeholders {
         outbox: &mut Outbox,
     ) {
         let (Pass { fleet, now, .. }, missing) = (pass, mem::take(&mut self.missing));
-        let promised = promises.iter().filter(|it| it.is_reserved && !it.is_due(fleet)).map(|it| &it.pod.uid);
-        let needed: BTreeSet<ObjectName> = wanted.iter().chain(promised).map(|pod| self.name_for(pod)).collect();
+        let promised = promises.iter().filter(|it| it.policy == RoomPolicy::Reserve && !it.is_due(fleet));
+        let promised: BTreeSet<ObjectName> = promised.map(|it| self.name_for(&it.pod.uid)).collect();
+        let needed: BTreeSet<ObjectName> =
+            wanted.iter().map(|pod| self.name_for(pod)).chain(promised.clone()).collect();
         self.writes.retain(|name, write| {
             let is_shown = |op: &PlaceholderOp| matches!(op, PlaceholderOp::Create(_)) == fleet.pod(name).is_some();
             write.done.take_if(|(op, until)| is_shown(op) || now >= *until);
@@ -111,7 +126,8 @@ impl Placeholders {
             return;
         }
         for placeholder in self.all(fleet).filter(|pod| pod.deletion.is_none()) {
-            let fault = fault_of(placeholder, is_healthy, pass);
+            let lifetime = if promised.contains(&placeholder.name) { WritePlaceholder::LIFETIME } else { USABLE_FOR };
+            let fault = fault_of(placeholder, lifetime, is_healthy, pass);
             let op = PlaceholderOp::Delete(placeholder.uid.clone());
             if (fault.is_some() || !needed.contains(&placeholder.name))
                 && let Some(write) = self.send(&placeholder.name, op, now, outbox)
@@ -168,8 +184,13 @@ impl Placeholders {
     }
 }
 
-fn fault_of(placeholder: &Pod, is_healthy: &dyn Fn(&Node) -> bool, pass: Pass<'_>) -> Option<&'static str> {
-    if pass.now >= placeholder.created + WritePlaceholder::LIFETIME {
+fn fault_of(
+    placeholder: &Pod,
+    lifetime: Duration,
+    is_healthy: &dyn Fn(&Node) -> bool,
+    pass: Pass<'_>,
+) -> Option<&'static str> {
+    if pass.now >= placeholder.created + lifetime {
         Some("was too old")
     } else if placeholder.phase == PodPhase::Finished {
         Some("failed")

@@ -170,5 +170,40 @@ fn the_live_read_notices_a_retry_that_the_watch_has_not_shown() {
         Some(Reply::Recheck(read, Ok(found)))
     });
     drain(&mut env, 1);
-    assert_eq!((env.removed_pods().len(), env.state_of("train-0")), (0, Some(PodWait::LastAttempt.into())));
+    assert_eq!((env.removed_pods().len(), env.state_of("train-0")), (0, Some(RequestError::RecheckFailed.into())));
+}
+
+#[test]
+fn an_unready_pod_on_its_last_attempt_stays_only_while_its_job_has_ready_pods_to_lose() {
+    let mut env = TestEnv::passive(20, json!({}));
+    run_job(&mut env, "train", &["n0", "n5"], Some(0), None);
+    env.edit_pod("train-0", |pod| pod.ready = false);
+    drain(&mut env, 1);
+    assert_eq!(env.state_of("train-0"), Some(PodWait::LastAttempt.into()));
+    env.edit_pod("train-1", |pod| pod.ready = false);
+    env.run(seconds(2));
+    assert_eq!(env.removed_pods(), ["train-0"]);
+}
+
+#[test]
+fn an_ordinary_pod_does_not_take_the_room_of_a_gang_that_has_begun_to_move() {
+    let mut env = TestEnv::passive(20, json!({"arbiter": {"maxMigratingPerNode": 1}}));
+    offer_gpus(&mut env, "n8", 8.0);
+    run_job(&mut env, "train", &["n0", "n0"], None, JOB_SET);
+    drain(&mut env, 1);
+    env.deploy("web", &["n1"]);
+    request_gpus(&mut env, "web-0", 4.0);
+    env.fail(1..2);
+    env.run(seconds(35));
+    assert_eq!((env.removed_pods(), env.state_of("web-0")), (vec!["train-0"], Some(PodWait::NoRoom.into())));
+}
+
+#[test]
+fn no_placeholder_is_made_for_a_member_whose_gang_cannot_move() {
+    let mut env = TestEnv::passive(20, json!({"arbiter": {"room": "reserve"}}));
+    run_job(&mut env, "train", &["n0", "n0"], None, JOB_SET);
+    env.edit_pod("train-1", |pod| Arc::make_mut(&mut pod.spec).unmodelled_need = Some("host ports"));
+    drain(&mut env, 1);
+    let has_asked = env.requests.iter().any(|(_, request)| matches!(request, Request::WritePlaceholder(_)));
+    assert_eq!((env.state_of("train-0"), has_asked), (Some(PodWait::GangWaits.into()), false));
 }

@@ -209,7 +209,7 @@ fn placeholders_are_bounded_in_number_and_in_age() {
     assert_eq!(first.len(), 100);
     assert_eq!(env.waits_for("app105-0"), Some(PodWait::ReservingRoom.because("all 100 placeholders are in use")));
 
-    env.run(minutes(30) + seconds(10));
+    env.run(minutes(20) + seconds(10));
     let later = placeholders(&env);
     assert!(later.len() == 20 && later.iter().all(|new| first.iter().all(|old| old.name != new.name)), "{later:?}");
 }
@@ -267,4 +267,32 @@ fn a_repair_cordons_no_node_whose_pod_has_no_room() {
     deploy_on_n0(&mut env, "train", 8.0);
     drain_n0(&mut env);
     assert_eq!((env.blocked(0), env.node("n0").unschedulable), (Some(RepairWait::PodBlocksRepair.into()), false));
+}
+
+#[test]
+fn a_promise_outlasts_a_long_grace_period_and_a_change_of_leader() {
+    let mut env =
+        TestEnv::passive(20, json!({"arbiter": {"room": "check"}, "agent": {"evict": {"gracePeriod": "15m"}}}));
+    offer_gpus(&mut env, "n1", 8.0);
+    ["a", "b"].into_iter().for_each(|name| deploy_on_n0(&mut env, name, 8.0));
+    drain_n0(&mut env);
+    env.run(minutes(15));
+    env.delete(Object::Pod(env.pod("a-0")));
+    env.run(seconds(5));
+    env.restart();
+    env.run(minutes(9));
+    assert_eq!((env.removed_pods(), env.state_of("b-0")), (vec!["a-0"], Some(PodWait::NoRoom.into())));
+    env.run(minutes(2));
+    assert_eq!(env.removed_pods(), ["a-0", "b-0"]);
+}
+
+#[test]
+fn a_jobs_placeholder_stays_while_a_drain_that_needs_none_waits_for_the_same_pod() {
+    let mut env = TestEnv::passive(20, json!({"agent": {"evict": {"awaitCompletion": "1h"}}}));
+    env.put(workload("Job", "batch", 1, None));
+    env.put(Object::Pod(pod("batch-0", "n0", owner("Job", "batch"))));
+    drain_n0(&mut env);
+    env.put(migration_job("move", "batch-0", env.now(), |request| request.room = RoomPolicy::Reserve));
+    env.run(seconds(10));
+    assert_eq!((env.removed_pods(), placeholders(&env).len()), (vec!["batch-0"], 1));
 }
