@@ -27,6 +27,14 @@ rbac:
   # Only with existingConfigMap. Otherwise the chart grants these if an agent has csiDriver or deviceDriver.
   readCsiNodes: false
   readResourceSlices: false
+  # The chart also grants this for usingCsiDriver, arbiter.nodeFit and arbiter.room. Set it yourself with
+  # existingConfigMap, for `drain --room`, or if gangs have volumes: their members wait until those are read.
+  readVolumes: false
+  # Only with existingConfigMap. Otherwise the chart grants this if an agent has usingDeviceDriver.
+  readResourceClaims: false
+  # Needed by `room: reserve`. The controller may then create and delete any pod in the release's namespace,
+  # and so use every Secret and ServiceAccount there. This also creates PriorityClass fleetwarden-placeholder.
+  placeholders: false
   # The namespaces of the agents that have `restart`. The controller may then delete any pod there.
   restartIn: []
   # Each kind of repair step needs its own rights, except `label`. Whoever can edit the configuration

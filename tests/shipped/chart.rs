@@ -45,6 +45,7 @@ async fn a_mistake_in_the_values_is_refused_by_name() -> Result<()> {
         ("rbac: {repair: {create: [{apiGroup: batch, resource: jobs}]}}", "namespace"),
         ("rbac: {repair: {create: [{apiGroup: batch, resource: '*', namespace: a}]}}", "resource"),
         ("config: {agents: [{name: a, daemonSet: net/cni, restart: {}}]}", "net in rbac.restartIn"),
+        ("config: {arbiter: {room: reserve}}", "rbac.placeholders"),
         ("configFile: config.yaml", "configFile"),
         ("existingConfigMap: fleetwarden-state", "existingConfigMap"),
         ("config: {agents: [{name: a, evict: {method: delete}}]}", "rbac.allowPodDelete"),
@@ -191,7 +192,8 @@ async fn the_ports_and_the_hosts_network_are_values() -> Result<()> {
 /// Helm drops a value that is null, which leaves what `--reuse-values` takes from an earlier chart.
 #[tokio::test]
 async fn values_that_an_earlier_chart_lacked_may_be_absent() -> Result<()> {
-    let absent = "{metricsPort: null, budgets: {enabled: true, port: null, hostNetwork: null}}";
+    let absent = "{metricsPort: null, budgets: {enabled: true, port: null, hostNetwork: null},
+        rbac: {readVolumes: null, readResourceClaims: null, placeholders: null}}";
     assert_eq!(rendered(absent).await?, rendered("budgets: {enabled: true}").await?);
     Ok(())
 }
@@ -265,5 +267,44 @@ async fn a_configuration_file_keeps_its_comments_and_gets_only_the_rights_that_i
         assert_eq!(find(&objects, "ConfigMap", "fleetwarden")?.text("/data/config.yaml"), file);
         assert_eq!(reads_drivers(&objects), [true, false]);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn claims_may_be_read_only_on_request_or_where_the_configuration_needs_them() -> Result<()> {
+    for (values, expected) in [
+        ("", [false, false]),
+        ("config: {arbiter: {room: ignore, nodeFit: 'false'}, agents: [{name: a, evict: {}}]}", [false, false]),
+        ("config: {arbiter: {room: check}}", [true, false]),
+        ("configFile: '{arbiter: {nodeFit: true}, agents: [{name: a, evict: null}]}'", [true, false]),
+        ("config: {agents: [{name: a}, {name: b, evict: {pods: {usingCsiDriver: c}}}]}", [true, false]),
+        ("config: {agents: [{name: a, evict: {pods: {usingDeviceDriver: c}}}]}", [false, true]),
+        ("{existingConfigMap: mine, rbac: {readVolumes: true, readResourceClaims: true}}", [true, true]),
+        ("rbac: {placeholders: true}", [true, false]),
+    ] {
+        let rights = rights(&rendered(values).await?, "fleetwarden").join("\n");
+        let granted = ["persistentvolumeclaims get", "resourceclaims get"].map(|right| rights.contains(right));
+        assert_eq!(granted, expected, "{values}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn placeholders_get_their_rights_class_and_image_only_on_request() -> Result<()> {
+    let common = "image: {repository: example.org/fw, tag: 7}, imagePullSecrets: [{name: a}, {name: b}]";
+    let without = rendered(&format!("{{{common}}}")).await?;
+    assert!(without.iter().all(|each| !each.to_string().contains("placeholder")));
+    let with = rendered(&format!("{{{common}, rbac: {{placeholders: true}}}}")).await?;
+    let added = |role| {
+        let before = rights(&without, role);
+        Vec::from_iter(rights(&with, role).into_iter().filter(|right| !before.contains(right)))
+    };
+    assert_eq!(added("fleetwarden"), ["fleetwarden  pods create,delete", "persistentvolumeclaims get"]);
+    assert_eq!(added("fleetwarden-cleanup"), ["fleetwarden  pods list,delete"]);
+    let class = find(&with, "PriorityClass", "fleetwarden-placeholder")?;
+    assert_eq!((&class["value"], class.text("/preemptionPolicy")), (&json!(-10), "Never"));
+    let args = find(&with, "Deployment", "fleetwarden")?.items("/spec/template/spec/containers/0/args");
+    let flags = ["image=example.org/fw:7", "pull-secret=a", "pull-secret=b"];
+    assert!(args.ends_with(&flags.map(|flag| json!(format!("--placeholder-{flag}")))), "{args:?}");
     Ok(())
 }

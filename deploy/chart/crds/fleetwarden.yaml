@@ -60,6 +60,9 @@ spec:
               includeBarePods:
                 description: Evicts the pod even if no controller would recreate it.
                 type: boolean
+              includeLastAttempt:
+                description: Evicts a Ready pod even if that fails its batch Job for good.
+                type: boolean
               includeLocalStorage:
                 description: Evicts the pod even if it has a hostPath volume or a disk-backed emptyDir.
                 type: boolean
@@ -87,6 +90,15 @@ spec:
                 x-kubernetes-validations:
                 - message: podRef cannot be changed; create another job
                   rule: self == oldSelf
+              room:
+                description: |-
+                  With check, the pod goes only if its replacement fits. With reserve, a placeholder secures the room first. If the
+                  controller's arbiter.room is more careful, that applies.
+                enum:
+                - ignore
+                - check
+                - reserve
+                type: string
               ttl:
                 description: >-
                   How long after its creation the job gives up, such as 90s, 30m or 1h30m. The

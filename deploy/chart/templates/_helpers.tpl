@@ -33,16 +33,20 @@ enableServiceLinks: false
 securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
 {{- end }}
 
-{{- define "fleetwarden.container" -}}
+{{- define "fleetwarden.image" -}}
 {{- $image := .Values.image -}}
 {{- if $image.digest -}}
-image: {{ printf "%s@%s" $image.repository $image.digest | quote }}
+{{ printf "%s@%s" $image.repository $image.digest }}
 {{- else -}}
 {{- /* A tag of digits in a values file arrives as a float, which prints with an exponent. */ -}}
 {{- $tag := ternary (int64 $image.tag) $image.tag (kindIs "float64" $image.tag) -}}
-image: {{ printf "%s:%v" $image.repository ($tag | default .Chart.AppVersion) | quote }}
+{{ printf "%s:%v" $image.repository ($tag | default .Chart.AppVersion) }}
 {{- end }}
-imagePullPolicy: {{ $image.pullPolicy }}
+{{- end }}
+
+{{- define "fleetwarden.container" -}}
+image: {{ include "fleetwarden.image" . | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
 env:
   - name: POD_NAME
     valueFrom:
@@ -89,4 +93,22 @@ subjects:
 {{- else if .Values.configFile }}{{ .Values.configFile | replace "\r\n" "\n" | trimPrefix "\ufeff" | trimSuffix "\n" }}
 {{- else }}{{ toYaml .Values.config }}
 {{- end }}
+{{- end }}
+
+{{/* The configuration's keys that need a right, as one YAML map. `room` and `nodeFit` are in lower case. */}}
+{{- define "fleetwarden.uses" -}}
+{{- $config := include "fleetwarden.config" . | fromYaml }}
+{{- $uses := dict }}
+{{- range $config.agents }}
+{{- $uses = merge $uses (pick . "csiDriver" "deviceDriver") }}
+{{- if and (kindIs "map" .evict) (kindIs "map" .evict.pods) }}
+{{- $uses = merge $uses (pick .evict.pods "usingCsiDriver" "usingDeviceDriver") }}
+{{- end }}
+{{- end }}
+{{- if kindIs "map" $config.arbiter }}
+{{- range $key, $value := pick $config.arbiter "room" "nodeFit" }}
+{{- $_ := set $uses $key (toString $value | lower) }}
+{{- end }}
+{{- end }}
+{{- toYaml $uses }}
 {{- end }}

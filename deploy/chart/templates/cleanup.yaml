@@ -50,6 +50,11 @@ rules:
     resources: [leases]
     resourceNames: [fleetwarden]
     verbs: [get]
+  {{- if .Values.rbac.placeholders }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, delete]
+  {{- end }}
 ---
 {{ include "fleetwarden.identity" (dict "name" "fleetwarden-cleanup" "namespace" .Release.Namespace "metadata" (include "fleetwarden.hook" (list . 1))) }}
 {{- include "fleetwarden.repairRights" (dict "root" . "name" "fleetwarden-cleanup" "isCleanup" true "metadata" (include "fleetwarden.hook" (list . 1))) }}

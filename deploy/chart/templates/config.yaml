@@ -3,6 +3,9 @@
 {{- if not (kindIs "slice" $config.agents) }}
 {{- fail (printf "configFile is not a configuration in UTF-8; `fleetwarden check` says why %v" ($config.Error | default "")) }}
 {{- end }}
+{{- if and (eq (get (include "fleetwarden.uses" . | fromYaml) "room") "reserve") (not .Values.rbac.placeholders) }}
+{{- fail "arbiter.room: reserve needs rbac.placeholders=true" }}
+{{- end }}
 {{- range $config.agents }}
 {{- if and (kindIs "map" .evict) (eq (toString .evict.method) "delete") (not $.Values.rbac.allowPodDelete) }}
 {{- fail (printf "agent %v has evict.method: delete, which needs rbac.allowPodDelete=true" .name) }}

@@ -65,6 +65,12 @@ spec:
             - --webhook-failure-policy={{ $budgets.failurePolicy }}
             - --webhook-shutdown-delay=5s
             {{- end }}
+            {{- if .Values.rbac.placeholders }}
+            - {{ printf "--placeholder-image=%s" (include "fleetwarden.image" .) | quote }}
+            {{- range .Values.imagePullSecrets }}
+            - {{ printf "--placeholder-pull-secret=%v" .name | quote }}
+            {{- end }}
+            {{- end }}
             {{- if $certificate }}
             - --webhook-cert-dir=/etc/fleetwarden/tls
             {{- end }}

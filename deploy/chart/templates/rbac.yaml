@@ -47,17 +47,27 @@ rules:
   - apiGroups: [fleetwarden.io]
     resources: [podmigrationjobs/status, podunavailablebudgets/status]
     verbs: [patch]
-  {{- $handlers := dict }}
-  {{- range (include "fleetwarden.config" . | fromYaml).agents }}{{ $handlers = merge $handlers (pick . "csiDriver" "deviceDriver") }}{{ end }}
-  {{- if or .Values.rbac.readCsiNodes $handlers.csiDriver }}
+  {{- $uses := include "fleetwarden.uses" . | fromYaml }}
+  {{- if or .Values.rbac.readCsiNodes $uses.csiDriver }}
   - apiGroups: [storage.k8s.io]
     resources: [csinodes]
     verbs: [list, watch]
   {{- end }}
-  {{- if or .Values.rbac.readResourceSlices $handlers.deviceDriver }}
+  {{- if or .Values.rbac.readResourceSlices $uses.deviceDriver }}
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     verbs: [list, watch]
+  {{- end }}
+  {{- $checksNodes := or (has $uses.room (list "check" "reserve")) (has $uses.nodeFit (list "true" "yes" "on")) }}
+  {{- if or .Values.rbac.readVolumes .Values.rbac.placeholders $uses.usingCsiDriver $checksNodes }}
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [get]
+  {{- end }}
+  {{- if or .Values.rbac.readResourceClaims $uses.usingDeviceDriver }}
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get]
   {{- end }}
   {{- if .Values.rbac.allowPodDelete }}
   - apiGroups: [""]
@@ -101,6 +111,11 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
+  {{- if .Values.rbac.placeholders }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, delete]
+  {{- end }}
   {{- if and .Values.budgets.enabled (not .Values.budgets.certificateSecret) }}
   - apiGroups: [""]
     resources: [secrets]

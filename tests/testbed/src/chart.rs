@@ -21,7 +21,13 @@ impl Chart {
             "replicas": 0,
             "logFormat": "text",
             "existingConfigMap": "fleetwarden",
-            "rbac": {"allowPodDelete": true, "readCsiNodes": true, "readResourceSlices": true},
+            "rbac": {
+                "allowPodDelete": true,
+                "readCsiNodes": true,
+                "readResourceSlices": true,
+                "readVolumes": true,
+                "readResourceClaims": true,
+            },
             "budgets": {"enabled": true},
         })
     }
