@@ -11,12 +11,12 @@ use crate::{
     cluster::{
         Cluster,
         author::Author,
-        cleanup::{self, TaintRemover, repairs},
+        cleanup::{self, TaintRemover, placeholders, repairs},
         overview::{Overview, Stop, await_stop, with_store},
     },
     config::parse_duration,
     model::{
-        Hold, Kind, TaintTarget,
+        Hold, Kind, RoomPolicy, TaintTarget,
         repair::{Mark, RepairRecord, Stage},
     },
     state::Pause,
@@ -77,6 +77,7 @@ pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
             }
         }
         cleanup.remove_repairs(cluster).await;
+        cleanup.remove_placeholders(cluster, config.arbiter.room).await;
         cleanup.remove_webhook(cluster).await;
         Ok(overview)
     })?;
@@ -183,6 +184,29 @@ impl Cleanup {
             let cordon = node.has_our_cordon().then(|| "our cordon".to_owned());
             let repair = Some(joined(marks.into_iter().chain(cordon).chain(["the repair's record".into()]), ", "));
             self.removed.push(Removal { kind: "Node".into(), name, taint: None, repair });
+        }
+    }
+
+    /// An installation without placeholders grants no right to look for them.
+    async fn remove_placeholders(&mut self, cluster: &Cluster, room: RoomPolicy) {
+        let found = match placeholders::find(cluster).await {
+            Ok(found) => found,
+            Err(failure) if failure.code() == Some(403) => {
+                let warning = format!("not allowed to look for placeholder pods in namespace {}", cluster.namespace);
+                return self.warnings.extend((room == RoomPolicy::Reserve).then_some(warning));
+            }
+            Err(failure) => return self.failures.push(format!("cannot look for placeholder pods: {failure}")),
+        };
+        for pod in &found {
+            match if self.dry_run { Ok(()) } else { placeholders::remove(cluster, pod).await } {
+                Ok(()) => self.add("Pod", &pod.name.name, None),
+                Err(failure) if failure.is_outage() => {
+                    return self
+                        .failures
+                        .push(format!("placeholder {} and those after it remain: {failure}", pod.name));
+                }
+                Err(failure) => self.failures.push(format!("placeholder {} remains: {failure}", pod.name)),
+            }
         }
     }
 

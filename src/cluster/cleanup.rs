@@ -1,5 +1,6 @@
 //! The calls behind `fleetwarden cleanup`, which removes fleetwarden's marks and webhook without the controller.
 
+pub mod placeholders;
 pub mod repairs;
 
 use k8s_openapi::api::{
