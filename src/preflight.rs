@@ -26,7 +26,7 @@ pub use self::{
 use crate::{
     config::{Config, ConfigError},
     controller::{AgentReport, Controller, NodeReport, PoolReport, ScopeReport},
-    model::{Object, Time},
+    model::{Object, Pod, Time},
     pass::Pass,
 };
 
@@ -48,7 +48,17 @@ pub struct Preflight {
     pub findings: Vec<Finding>,
     /// What only the API server can check.
     #[serde(skip)]
-    pub trials: Vec<StepTrial>,
+    pub trials: Trials,
+}
+
+/// What the API server must be asked about.
+#[derive(Debug)]
+pub struct Trials {
+    pub steps: Vec<StepTrial>,
+    /// A pod that may move, as the model for a placeholder.
+    pub movable_pod: Option<Pod>,
+    /// Names some of the gang members that may move only once their volumes have been read, if there are any.
+    pub gang_members_with_volumes: Option<String>,
 }
 
 impl Preflight {
@@ -85,7 +95,11 @@ impl Preflight {
             forecast,
             worst_case: windows.map(|window| WorstCase::within(window, &sizes, &pods, &config, fleet)),
             findings,
-            trials: coverage.iter().flat_map(|covered| repair::trials(covered, now)).collect(),
+            trials: Trials {
+                steps: coverage.iter().flat_map(|covered| repair::trials(covered, now)).collect(),
+                movable_pod: pods.movable().next().cloned(),
+                gang_members_with_volumes: pods.gang_members_with_volumes(&config),
+            },
         })
     }
 

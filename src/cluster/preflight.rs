@@ -1,7 +1,8 @@
-//! The preflight's questions to the API server: has the controller its rights, and would each step's object be accepted?
+//! The preflight's questions to the API server: has the controller its rights, and would its objects be accepted?
 //!
 //! A configuration that needs no further right asks nothing.
 
+mod placeholder;
 mod rights;
 
 use kube::Client;
@@ -13,17 +14,21 @@ use super::{
 };
 use crate::{
     config::Config,
+    model::RoomPolicy,
     pass::{ObjectSource, REPLY_DEADLINE, RepairOp, StepCall},
-    preflight::{Check, Finding, StepTrial},
+    preflight::{Check, Finding, StepTrial, Trials},
 };
 
-pub async fn findings(cluster: &Cluster, config: &Config, trials: &[StepTrial]) -> Vec<Finding> {
+pub async fn findings(cluster: &Cluster, config: &Config, trials: &Trials) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for trial in trials {
+    for trial in &trials.steps {
         let result = api::within(REPLY_DEADLINE, dry_run(&cluster.client, trial)).await;
         findings.extend(result.err().map(|failure| refused(&trial.place, &failure)));
     }
-    findings.extend(rights::findings(cluster, config).await);
+    findings.extend(rights::findings(cluster, config, trials).await);
+    if config.arbiter.room == RoomPolicy::Reserve {
+        findings.extend(placeholder::finding(cluster, trials.movable_pod.as_ref()).await);
+    }
     findings
 }
 
@@ -45,9 +50,13 @@ async fn dry_run_pod_of(client: &Client, job: &Value) -> Result<(), Failure> {
     object::post(client, &format!("/api/v1/namespaces/{namespace}/pods"), &pod, true).await
 }
 
+/// Whether the failure comes from an outage or from the user's own lack of rights, and so says nothing of the object.
+fn is_inconclusive(failure: &Failure) -> bool {
+    failure.is_outage() || (failure.code() == Some(403) && failure.to_string().contains(" cannot "))
+}
+
 fn refused(place: &str, failure: &Failure) -> Finding {
-    let is_our_lack_of_rights = failure.code() == Some(403) && failure.to_string().contains(" cannot ");
-    if is_our_lack_of_rights || failure.is_outage() {
+    if is_inconclusive(failure) {
         let remedy = "run the check again as a user who may create the step's object";
         Check::NotChecked.warning(format!("{place}: its object was not validated: {failure}"), remedy)
     } else {

@@ -32,6 +32,7 @@ pub enum Check {
     NowhereToGo,
     MissingRight,
     StepRefused,
+    PlaceholderRefused,
     NotChecked,
 }
 

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Check, Coverage, Finding, some_of};
 use crate::{
     config::Config,
-    eviction::eligibility,
-    model::{DisruptionBudget, Fleet, Ineligible, Method, Name, ObjectName, Pod, Reason},
+    eviction::{eligibility, gang::gang_of},
+    model::{Claims, DisruptionBudget, Fleet, Ineligible, Method, Name, ObjectName, Pod, Reason, RoomPolicy},
     node::NodeFit,
     pass::Pass,
 };
@@ -46,6 +46,15 @@ impl<'a> Census<'a> {
         census
     }
 
+    pub fn movable(&self) -> impl Iterator<Item = &'a Pod> {
+        self.movable.values().map(|(pod, _)| *pod)
+    }
+
+    pub fn gang_members_with_volumes(&self, config: &Config) -> Option<String> {
+        let pods = self.movable().filter(|pod| pod.spec.volumes != Claims::None && gang_of(pod, config).is_some());
+        Some(some_of(pods.map(|pod| &pod.name))).filter(|names| !names.is_empty())
+    }
+
     /// How many pods would move from each node that has any, the most first.
     pub fn fullest_nodes(&self) -> Vec<(&Name, usize)> {
         let mut counts: BTreeMap<&Name, usize> = BTreeMap::new();
@@ -63,7 +72,7 @@ impl<'a> Census<'a> {
         let mut findings: Vec<Finding> = self.idle.iter().map(idle).collect();
         findings.extend(self.budget_findings(fleet));
         findings.extend(self.staying_findings());
-        findings.extend(self.pinned_finding(config, fit));
+        findings.extend(self.pinned_findings(config, fit));
         findings
     }
 
@@ -106,7 +115,8 @@ impl<'a> Census<'a> {
             let pods = self.staying.iter().filter(|(_, why)| *why == reason).map(|(name, _)| name);
             let remedy = match reason {
                 Reason::Ineligible(Ineligible::LocalStorage) => {
-                    "evict.pods.includeLocalStorage would move them, and lose that data"
+                    "evict.pods.includeLocalStorage: true would move them, and lose that data; annotated moves only \
+                     those with the autoscaler's safe-to-evict or safe-to-evict-local-volumes annotation"
                 }
                 Reason::Ineligible(Ineligible::BarePod) => "evict.pods.includeBarePods would remove them for good",
                 Reason::Ineligible(Ineligible::ToleratesTaint) => "narrow their tolerations if they should move",
@@ -117,15 +127,31 @@ impl<'a> Census<'a> {
         self.staying.values().collect::<BTreeSet<_>>().into_iter().map(finding).collect()
     }
 
-    fn pinned_finding(&self, config: &Config, mut fit: NodeFit<'_>) -> Option<Finding> {
-        let pods = self.movable.values().map(|(pod, _)| pod);
-        let pinned: Vec<_> = pods.filter(|pod| !fit.fits_elsewhere(pod)).map(|pod| &pod.name).collect();
-        let (outcome, remedy) = if config.arbiter.node_fit {
-            ("would wait on a failing node", "widen their selectors or tolerations")
-        } else {
-            ("would be evicted and stay Pending", "set arbiter.nodeFit: true to leave them running")
+    fn pinned_findings(&self, config: &Config, mut fit: NodeFit<'_>) -> Vec<Finding> {
+        let mut by_outcome: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for pod in self.movable().filter(|pod| !fit.fits_elsewhere(pod)) {
+            by_outcome.entry(outcome_without_node(pod, config)).or_default().push(&pod.name);
+        }
+        let finding = |((outcome, remedy), pods)| {
+            Check::NowhereToGo.warning(format!("pods that no other node suits {outcome}: {}", some_of(pods)), remedy)
         };
-        let message = format!("pods that no other node suits {outcome}: {}", some_of(&pinned));
-        (!pinned.is_empty()).then(|| Check::NowhereToGo.warning(message, remedy))
+        by_outcome.into_iter().map(finding).collect()
+    }
+}
+
+/// What a drain does to a pod that no other node suits, and the remedy.
+fn outcome_without_node(pod: &Pod, config: &Config) -> (&'static str, &'static str) {
+    const WIDEN: &str = "widen their selectors or tolerations";
+    match config.arbiter.room.for_pod(gang_of(pod, config).is_some()) {
+        _ if config.arbiter.node_fit => ("would wait on a failing node", WIDEN),
+        RoomPolicy::Check => ("would wait on a failing node while they are Ready", WIDEN),
+        RoomPolicy::Reserve => (
+            "would wait on a failing node until a node is added for their placeholders",
+            "if no autoscaler adds such nodes, widen their selectors or tolerations",
+        ),
+        RoomPolicy::Ignore => (
+            "would be evicted and stay Pending",
+            "set arbiter.room: check or arbiter.nodeFit: true to leave them running",
+        ),
     }
 }

@@ -1,6 +1,8 @@
 use super::*;
 use crate::{
-    model::{DaemonSet, DisruptionBudget, Hold, Node, ObjectName, Pod, PodSpec, Taint, TaintEffect, Toleration},
+    model::{
+        Claims, DaemonSet, DisruptionBudget, Hold, Node, ObjectName, Pod, PodSpec, Taint, TaintEffect, Toleration,
+    },
     sim::{EPOCH, Happening, Shape, generate},
 };
 
@@ -109,7 +111,7 @@ fn selectors_that_match_nothing_are_found() {
         (CNI.replace("taint:", "nodeSelector: a=b, taint:"), Warning, "nodeSelector a=b matches no node"),
         (CNI.replace("evict: {}", "evict: {pods: {selector: a=b}}"), Problem, "evict.pods selects no pod"),
         ("agents: [{name: a, pods: {namespace: x, selector: a=b}}]".into(), Problem, "there are no pods a=b in x"),
-        ("agents: [{name: a, resource: gpu}]".into(), Warning, "no node in scope has resource gpu"),
+        ("agents: [{name: a, resource: a.io/gpu}]".into(), Warning, "no node in scope has resource a.io/gpu"),
         ("agents: [{name: a, condition: {type: ready, healthy: true}}]".into(), Problem, "did you mean Ready?"),
     ] {
         Site::new().finds(&config, severity, Check::MatchesNothing, &[words]);
@@ -182,7 +184,12 @@ fn a_budget_that_can_never_allow_is_a_problem_and_one_that_is_merely_spent_is_no
 fn pods_that_would_stay_are_named_unless_some_agent_moves_them() {
     let mut site = Site::new();
     site.spec("app-0-1").local_storage = true;
-    site.finds(CNI, Severity::Warning, Check::PodsStay, &["local storage: team-0/app-0-1", "includeLocalStorage"]);
+    site.finds(
+        CNI,
+        Severity::Warning,
+        Check::PodsStay,
+        &["local storage: team-0/app-0-1", "includeLocalStorage", "annotated"],
+    );
     let second = "- {name: b, daemonSet: kube-system/cni, taint: {}, evict: {pods: {includeLocalStorage: true}}}";
     assert_eq!(site.check(&format!("{CNI}{second}")).findings, []);
 }
@@ -192,7 +199,27 @@ fn a_pod_that_suits_only_its_own_node_is_named() {
     let mut site = Site::new();
     site.node().labels = site.node().labels.iter().chain([("disk", "ssd")]).collect();
     site.spec("app-0-0").placement.node_selector = "disk=ssd".parse().unwrap();
-    site.finds(CNI, Severity::Warning, Check::NowhereToGo, &["stay Pending: team-0/app-0-0", "nodeFit"]);
+    site.finds(CNI, Severity::Warning, Check::NowhereToGo, &["stay Pending: team-0/app-0-0", "room: check"]);
+    for (arbiter, outcome) in [
+        ("nodeFit: true", "wait on a failing node: team-0/app-0-0"),
+        ("room: check", "while they are Ready: team-0/app-0-0"),
+        ("room: reserve", "for their placeholders: team-0/app-0-0"),
+    ] {
+        site.finds(&format!("arbiter: {{{arbiter}}}\n{CNI}"), Severity::Warning, Check::NowhereToGo, &[outcome]);
+    }
+    site.spec("app-0-0").pod_group = Some("training".into());
+    site.finds(CNI, Severity::Warning, Check::NowhereToGo, &["while they are Ready"]);
+}
+
+#[test]
+fn only_gang_members_with_volumes_need_the_right_to_read_them() {
+    let mut site = Site::new();
+    for (pod, in_gang, has_volumes) in [("app-0-0", true, true), ("app-0-1", true, false), ("app-0-2", false, true)] {
+        site.spec(pod).pod_group = in_gang.then(|| "training".into());
+        site.spec(pod).volumes = if has_volumes { Claims::Unread } else { Claims::None };
+    }
+    assert_eq!(site.check(CNI).trials.gang_members_with_volumes.as_deref(), Some("team-0/app-0-0"));
+    assert_eq!(Site::new().check(CNI).trials.gang_members_with_volumes, None);
 }
 
 #[test]
