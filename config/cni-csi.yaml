@@ -16,6 +16,8 @@ agents:
     daemonSet: kube-system/cilium
     taint:
       after: 1m
+    # To move the pods that the failure has already broken, add this. hostNetwork pods need no CNI.
+    # evict: {pods: {usingPodNetwork: true, onlyUnready: true}}
 
   - name: csi
     daemonSet: kube-system/ebs-csi-node
@@ -28,3 +30,5 @@ agents:
       after: 2m
       # Pods with no volume are fine on such a node, so only steer the scheduler away.
       effect: PreferNoSchedule
+    # To move the pods that cannot get this driver's volumes, make the effect NoSchedule and add:
+    # evict: {pods: {usingCsiDriver: ebs.csi.aws.com, onlyUnready: true}}

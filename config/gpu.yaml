@@ -29,7 +29,10 @@ evict:
 #     evict: {maxNodesPerHour: 1}
 
 arbiter:
-  # Evict only pods whose selectors and tolerations suit some healthy node.
+  # Evict a Ready pod only if its replacement fits on a healthy node. With an autoscaler, `reserve`
+  # has a node added first, and needs the chart's value rbac.placeholders.
+  room: check
+  # An unready pod does not wait for room. It still stays if no healthy node suits it at all.
   nodeFit: true
 
 agents:
@@ -42,6 +45,7 @@ agents:
     resource: {name: nvidia.com/gpu, expect: {label: nvidia.com/gpu.count}}
     # With the DRA driver in place of the device plugin, name its DaemonSet and use this handler:
     # deviceDriver: gpu.nvidia.com
+    # Below, `usingDeviceDriver: gpu.nvidia.com` then takes the place of `usingResource`.
     # Compare this list with `kubectl -n gpu-operator get daemonsets`. There is no driver DaemonSet
     # if the node's image brings the driver, and it has a longer name on OpenShift.
     repairedBy: &never-locked-out
@@ -60,10 +64,12 @@ agents:
       after: 2m
     evict:
       after: 15m
+      # Ready pods of Jobs and gangs, on the node's remaining GPUs, get this long to finish.
+      awaitCompletion: 24h
       pods:
         usingResource: nvidia.com/gpu
-        # Jobs on the node's remaining GPUs keep running.
-        onlyUnready: true
+        # To leave every Ready pod where it is, add:
+        # onlyUnready: true
 
   # node-problem-detector sets this condition when the kernel's log matches one of its rules. The
   # stock rule matches only a hung Docker task, so add your own for another runtime.

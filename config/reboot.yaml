@@ -15,6 +15,10 @@ repair:
   maxNodes: 1
   maxNodesPerHour: 3
 
+arbiter:
+  # Evict a Ready pod only if its replacement fits on a healthy node. The reboot waits until it does.
+  room: check
+
 agents:
   - name: cni
     daemonSet: kube-system/cilium
@@ -25,6 +29,9 @@ agents:
       after: 2m
     evict:
       after: 10m
+      pods:
+        # hostNetwork pods need no CNI, so they move only if it comes to the reboot.
+        usingPodNetwork: true
     repair:
       steps:
         - name: reboot

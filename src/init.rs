@@ -3,6 +3,7 @@
 //! The proposal is cautious and in dry run. It uses only what matches something now, so that it passes the preflight.
 
 mod agents;
+mod evict;
 mod gpu;
 mod known;
 mod pools;
@@ -21,7 +22,7 @@ use crate::{
 
 /// A list in a comment names at most this many DaemonSets, and counts the rest.
 const MAX_LISTED: usize = 30;
-/// The pods of this many nodes are enough to find one that uses a GPU, and quick to read.
+/// The pods of this many nodes are enough to find one that uses a GPU or a volume, and quick to read.
 const SAMPLED_NODES: usize = 48;
 
 pub struct Init {
@@ -33,8 +34,10 @@ pub struct Init {
 /// The nodes whose pods [`propose`] should be given. It needs no others.
 pub fn nodes_to_sample(fleet: &Fleet) -> Vec<Name> {
     let has_gpus = |node: &&Node| known::gpu_resources().any(|name| gpu::count(node, name) > 0);
-    let nodes: Vec<_> = fleet.nodes().filter(has_gpus).collect();
-    nodes.iter().step_by(nodes.len().div_ceil(SAMPLED_NODES).max(1)).map(|node| node.name.clone()).collect()
+    let (with_gpus, others): (Vec<_>, Vec<_>) = fleet.nodes().partition(has_gpus);
+    let step = |nodes: &[&Node]| nodes.len().div_ceil(SAMPLED_NODES).max(1);
+    let sampled = [&with_gpus, &others].into_iter().flat_map(|nodes| nodes.iter().step_by(step(nodes)));
+    sampled.map(|node| node.name.clone()).collect()
 }
 
 pub fn propose(fleet: &Fleet) -> Init {
@@ -51,6 +54,10 @@ pub fn propose(fleet: &Fleet) -> Init {
         yaml.line("failureDomains: []").gap();
     }
     pools::write(&mut yaml, fleet);
+    if agents.iter().any(|agent| agent.evict.is_some()) {
+        yaml.comment("Evict a Ready pod only if its replacement fits on a healthy node.");
+        yaml.line("arbiter: {room: check}").gap();
+    }
 
     yaml.line("agents:");
     if agents.is_empty() {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    gpu,
+    evict, gpu,
     known::{self, CONDITIONS, Known, Role},
     unique_name,
     yaml::{Yaml, scalar},
@@ -85,26 +85,24 @@ fn of_daemon_set<'f>(Found { set, known, nodes }: &Found<'f>, fleet: &'f Fleet) 
         own: Some(set),
         ..Proposal::default()
     };
-    let (effect, why) = match known.role {
-        Role::Cni => {
-            (Some(TaintEffect::NoSchedule), "Taint, and do not evict: without its CNI, a pod often cannot shut down.")
+    match known.role {
+        Role::Cni => evict::for_cni(&mut agent, fleet),
+        Role::Services => {
+            agent.effect = Some(TaintEffect::NoSchedule);
+            agent.why.push("Taint, and do not evict: the running pods may still work.".into());
         }
-        Role::Services => (Some(TaintEffect::NoSchedule), "Taint, and do not evict: the running pods may still work."),
         Role::Csi(driver) => {
             let has = |driver: &&str, node: &&Node| {
                 fleet.csi_node(&node.name).is_some_and(|it| it.drivers.iter().any(|own| &**own == *driver))
             };
             let registered = driver.filter(|driver| nodes.iter().any(|node| has(driver, node)));
             agent.handlers.extend(registered.map(|driver| format!("csiDriver: {driver}")));
-            (
-                Some(TaintEffect::PreferNoSchedule),
-                "Only steer the scheduler away: pods without its volumes are fine here.",
-            )
+            evict::for_csi(&mut agent, registered, fleet);
         }
         Role::Gpu(resource) => return gpu::complete(agent, set, resource, fleet),
-        Role::ProblemDetector => (None, "Only observe: losing the detector harms no pod."),
-    };
-    Proposal { effect, why: vec![why.into()], ..agent }
+        Role::ProblemDetector => agent.why.push("Only observe: losing the detector harms no pod.".into()),
+    }
+    agent
 }
 
 fn of_condition<'f>((kind, name): (&str, &str), fleet: &'f Fleet) -> Option<Proposal<'f>> {
@@ -122,8 +120,12 @@ fn of_condition<'f>((kind, name): (&str, &str), fleet: &'f Fleet) -> Option<Prop
 }
 
 impl Proposal<'_> {
+    pub fn taint_key(&self) -> String {
+        format!("fleetwarden.io/{}", self.name)
+    }
+
     fn taint(&self) -> Option<Taint> {
-        Some(Taint::new(format!("fleetwarden.io/{}", self.name), Taint::OUR_VALUE, self.effect?))
+        Some(Taint::new(self.taint_key(), Taint::OUR_VALUE, self.effect?))
     }
 
     /// The taint that suits the agent, if it would keep this DaemonSet's pod off one of the agent's nodes.

@@ -1,14 +1,9 @@
-//! What a GPU agent should expect of its nodes, and which pods it should move.
+//! What a GPU agent should expect of its nodes.
 
 use std::collections::BTreeSet;
 
-use super::{agents::Proposal, yaml::scalar};
-use crate::{
-    config::{Agent, Config, EvictRule, PodFilter, TaintRule},
-    eviction::eligibility,
-    model::{DaemonSet, Fleet, Node, TaintEffect, Time, selector::check_value},
-    pass::Pass,
-};
+use super::{agents::Proposal, evict, yaml::scalar};
+use crate::model::{DaemonSet, Fleet, Node, selector::check_value};
 
 const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 
@@ -69,24 +64,6 @@ pub fn complete<'f>(mut agent: Proposal<'f>, set: &'f DaemonSet, resource: &str,
     };
     agent.repaired_by.extend(fleet.daemon_sets().filter(is_needed));
 
-    agent.effect = Some(TaintEffect::NoSchedule);
-    if has_pod_to_move(&agent.nodes, resource, fleet) {
-        agent
-            .why
-            .push("Taint, and evict only the GPU pods that are no longer Ready: the others keep their work.".into());
-        agent.evict = Some(format!("evict: {{pods: {{usingResource: {resource}, onlyUnready: true}}}}"));
-    } else {
-        agent.why.push("Taint, and do not evict: no pod that may move was seen using a GPU.".into());
-    }
+    evict::for_gpu(&mut agent, resource, fleet);
     agent
-}
-
-fn has_pod_to_move(nodes: &[&Node], resource: &str, fleet: &Fleet) -> bool {
-    let pods = PodFilter { using_resource: Some(resource.into()), ..PodFilter::default() };
-    let taint = TaintRule { key: "fleetwarden.io/gpu".into(), ..TaintRule::default() };
-    let agent =
-        Agent { taint: Some(taint), evict: Some(EvictRule { pods, ..EvictRule::default() }), ..Agent::default() };
-    let pass = Pass { config: &Config::default(), fleet, now: Time::default() };
-    let mut pods = nodes.iter().flat_map(|node| fleet.pods_on(&node.name));
-    pods.any(|pod| pod.is_active() && eligibility::for_health(pod, &agent, pass).is_ok())
 }

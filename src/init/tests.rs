@@ -4,7 +4,7 @@ use super::*;
 use crate::{
     cluster::snapshot::decode_object,
     config::{Config, Expect},
-    model::{Labels, NodeResource, Object},
+    model::{CsiNode, Labels, NodeResource, Object, RoomPolicy},
 };
 
 const GPU: &str = "nvidia.com/gpu";
@@ -92,4 +92,39 @@ fn names_stay_text_and_the_output_stays_within_the_configurations_limits() {
     assert_eq!(names, ["007", "1e3", "No", &long[..57], &format!("{long}2"), "null", "true"]);
     assert!(text.contains("name: \"No\"") && text.contains("#   a/x\\nagents: []"), "{text}");
     assert_eq!(config.agents.len(), MAX_AGENTS);
+}
+
+#[test]
+fn an_agent_evicts_only_if_a_pod_that_depends_on_it_is_in_sight() {
+    let with_claim = json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]});
+    let with_gpu = json!({"hostNetwork": true, "containers": [{"resources": {"requests": {GPU: "1"}}}]});
+    for (mut spec, is_registered, expected) in [
+        (json!({"hostNetwork": true}), true, [false, false, false]),
+        (json!({}), true, [true, false, false]),
+        (with_claim.clone(), true, [true, true, false]),
+        (with_claim, false, [true, false, false]),
+        (with_gpu, true, [false, false, true]),
+    ] {
+        spec["nodeName"] = "n0".into();
+        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "a", "uid": "a", "controller": true});
+        let metadata = json!({"namespace": "default", "name": "a-0", "ownerReferences": [owner]});
+        let pod = decode_object(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}));
+        let drivers = Vec::from_iter(is_registered.then(|| "ebs.csi.aws.com".into()));
+        let (config, text) = proposed([
+            node(0, Labels::default(), Some(8)),
+            Object::CsiNode(CsiNode { name: "n0".into(), drivers }),
+            daemon_set("net/agent", "cilium"),
+            daemon_set("disk/agent", "aws-ebs-csi-driver"),
+            daemon_set("gpu/plugin", "nvidia/k8s-device-plugin"),
+            pod.unwrap().unwrap(),
+        ]);
+        let [cni, csi, gpu] = [0, 1, 2].map(|index| config.agents[index].evict.as_ref());
+        let evicts = [
+            cni.map(|rule| rule.pods.using_pod_network),
+            csi.map(|rule| rule.pods.using_csi_driver.is_some()),
+            gpu.map(|rule| !rule.await_completion.is_zero()),
+        ];
+        assert_eq!(evicts, expected.map(|evicts| evicts.then_some(true)), "{text}");
+        assert_eq!(config.arbiter.room == RoomPolicy::Check, expected.contains(&true), "{text}");
+    }
 }

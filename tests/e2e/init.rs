@@ -70,7 +70,11 @@ async fn fill(fleet: &Fleet) -> Result<()> {
     fleet
         .create(objects::deployment("default", "trainer", 1).with_pod(json!({"spec": {"containers": [container]}})))
         .await?;
-    fleet.await_ready_pods("default", "trainer", 1).await.map(drop)
+    fleet.await_ready_pods("default", "trainer", 1).await?;
+    let volumes = json!([{"name": "data", "csi": {"driver": "ebs.csi.aws.com"}}]);
+    let spec = json!({"nodeSelector": {"eks.amazonaws.com/nodegroup": "true"}, "volumes": volumes});
+    fleet.create(objects::deployment("default", "db", 1).with_pod(json!({"spec": spec}))).await?;
+    fleet.await_ready_pods("default", "db", 1).await.map(drop)
 }
 
 /// Runs `init`, and requires the preflight to pass on what it prints.
@@ -120,12 +124,15 @@ async fn init_proposes_what_passes_the_preflight_and_the_examples_pass_it_too() 
             .await?;
     }
     let config = init(&fleet, &operator, &["usingResource: nvidia.com/gpu"]).await?;
-    assert_eq!(config["agents"][3]["evict"]["pods"]["onlyUnready"], true);
+    assert_eq!((config.text("/agents/3/evict/awaitCompletion"), config.text("/arbiter/room")), ("24h", "check"));
+    assert_eq!(config["agents"][0]["evict"]["pods"]["usingPodNetwork"], true);
+    assert_eq!(config.text("/agents/2/evict/pods/usingCsiDriver"), "ebs.csi.aws.com");
 
     let values = operator.expect("init --helm", 0, &[]).await?;
     let manifests = Chart::template(&[], &values).await?.success()?;
     let checked = testbed::run(operator.0.command(&["check", "-"]), &manifests).await?.success()?;
     assert!(checked.contains("pool true") && manifests.contains("csinodes"), "{checked}");
+    assert!(manifests.contains("persistentvolumes"));
     assert!(!fleet.audit_of(&user)?.iter().any(|request| request.is_write()));
 
     let check = async |example: &str, code, phrases| {

@@ -107,7 +107,7 @@ fn healthy_node(name: &str) -> Node {
     "nvidia.com/gpu.count": "8",
     });
     OPERANDS.iter().for_each(|(_, operand)| labels[deploy_label(operand)] = "true".into());
-    let gpus = json!({"nvidia.com/gpu": "8"});
+    let gpus = json!({"nvidia.com/gpu": "8", "pods": "110"});
     let conditions = json!([{"type": "Ready", "status": "True"}, {"type": "KernelDeadlock", "status": "False"}]);
     let json = json!({
         "apiVersion": "v1",
