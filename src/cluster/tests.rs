@@ -4,6 +4,7 @@ mod decoding;
 mod events;
 mod jobs;
 mod requests;
+mod scheduler;
 mod selectors;
 mod verdicts;
 mod watching;

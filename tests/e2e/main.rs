@@ -1,5 +1,6 @@
 //! The real binary against a real control plane. One test binary, so that it is linked once.
 
+mod benefit;
 mod budget;
 mod check;
 mod commands;
@@ -23,6 +24,7 @@ mod outage;
 mod preflight;
 mod repair;
 mod replica;
+mod reservations;
 mod restore;
 mod simulate;
 mod small_fleet;

@@ -2,7 +2,7 @@ use super::*;
 use crate::{
     cluster::{FLEET, PODS, api, list, snapshot},
     model::{
-        Fleet, Kind, NodeResource, PodPhase, QosClass, QosLevel, Status, Taint, TaintEffect, Time, Toleration,
+        Claims, Fleet, Kind, NodeResource, PodPhase, QosClass, QosLevel, Status, Taint, TaintEffect, Time, Toleration,
         selector::Operator,
     },
 };
@@ -23,6 +23,7 @@ async fn what_the_server_stores_reaches_the_model() -> Result<()> {
     workloads_know_their_size_and_owner(&cluster, &client).await?;
     kubectl_output_reads_like_a_list(&cluster, &client).await?;
     a_snapshot_of_a_node_holds_no_other_nodes_pods(&client).await?;
+    what_decides_room_reads_the_same_from_protobuf_and_json(&cluster, &client).await?;
     a_refusal_in_protobuf_is_readable(&cluster).await
 }
 
@@ -97,10 +98,7 @@ async fn pods_read_the_same_from_protobuf_and_json(cluster: &Cluster, client: &C
     let source = PODS.everywhere().consistent(true);
     let answer = api::open(client, &source.url(&[]), list::protobuf::OR_JSON).await?;
     assert_eq!(answer.headers()["content-type"], list::protobuf::MEDIA_TYPE);
-    let from_protobuf = list::collect(client, &source).await?;
-    let mut source = source;
-    source.from_protobuf = None;
-    assert_eq!(from_protobuf, list::collect(client, &source).await?);
+    let from_protobuf = list_in_both_formats(client).await?;
 
     let pod = pod_named(&from_protobuf, "elaborate")?;
     assert_eq!((&*pod.uid, pod.node.as_deref()), (stored.uid(), Some("node-0")));
@@ -140,6 +138,68 @@ async fn pods_read_the_same_from_protobuf_and_json(cluster: &Cluster, client: &C
     let plain = pod_named(&from_protobuf, "unscheduled")?;
     assert_eq!((&plain.node, plain.phase, plain.ready_changed, plain.deletion), (&None, PodPhase::Pending, None, None));
     assert_eq!((plain.spec.qos_level, &plain.spec.placement.affinity), (Some(QosLevel::SharedCores), &None));
+    Ok(())
+}
+
+async fn list_in_both_formats(client: &Client) -> Result<Vec<Object>> {
+    let mut source = PODS.everywhere().consistent(true);
+    let from_protobuf = list::collect(client, &source).await?;
+    source.from_protobuf = None;
+    assert_eq!(from_protobuf, list::collect(client, &source).await?);
+    Ok(from_protobuf)
+}
+
+async fn what_decides_room_reads_the_same_from_protobuf_and_json(cluster: &Cluster, client: &Client) -> Result<()> {
+    let sandbox = json!({"handler": "sandbox", "overhead": {"podFixed": {"cpu": "10m"}}});
+    cluster.create(objects::object("node.k8s.io/v1", "RuntimeClass", "", "sandbox").with(sandbox)).await?;
+    let spec_of = async |name: &str, spec: Value, status: Value| {
+        let pod = objects::pod(NAMESPACE, name, name, "node-2").with(json!({"spec": spec}));
+        create_with_status(cluster, pod, status).await?;
+        anyhow::Ok(pod_named(&list_in_both_formats(client).await?, name)?.spec.clone())
+    };
+
+    let whole = json!({"hostNetwork": true, "runtimeClassName": "sandbox", "resources": {"requests": {"cpu": "2"}}});
+    let whole = spec_of("whole", whole, json!({})).await?;
+    assert_eq!((whole.host_network, whole.requests.need_of("cpu"), whole.unmodelled_need), (true, 2010, None));
+    let held = json!({"name": "main", "allocatedResources": {"cpu": "3"}, "resources": {"requests": {"memory": "5"}}});
+    let resized = spec_of("resized", json!({}), json!({"containerStatuses": [held]})).await?;
+    assert_eq!(Vec::from_iter(resized.requests.iter()), [("cpu", 3000), ("memory", 5000)]);
+
+    let near = json!({"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "rack"}]});
+    let spread =
+        |or| json!({"topologySpreadConstraints": [{"topologyKey": "rack", "maxSkew": 1, "whenUnsatisfiable": or}]});
+    let port = |port| json!({"containers": [{"name": "main", "image": "web:1", "ports": [port]}]});
+    let needs = [
+        (json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}), Some("DRA devices")),
+        (json!({"affinity": {"podAffinity": near}}), Some("inter-pod affinity")),
+        (json!({"affinity": {"podAntiAffinity": near}}), Some("inter-pod affinity")),
+        (spread("DoNotSchedule"), Some("topology spread")),
+        (spread("ScheduleAnyway"), None),
+        (port(json!({"containerPort": 80, "hostPort": 8080})), Some("host ports")),
+        (port(json!({"containerPort": 80})), None),
+    ];
+    for (index, (json, need)) in needs.into_iter().enumerate() {
+        let spec = spec_of(&format!("need-{index}"), json.clone(), json!({})).await?;
+        assert_eq!((spec.unmodelled_need, spec.devices == Claims::Unread), (need, index == 0), "{json}");
+    }
+
+    let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let volumes = [
+        (json!({"hostPath": {"path": "/data"}}), Claims::None),
+        (json!({"emptyDir": {}}), Claims::None),
+        (json!({"secret": {"secretName": "a"}}), Claims::None),
+        (json!({"configMap": {"name": "a"}}), Claims::None),
+        (json!({"downwardAPI": {}}), Claims::None),
+        (json!({"projected": {}}), Claims::None),
+        (json!({"persistentVolumeClaim": {"claimName": "a"}}), Claims::Unread),
+        (json!({"ephemeral": {"volumeClaimTemplate": {"spec": claim}}}), Claims::Unread),
+        (json!({"csi": {"driver": "disk.example.com"}}), Claims::Unread),
+        (json!({"awsElasticBlockStore": {"volumeID": "a"}}), Claims::Unread),
+    ];
+    for (index, (volume, claims)) in volumes.into_iter().enumerate() {
+        let json = json!({"volumes": [volume.with(json!({"name": "data"}))]});
+        assert_eq!(spec_of(&format!("volume-{index}"), json.clone(), json!({})).await?.volumes, claims, "{json}");
+    }
     Ok(())
 }
 

@@ -72,9 +72,13 @@ impl Default for NodeSupport {
 
 impl Options {
     /// Adds Kubernetes' workload, disruption and garbage controllers, and its scheduler.
-    pub fn with_workloads(mut self) -> Self {
+    pub fn with_workloads(self) -> Self {
+        self.with_scheduler().with_controllers(WORKLOAD_CONTROLLERS)
+    }
+
+    pub fn with_scheduler(mut self) -> Self {
         self.scheduler = true;
-        self.with_controllers(WORKLOAD_CONTROLLERS)
+        self
     }
 
     /// Adds kube-controller-manager with only these controllers, comma-separated.
@@ -359,9 +363,6 @@ impl Cluster {
     }
 
     async fn start_controllers(&mut self) -> Result<()> {
-        let Some(controllers) = &self.options.controllers else {
-            return Ok(());
-        };
         let mut flags = vec![format!("--kubeconfig={}", self.system_identity.kubeconfig.display())];
         flags.extend(
             ["--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=500"].map(String::from),
@@ -369,6 +370,9 @@ impl Cluster {
         if self.options.scheduler {
             self.components.push(self.spawn("kube-scheduler", &flags).await?);
         }
+        let Some(controllers) = &self.options.controllers else {
+            return Ok(());
+        };
         // The controller manager has started once it has made the default ServiceAccount of a namespace.
         flags.push(format!("--controllers={controllers},serviceaccount"));
         flags.extend(self.options.node_support.controller_manager_flags.iter().map(ToString::to_string));

@@ -177,6 +177,26 @@ pub fn pdb(namespace: &str, name: &str, app: &str, max_unavailable: impl Into<Va
     }))
 }
 
+/// A PersistentVolume of this CSI driver, and a claim of the same name that the scheduler takes for bound.
+pub fn bound_volume(namespace: &str, name: &str, driver: &str) -> [Value; 2] {
+    let (modes, size) = (json!(["ReadWriteMany"]), json!({"storage": "1Gi"}));
+    let volume =
+        json!({"spec": {"accessModes": modes, "capacity": size, "csi": {"driver": driver, "volumeHandle": name}}});
+    let claim = json!({
+        "metadata": {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}},
+        "spec": {"accessModes": modes, "resources": {"requests": size}, "volumeName": name},
+    });
+    [
+        object("v1", "PersistentVolume", "", name).with(volume),
+        object("v1", "PersistentVolumeClaim", namespace, name).with(claim),
+    ]
+}
+
+/// An entry of a pod's `volumes`.
+pub fn claimed_volume(claim: &str) -> Value {
+    json!({"name": claim, "persistentVolumeClaim": {"claimName": claim}})
+}
+
 /// Binds a ClusterRole to a user, under the user's name.
 pub fn cluster_role_binding(user: &str, role: &str) -> Value {
     let group = "rbac.authorization.k8s.io";
