@@ -208,7 +208,7 @@ impl Run {
         self.controller.terminate().await.map(drop)
     }
 
-    async fn report_passes(&self, when: &str, before: &Metrics, limit_ms: f64) -> Result<()> {
+    pub async fn report_passes(&self, when: &str, before: &Metrics, limit_ms: f64) -> Result<()> {
         let after = self.controller.metrics().await?;
         let growth = |part: &str, labels: &[_]| {
             let name = format!("{SYNC_DURATION}_{part}");

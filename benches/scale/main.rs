@@ -8,6 +8,7 @@ mod fleet;
 mod floor;
 mod peer;
 mod report;
+mod room;
 mod simulator;
 mod templates;
 mod usage;
@@ -65,6 +66,7 @@ async fn on_a_control_plane(nodes: usize, window: Duration) -> Result<()> {
     let mut run = controller::Run::start(&cluster, nodes, window, &peer).await?;
     run.idle(&cluster, &peer).await?;
     run.idle_with_pools(&cluster).await?;
+    room::measure(&cluster, &run, nodes, window).await?;
     webhook::measure(&cluster, &run.controller, nodes).await?;
     run.outage(&cluster).await?;
     run.relist(&mut cluster, &peer).await

@@ -7,9 +7,17 @@ use anyhow::{Context, Result};
 const TICKS_PER_SECOND: f64 = 100.0;
 
 pub fn peak_mib(pid: u32) -> Result<f64> {
+    status_mib(pid, "VmHWM:")
+}
+
+pub fn resident_mib(pid: u32) -> Result<f64> {
+    status_mib(pid, "VmRSS:")
+}
+
+fn status_mib(pid: u32, field: &str) -> Result<f64> {
     let status = read_to_string(format!("/proc/{pid}/status"))?;
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-    Ok(peak.context("the process has ended")?.trim().parse::<f64>()? / 1024.0)
+    let size = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"));
+    Ok(size.context("the process has ended")?.trim().parse::<f64>()? / 1024.0)
 }
 
 /// The percentage of one core that the process takes during the next `window`.
