@@ -189,7 +189,7 @@ groups:
           uid: prometheus
         expr: |-
           max by (cluster, reason) (max_over_time(fleetwarden_blocked_pods{
-            reason!~"MigratingLimit|NodeLimit|NamespaceLimit|WorkloadLimit|WorkloadInterval|JobPaused|Stuck",
+            reason!~"MigratingLimit|NodeLimit|NamespaceLimit|WorkloadLimit|WorkloadInterval|JobPaused|Stuck|AwaitingCompletion",
             reason!~"FleetDisrupted|AgentDisrupted|PoolDisrupted|DomainDisrupted|RevisionDisrupted",
             reason!~"Paused|StaleWatch|StateUnwritable|NotLeader|Cooldown|RateZero|OutsideWindow"
           }[2m])) > 0
@@ -692,7 +692,7 @@ groups:
     uid: fleetwardennodetaintedlong
   - annotations:
       __dashboardUid__: fleetwarden
-      __panelId__: "49"
+      __panelId__: "52"
       runbook: docs/runbook.md#fleetwardenwatchstale
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenwatchstale
       summary: >-
@@ -736,7 +736,7 @@ groups:
     labels:
       severity: warning
     noDataState: OK
-    panelId: 49
+    panelId: 52
     title: FleetwardenWatchStale
     uid: fleetwardenwatchstale
   - annotations:
@@ -837,7 +837,7 @@ groups:
     uid: fleetwardenconfiginvalid
   - annotations:
       __dashboardUid__: fleetwarden
-      __panelId__: "48"
+      __panelId__: "51"
       runbook: docs/runbook.md#fleetwardennoleader
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardennoleader
       summary: No replica of fleetwarden leads, so no taint is added or lifted.
@@ -881,7 +881,7 @@ groups:
     labels:
       severity: critical
     noDataState: OK
-    panelId: 48
+    panelId: 51
     title: FleetwardenNoLeader
     uid: fleetwardennoleader
   - annotations:
@@ -933,7 +933,7 @@ groups:
     uid: fleetwardenpausedlong
   - annotations:
       __dashboardUid__: fleetwarden
-      __panelId__: "44"
+      __panelId__: "47"
       runbook: docs/runbook.md#fleetwardenbudgetineffective
       runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenbudgetineffective
       summary: A PodUnavailableBudget is not working as written.
@@ -977,6 +977,100 @@ groups:
     labels:
       severity: warning
     noDataState: OK
-    panelId: 44
+    panelId: 47
     title: FleetwardenBudgetIneffective
     uid: fleetwardenbudgetineffective
+  - annotations:
+      __dashboardUid__: fleetwarden
+      __panelId__: "44"
+      runbook: docs/runbook.md#fleetwardennoderelapsing
+      runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardennoderelapsing
+      summary: A node has been tainted three times within a day.
+    condition: B
+    dashboardUid: fleetwarden
+    data:
+    - datasourceUid: prometheus
+      model:
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: max by (cluster) (max_over_time(fleetwarden_relapsing_nodes[2m])) > 0
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        datasource:
+          type: __expr__
+          uid: __expr__
+        expression: A
+        refId: B
+        type: threshold
+      refId: B
+      relativeTimeRange:
+        from: 600
+        to: 0
+    execErrState: Error
+    for: 5m
+    labels:
+      severity: warning
+    noDataState: OK
+    panelId: 44
+    title: FleetwardenNodeRelapsing
+    uid: fleetwardennoderelapsing
+  - annotations:
+      __dashboardUid__: fleetwarden
+      __panelId__: "45"
+      runbook: docs/runbook.md#fleetwardenhistoryunwritable
+      runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenhistoryunwritable
+      summary: The history cannot be written. No action is held by that.
+    condition: B
+    dashboardUid: fleetwarden
+    data:
+    - datasourceUid: prometheus
+      model:
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: max by (cluster) (max_over_time(fleetwarden_history_unwritable[2m])) > 0
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        datasource:
+          type: __expr__
+          uid: __expr__
+        expression: A
+        refId: B
+        type: threshold
+      refId: B
+      relativeTimeRange:
+        from: 600
+        to: 0
+    execErrState: Error
+    for: 30m
+    labels:
+      severity: warning
+    noDataState: OK
+    panelId: 45
+    title: FleetwardenHistoryUnwritable
+    uid: fleetwardenhistoryunwritable

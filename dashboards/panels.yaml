@@ -332,6 +332,19 @@
         - legend: "really tainted in a dry run"
           expr: max(fleetwarden_really_tainted_nodes{$here})
 
+- row: History
+  panels:
+    - title: Relapsing nodes
+      about: Nodes that have been tainted three times within a day. `fleetwarden history` has their causes.
+      queries:
+        - legend: "nodes"
+          expr: max(fleetwarden_relapsing_nodes{$here})
+    - title: History
+      about: 1 while the leader cannot write the history. No action is held by that.
+      queries:
+        - legend: "unwritable"
+          expr: max(fleetwarden_history_unwritable{$here})
+
 - row: Budgets
   panels:
     - title: PodUnavailableBudgets

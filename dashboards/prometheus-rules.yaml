@@ -69,11 +69,11 @@ groups:
           runbook: docs/runbook.md#fleetwardenworkheld
           runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenworkheld
 
-      # Left out: the arbiter's pacing, and holds on the node or the whole queue.
+      # Left out: the arbiter's pacing, the time that pods get to finish, and holds on the node or the whole queue.
       - alert: FleetwardenDrainBlocked
         expr: |
           max by (cluster, reason) (max_over_time(fleetwarden_blocked_pods{
-            reason!~"MigratingLimit|NodeLimit|NamespaceLimit|WorkloadLimit|WorkloadInterval|JobPaused|Stuck",
+            reason!~"MigratingLimit|NodeLimit|NamespaceLimit|WorkloadLimit|WorkloadInterval|JobPaused|Stuck|AwaitingCompletion",
             reason!~"FleetDisrupted|AgentDisrupted|PoolDisrupted|DomainDisrupted|RevisionDisrupted",
             reason!~"Paused|StaleWatch|StateUnwritable|NotLeader|Cooldown|RateZero|OutsideWindow"
           }[2m])) > 0
@@ -276,3 +276,23 @@ groups:
           panel: PodUnavailableBudgets
           runbook: docs/runbook.md#fleetwardenbudgetineffective
           runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenbudgetineffective
+
+      - alert: FleetwardenNodeRelapsing
+        expr: max by (cluster) (max_over_time(fleetwarden_relapsing_nodes[2m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A node has been tainted three times within a day.
+          panel: Relapsing nodes
+          runbook: docs/runbook.md#fleetwardennoderelapsing
+          runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardennoderelapsing
+
+      - alert: FleetwardenHistoryUnwritable
+        expr: max by (cluster) (max_over_time(fleetwarden_history_unwritable[2m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The history cannot be written. No action is held by that.
+          panel: History
+          runbook: docs/runbook.md#fleetwardenhistoryunwritable
+          runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenhistoryunwritable

@@ -3,7 +3,6 @@
 //! The caller feeds it with [`Controller::handle`], calls [`Controller::sync`] at [`Controller::next_sync`],
 //! and carries out the [`Effects`]. Time must not go backwards.
 
-mod deadline;
 mod holds;
 mod journal;
 mod node_report;
@@ -11,6 +10,7 @@ mod outage;
 mod pipeline;
 mod recorder;
 mod relapses;
+mod replay;
 mod report;
 mod reporter;
 mod store;
@@ -90,6 +90,8 @@ pub struct Controller {
     watching_since: Option<Time>,
     /// Since this replica last became the leader, it has seen that no CustomNodeResource has a taint of ours.
     custom_nodes_clean: bool,
+    /// See [`Self::begin_replay`].
+    is_replay: bool,
 }
 
 impl Controller {
@@ -110,6 +112,7 @@ impl Controller {
             next_sync: now,
             watching_since: None,
             custom_nodes_clean: false,
+            is_replay: false,
         }
     }
 
@@ -162,7 +165,9 @@ impl Controller {
         let writes = self.config.history && self.is_leader(now) && self.watching_since.is_some();
         self.journal.note_failures(self.outbox.failures.drain(..), writes);
         let notices = mem::take(&mut self.outbox.notices);
-        notices.iter().filter(|_| self.config.history).for_each(|notice| self.journal.note(notice, now));
+        let unpublished = mem::take(&mut self.outbox.unpublished);
+        let recorded = notices.iter().chain(unpublished.iter().filter(|_| writes));
+        recorded.filter(|_| self.config.history).for_each(|notice| self.journal.note(notice, now));
         let Pipeline { nodes, pod_statuses, .. } = &self.pipeline;
         (notices, flushes.then(|| self.journal.flush(nodes, pod_statuses, writes, now)).flatten())
     }
@@ -181,6 +186,10 @@ impl Controller {
     }
 
     fn save(&mut self, now: Time) -> Option<SaveState> {
+        if self.is_replay {
+            self.assume_saved(now);
+            return None;
+        }
         let urgent =
             self.pipeline.evictor.has_unrecorded() || self.pause_acknowledged() != self.store.acknowledged_pause();
         // Before this replica is synced it has not taken over the last leader's ledger, and would erase it.

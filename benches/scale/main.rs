@@ -6,6 +6,7 @@ mod controller;
 mod etcd;
 mod fleet;
 mod floor;
+mod history;
 mod peer;
 mod report;
 mod room;
@@ -62,6 +63,7 @@ async fn on_a_control_plane(nodes: usize, window: Duration) -> Result<()> {
     let options = etcd::FLAGS.iter().fold(Cluster::options(), |options, flag| options.etcd_flag(flag));
     let mut cluster = options.start().await?;
     fleet::load(&mut cluster, nodes).await?;
+    history::measure(&cluster, nodes).await?;
     let peer = peer::measure(&cluster, window).await?;
     let mut run = controller::Run::start(&cluster, nodes, window, &peer).await?;
     run.idle(&cluster, &peer).await?;

@@ -571,6 +571,43 @@ rules:
     resources: [configmaps]
     resourceNames: [fleetwarden-state]
     verbs: [get, list, watch, patch]
+  # The history has one ConfigMap for each of 32 days.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames:
+      - fleetwarden-history-0
+      - fleetwarden-history-1
+      - fleetwarden-history-2
+      - fleetwarden-history-3
+      - fleetwarden-history-4
+      - fleetwarden-history-5
+      - fleetwarden-history-6
+      - fleetwarden-history-7
+      - fleetwarden-history-8
+      - fleetwarden-history-9
+      - fleetwarden-history-10
+      - fleetwarden-history-11
+      - fleetwarden-history-12
+      - fleetwarden-history-13
+      - fleetwarden-history-14
+      - fleetwarden-history-15
+      - fleetwarden-history-16
+      - fleetwarden-history-17
+      - fleetwarden-history-18
+      - fleetwarden-history-19
+      - fleetwarden-history-20
+      - fleetwarden-history-21
+      - fleetwarden-history-22
+      - fleetwarden-history-23
+      - fleetwarden-history-24
+      - fleetwarden-history-25
+      - fleetwarden-history-26
+      - fleetwarden-history-27
+      - fleetwarden-history-28
+      - fleetwarden-history-29
+      - fleetwarden-history-30
+      - fleetwarden-history-31
+    verbs: [get, update]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [fleetwarden]

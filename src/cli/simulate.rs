@@ -101,9 +101,9 @@ enum Source {
 }
 
 pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
-    let name = args.replay.as_ref().unwrap_or(&args.scenario).display().to_string();
+    let name = args.replay.as_deref().map_or_else(|| args.scenario.display().to_string(), input_name);
     let source = match &args.replay {
-        Some(path) => Source::Log(IncidentLog::read(open(path)?).with_context(|| BadInput(input_name(path)))?),
+        Some(path) => Source::Log(IncidentLog::read(open(path)?).with_context(|| BadInput(name.clone()))?),
         None => Source::Scenario(read_scenario(&args.scenario)?),
     };
     let named = |path: &PathBuf| anyhow::Ok((path.display().to_string(), read_config(path)?.config));
@@ -133,9 +133,8 @@ pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
         }
         Source::Log(log) => {
             let (script, mut replay) = log.script(&all, &first).with_context(|| BadInput(name.clone()))?;
-            let guess =
-                "The fleet's size, zones and pools, on which thresholds depend: give --nodes, --fleet or --cluster.";
-            replay.unknowns.extend((given.is_none() && args.fleet.nodes.is_none()).then_some(guess));
+            let guess = "The fleet's size, zones and pools, on which the brakes depend: here they are generated, unlike with --fleet or --cluster.";
+            replay.unknowns.extend(given.is_none().then_some(guess));
             let [failures, nodes] = [count(replay.failures, "failure"), count(replay.nodes_that_fail, "node")];
             (script, format!("{failures} on {nodes}, from {}.", replay.from.whole_seconds()), Some(replay))
         }

@@ -11,7 +11,7 @@ use kube::{
 };
 use serde::Serialize;
 
-use self::day::{DAY_LABEL, Day};
+use self::day::{DAY_LABEL, Day, FIRST_WRITE, LAST_WRITE};
 use super::{
     Failure,
     api::{call, within},
@@ -29,6 +29,7 @@ use crate::{
 pub struct Stored {
     /// `None` if there is no history.
     pub reaches_back_to: Option<Time>,
+    pub last_written_at: Option<Time>,
     /// Entries that found no room on their day.
     pub omitted: usize,
     /// Each part that could not be read, with the cause.
@@ -78,20 +79,22 @@ impl HistoryStore {
             retry(Failure::is_busy, async || call(self.api.list(&wanted)).await),
         )?;
         let mut stored = read_days(maps.items, node);
-        stored.reaches_back_to = days.iter().filter_map(|day| Day::first_write(&day.metadata)).min();
+        stored.reaches_back_to = days.iter().filter_map(|day| Day::time_of(FIRST_WRITE, &day.metadata)).min();
+        stored.last_written_at = days.iter().filter_map(|day| Day::time_of(LAST_WRITE, &day.metadata)).max();
         since.into_iter().for_each(|since| stored.past.keep_since(since));
         Ok(stored)
     }
 }
 
 fn read_days(mut maps: Vec<ConfigMap>, node: Option<&str>) -> Stored {
-    maps.sort_by_key(|map| Day::first_write(&map.metadata));
+    maps.sort_by_key(|map| Day::time_of(FIRST_WRITE, &map.metadata));
     let days: Vec<Day> = maps.into_iter().map(Day).collect();
     let mut damaged = Vec::new();
     let mut past = Past::of(days.iter().flat_map(|day| day.entries(node, &mut damaged)));
     node.into_iter().for_each(|node| past.keep_node(node));
     Stored {
         reaches_back_to: None,
+        last_written_at: None,
         omitted: days.iter().map(Day::omitted).fold(0, usize::saturating_add),
         damaged,
         past,

@@ -15,7 +15,8 @@ const LONG_WAIT: Duration = Duration::from_mins(5);
 const MAX_QUEUED: usize = 20_000;
 /// The rest of the queue is kept for our actions.
 const MAX_QUEUED_BULK: usize = 15_000;
-const MAX_IN_CHECKPOINT: usize = 10_000;
+const MAX_IN_CHECKPOINT: usize = 5000;
+const LARGE_OUTAGE: usize = 500;
 const MAX_MESSAGE_BYTES: usize = 1000;
 
 /// The history has its own form of these: failures with a start and an end, and only the waits that last.
@@ -63,6 +64,8 @@ pub struct Journal {
     next_batch: Time,
     /// The day of this leadership's last checkpoint.
     checked_day: Option<i64>,
+    /// The most failures that were open since that checkpoint.
+    most_open: usize,
     /// Why the last write failed.
     pub error: Option<String>,
 }
@@ -101,6 +104,8 @@ impl Journal {
 
     pub fn begin_leadership(&mut self) {
         (self.checked_day, self.next_batch) = (None, Time::ALWAYS);
+        // Another leader may have seen the end of what was open when our last leadership ended.
+        self.queue.retain(|entry| matches!(entry, Entry::Event(_) | Entry::Failure(Failure { end: Some(_), .. })));
     }
 
     pub fn is_due(&self, now: Time) -> bool {
@@ -119,7 +124,11 @@ impl Journal {
         if self.unanswered.is_some() {
             return None;
         }
-        if self.checked_day.replace(now.day()) != Some(now.day()) {
+        // A day that an outage has filled has no room for the ends of its failures, and a checkpoint stands in for them.
+        self.most_open = self.most_open.max(self.open.len());
+        let outage_has_ended = self.most_open >= LARGE_OUTAGE && self.open.len() <= self.most_open / 10;
+        if self.checked_day.replace(now.day()) != Some(now.day()) || outage_has_ended {
+            self.most_open = self.open.len();
             let open = self.open.values().take(MAX_IN_CHECKPOINT).map(|open| open.failure.clone()).collect();
             self.push(Entry::Checkpoint(Checkpoint { at: now, open, is_whole: self.open.len() <= MAX_IN_CHECKPOINT }));
         }

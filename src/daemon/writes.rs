@@ -24,7 +24,7 @@ pub struct Writes {
     claim: watch::Receiver<Claim>,
     running: JoinSet<Input>,
     history: HistoryStore,
-    /// Apart from the others, so that a slow write of the history never delays the handover of the Lease.
+    /// Apart from the others, so that a slow write of the history does not count as an unanswered action at a stop.
     recording: JoinSet<Input>,
 }
 

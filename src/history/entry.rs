@@ -10,7 +10,7 @@ pub enum Entry {
     /// A failure is written when it begins and again when it ends, or only once if both are in one batch.
     Failure(Failure),
     Event(Event),
-    /// Written by each new leader and on each new day. The end of a failure may fall in a time with no leader, and its
+    /// Written by each new leader, on each new day and after an outage. The end of a failure may fall in a time with no leader, and its
     /// start in a day that the ring has dropped.
     Checkpoint(Checkpoint),
 }

@@ -32,6 +32,8 @@ pub struct NodeIndex {
     deadlines: BTreeMap<Name, Time>,
     /// The time of the last reset that has been carried out.
     pub(super) reset_until: Option<Time>,
+    /// Only for a replay: a tainted node is inactive too, once its drain is over.
+    pub skips_drained: bool,
     // Caches. Each is emptied by whatever could change it, and debug builds check the first two in every pass.
     inactive_summary: OnceLock<Summary>,
     counts: Option<ScopeCounts>,
@@ -152,9 +154,11 @@ impl NodeIndex {
 
     /// Ends a pass by setting aside the nodes whose deadline has not come.
     pub fn end_pass(&mut self, now: Time, outbox: &mut Outbox) {
-        for (name, mut node) in self.active.extract_if(.., |_, node| node.deadline().is_none_or(|at| now < at)) {
+        let is_drained = |node: &NodeState| self.skips_drained && node.is_drained_for_good();
+        let is_idle = |node: &NodeState| node.deadline().is_none_or(|at| now < at) || is_drained(node);
+        for (name, mut node) in self.active.extract_if(.., |_, node| is_idle(node)) {
             node.announce(now, outbox);
-            self.deadlines.extend(node.deadline().map(|deadline| (name.clone(), deadline)));
+            self.deadlines.extend(node.deadline().filter(|at| now < *at).map(|deadline| (name.clone(), deadline)));
             self.inactive.insert(name, node);
             self.inactive_summary.take();
         }

@@ -42,7 +42,7 @@ impl NodeState {
             }
             _ => return,
         };
-        outbox.notify_limited(|| Notice { subject: self.subject(), warning, reason, message });
+        outbox.notify_or_record(Notice { subject: self.subject(), warning, reason, message });
     }
 }
 
@@ -80,11 +80,6 @@ impl AgentState {
             }
             _ => {}
         }
-        let needs_person = self.phase() == Phase::NeedsPerson;
-        if needs_person && !mem::replace(&mut self.announced.needs_person, true) {
-            notify(true, "NeedsPerson", &|| format!("agent {name} is still failing, and no repair step is left"));
-        }
-        self.announced.needs_person &= needs_person || self.remedies.next_step.is_none();
         // Waiting in the queue is normal, and so are the short healthy spells of an agent that flaps.
         let is_routine = |why: &Refusal| {
             why.is(NodeWait::RateLimited)
@@ -97,5 +92,11 @@ impl AgentState {
         {
             notify(true, why.reason.name(), &|| format!("will not {action} for agent {name} now: {why}"));
         }
+        let needs_person = self.phase() == Phase::NeedsPerson;
+        if needs_person && !mem::replace(&mut self.announced.needs_person, true) {
+            let message = format!("agent {name} is still failing, and no repair step is left");
+            outbox.notify_or_record(Notice { subject: subject(), warning: true, reason: "NeedsPerson", message });
+        }
+        self.announced.needs_person &= needs_person || self.remedies.next_step.is_none();
     }
 }

@@ -2,6 +2,7 @@
 
 use super::{
     agent::{AgentState, SelectedPods},
+    phase::Phase,
     state::NodeState,
 };
 use crate::{
@@ -85,6 +86,20 @@ impl NodeState {
         self.pods_left.sort_by(|(a, _), (b, _)| a.cmp(b));
         let opt_outs_end = active.map(|pod| pod.do_not_disrupt_until).filter(|until| pass.now < *until);
         self.reassess_at = self.reassess_at.into_iter().chain(opt_outs_end).min();
+    }
+
+    /// Whether nothing more will be done to this tainted node until one of its agents or pods changes.
+    pub(super) fn is_drained_for_good(&self) -> bool {
+        let is_done = |agent: &AgentState| {
+            let has_no_next_action = match agent.phase() {
+                Phase::DrainDue { .. } | Phase::Draining { .. } => agent.config.repair.is_none(),
+                phase => matches!(phase, Phase::Tainted { drain_at: None } | Phase::NeedsPerson),
+            };
+            let is_failing = agent.record.cause().is_some() && agent.obstacle.is_none() && agent.blocked.is_none();
+            agent.deadline().is_none() || (has_no_next_action && is_failing && agent.has_nothing_to_drain())
+        };
+        let has_marks = !self.orphans.is_empty() || self.repair.has_marks() || self.dry_run.is_some();
+        !has_marks && self.reassess_at.is_none() && self.agents.iter().all(is_done)
     }
 
     /// Whether a drain is due, and has no pod left to move or to wait for.

@@ -145,6 +145,9 @@ impl Summary {
         };
         let is_planned = agent.blocked.as_ref().is_some_and(|(_, why)| why.reason.is_planned_wait());
         if let Some((action, due)) = agent.phase().action().filter(|next| is_undone(next) && !is_planned) {
+            // The time that pods are given to finish is a planned wait too.
+            let rule = agent.config.evict.as_ref().filter(|_| agent.phase().is_draining());
+            let due = rule.map_or(due, |rule| due + rule.await_completion);
             let due = due.max(agent.planned_wait_at).max(agent.remedies.step_began.unwrap_or_default());
             self.earliest_due.entry(action).and_modify(|earliest| *earliest = due.min(*earliest)).or_insert(due);
         }

@@ -126,6 +126,8 @@ pub struct Outbox {
     pub attempts: Vec<Attempt>,
     /// The failures that have begun or ended, for the history.
     pub failures: Vec<Failure>,
+    /// The notices of [`Self::notify_or_record`] that only the history gets.
+    pub unpublished: Vec<Notice>,
     /// How many more notices [`Self::notify_limited`] accepts.
     pub allowance: usize,
     /// How many notices it has dropped.
@@ -133,6 +135,12 @@ pub struct Outbox {
 }
 
 impl Outbox {
+    /// Like [`Self::notify_limited`], for a notice that the history must have in any case.
+    pub fn notify_or_record(&mut self, notice: Notice) {
+        self.unpublished.extend((self.allowance == 0).then(|| notice.clone()));
+        self.notify_limited(|| notice);
+    }
+
     /// Adds a notice of a kind that an outage could multiply by the size of the fleet, unless the allowance is spent.
     /// Notices of our own actions need no such limit, because the queues already bound them.
     pub fn notify_limited(&mut self, notice: impl FnOnce() -> Notice) {

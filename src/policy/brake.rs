@@ -204,6 +204,6 @@ impl ScopeState {
             (None, None) => ("BrakeOff", format!("the {action} brake on {scope} is off")),
         };
         let notice = Notice { subject: Subject::Controller, warning: self.hold().is_some(), reason, message };
-        if scope.kind.is_configured() { outbox.notices.push(notice) } else { outbox.notify_limited(|| notice) }
+        if scope.kind.is_configured() { outbox.notices.push(notice) } else { outbox.notify_or_record(notice) }
     }
 }

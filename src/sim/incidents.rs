@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use csv::{ReaderBuilder, StringRecord, Trim};
 
 use self::dates::{DayOrder, Written};
-use crate::model::{Name, Time, brief};
+use crate::model::{Name, Time, brief, selector::check_value};
 
 const MAX_BYTES: usize = 64 << 20;
 const MAX_INCIDENTS: usize = 500_000;
@@ -63,11 +63,15 @@ impl IncidentLog {
         let order = DayOrder::shown_by(dates())?;
         let incident = |row: &Row| row.to_incident(order).with_context(|| format!("row {}", row.number));
         let mut incidents = rows.iter().map(incident).collect::<Result<Vec<_>>>()?;
-        let first = incidents.iter().map(|it| it.start).min().context("the file has no incident below its header")?;
+        let starts = rows.iter().zip(&incidents).map(|(row, it)| (it.start, row.number));
+        let (first, first_row) = starts.min().context("the file has no incident below its header")?;
         if let Some((row, _)) =
             rows.iter().zip(&incidents).find(|(_, it)| it.end.unwrap_or(it.start).since(first) > MAX_SPAN)
         {
-            bail!("row {}: it is more than the limit of 10 years after the first start, {first}", row.number);
+            bail!(
+                "row {}: it is more than the limit of 10 years after row {first_row}, which starts at {first}",
+                row.number
+            );
         }
         incidents.sort();
         Ok(Self { incidents, assumes_utc: dates().any(|(_, date)| date.lacks_zone()) })
@@ -93,29 +97,22 @@ fn records(text: &str, separator: u8) -> impl Iterator<Item = (u64, StringRecord
     builder.has_headers(false).flexible(true).trim(Trim::All).delimiter(separator);
     // Reading valid text from memory cannot fail.
     let records = builder.from_reader(text.as_bytes()).into_records().flatten();
-    let mut lines = LineCounter { text, position: 0, line: 1 };
-    let numbered = records.map(move |record| (lines.of(&record), record));
+    let mut number = 0;
+    let numbered = records.map(move |record| {
+        number += 1 + empty_lines_at(text, record.position().map_or(0, |position| position.byte() as usize));
+        (number, record)
+    });
     // Excel can name the separator in a first line of its own.
     numbered.filter(|(_, record)| record.iter().any(|cell| !cell.is_empty()) && !record[0].starts_with("sep="))
 }
 
-/// The CSV reader's own line numbers leave out the empty lines before a record.
-struct LineCounter<'a> {
-    text: &'a str,
-    position: usize,
-    line: u64,
-}
-
-impl LineCounter<'_> {
-    fn of(&mut self, record: &StringRecord) -> u64 {
-        let (bytes, after_last) = (self.text.as_bytes(), record.position().map_or(0, |it| it.byte() as usize));
-        let start = after_last + bytes.iter().skip(after_last).take_while(|byte| b"\r\n".contains(byte)).count();
-        let ends_line =
-            |index: &usize| bytes[*index] == b'\n' || (bytes[*index] == b'\r' && bytes.get(index + 1) != Some(&b'\n'));
-        self.line += (self.position..start.min(bytes.len())).filter(ends_line).count() as u64;
-        self.position = start;
-        self.line
-    }
+/// The CSV reader passes over empty lines, which a spreadsheet shows as rows.
+fn empty_lines_at(text: &str, position: usize) -> u64 {
+    let (before, rest) = text.split_at_checked(position).unwrap_or_default();
+    let breaks = &rest[..rest.len() - rest.trim_start_matches(['\r', '\n']).len()];
+    // The reader stops between the two bytes of a Windows line break.
+    let breaks = breaks.strip_prefix('\n').filter(|_| before.ends_with('\r')).unwrap_or(breaks);
+    breaks.replace("\r\n", "\n").len() as u64
 }
 
 fn rows(text: &str) -> Result<Vec<Row>> {
@@ -176,10 +173,12 @@ impl Columns {
             Some(text) if text.contains('\u{fffd}') => bail!("{column} is not UTF-8; save the file as CSV UTF-8"),
             text => Ok(text.map(Name::from)),
         };
+        let agent = self.agent.map(|position| name(position, "agent")).transpose()?.flatten();
+        agent.as_deref().map(check_value).transpose().context("agent")?;
         Ok(Row {
             number,
             node: name(self.node, "node")?.context("node is empty")?,
-            agent: self.agent.map(|position| name(position, "agent")).transpose()?.flatten(),
+            agent,
             start: Written::parse(cell(self.start).context("start is empty")?).context("start")?,
             end: cell(self.end).map(Written::parse).transpose().context("end")?,
         })

@@ -12,8 +12,8 @@ use super::{
 use crate::{
     config::{Config, ConfigError, Handler},
     controller::{Controller, Input},
-    model::{Kind, Name, Pod, Time},
-    pass::{Outcome, Reply, Request, Subject},
+    model::{Kind, Name, Pod, Reason, Time},
+    pass::{Notice, Outcome, Reply, Request, Subject},
 };
 
 const MAX_PASSES: u128 = 2_000_000;
@@ -94,6 +94,8 @@ impl Player {
     pub fn perform(&mut self, script: &Script) {
         let zero = self.recorder.zero();
         self.skips_idle_time = script.skips_idle_time;
+        self.recorder.ignores_windows = script.skips_idle_time;
+        self.controller.iter_mut().filter(|_| script.skips_idle_time).for_each(Controller::begin_replay);
         for (at, event) in &script.events {
             self.run_until(zero + *at);
             self.apply(event);
@@ -165,9 +167,9 @@ impl Player {
         }
     }
 
-    /// Long enough for a change to have all its effects, and to reach the report.
+    /// Long enough for a change to have all its effects.
     fn settling_time(&self) -> Duration {
-        self.config.sync_period * 2 + Duration::from_secs(3)
+        self.config.sync_period
     }
 
     /// The passes keep their rhythm across idle time, so that skipping it changes no result.
@@ -213,6 +215,12 @@ impl Player {
                     self.idle_until = controller.next_deadline(self.last_change, now);
                 }
                 changed |= effects.notices.iter().any(|notice| notice.subject == Subject::Controller);
+                if self.skips_idle_time {
+                    // No state is saved, so a report is drawn up only when it has news for the timeline.
+                    let (failing, braked) = controller.brake_counts();
+                    let is_capped = |notice: &Notice| Reason::named(notice.reason).is_some_and(Reason::is_cap);
+                    changed |= self.recorder.has_news(failing, braked) || effects.notices.iter().any(is_capped);
+                }
                 for request in effects.requests {
                     let victim = match &request {
                         Request::RemovePod(removal) => {

@@ -165,6 +165,10 @@ pub enum Held {
 
 #[derive(Default)]
 pub struct Recorder {
+    /// A replay makes no pass when a window opens or closes, so it cannot tell how long one was closed.
+    pub ignores_windows: bool,
+    /// How many scopes were braked at the last call of [`Self::has_news`].
+    braked: usize,
     record: Record,
     zero: Time,
     duration: Duration,
@@ -273,13 +277,19 @@ impl Recorder {
         self.note(now, event);
     }
 
+    /// Notes how many nodes are failing, and returns whether the brakes have changed.
+    pub fn has_news(&mut self, failing: usize, braked: usize) -> bool {
+        self.record.totals.peak_failing = self.record.totals.peak_failing.max(failing);
+        std::mem::replace(&mut self.braked, braked) != braked
+    }
+
     /// Records the holds and caps in the controller's report, which is `None` while the controller is down.
     pub fn observe(&mut self, now: Time, report: Option<&Report>) {
         if now < self.zero {
             return;
         }
         self.count_held_time(now);
-        let holds = holds(report);
+        let holds = holds(report, self.ignores_windows);
         let ended: Vec<_> = self.holds.extract_if(.., |key, _| !holds.contains_key(key)).collect();
         for ((action, hold), _) in ended {
             self.note(now, Happening::HoldEnds { action, hold });
@@ -375,7 +385,7 @@ impl Recorder {
 }
 
 /// Each hold by its name, with its width and its cause. A brake keeps its name while it cools down.
-fn holds(report: Option<&Report>) -> BTreeMap<(Action, String), (Held, String)> {
+fn holds(report: Option<&Report>, ignores_windows: bool) -> BTreeMap<(Action, String), (Held, String)> {
     let mut holds = BTreeMap::new();
     for action in
         Action::ALL.into_iter().filter(|it| it.is_basic() || report.is_some_and(|report| report.has_queue(*it)))
@@ -389,7 +399,11 @@ fn holds(report: Option<&Report>) -> BTreeMap<(Action, String), (Held, String)> 
             let why = format!("{} of {} failing", scope.failing, scope.total);
             holds.insert((action, scope.scope.to_string()), (width, why));
         }
-        for level in report.levels.iter().filter(|level| level.action == action && level.next_window.is_some()) {
+        for level in report
+            .levels
+            .iter()
+            .filter(|level| level.action == action && level.next_window.is_some() && !ignores_windows)
+        {
             let width = if level.scope.kind == ScopeKind::Fleet { Held::Queue } else { Held::Scope };
             let why = Reason::from(NodeWait::OutsideWindow).meaning();
             holds.insert((action, format!("{} {}", NodeWait::OutsideWindow, level.scope.place())), (width, why.into()));

@@ -20,9 +20,6 @@ use crate::{
     model::{Name, Node, Object, Time},
 };
 
-/// How long the replay goes on after the log's last time, so that what was due then still happens.
-const AFTERMATH: Duration = Duration::from_hours(1);
-
 /// How the log was fitted to the fleet and the configuration. This is part of the JSON output.
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -35,6 +32,8 @@ pub struct Replay {
     pub stand_ins: BTreeMap<Name, Name>,
     /// The failures that are left out, by their agent, which the configuration lacks or does not expect on their node.
     pub skipped: BTreeMap<Name, usize>,
+    /// The log's agents that only some of the compared configurations have.
+    pub partly_configured: BTreeSet<Name>,
     /// What the replay had to assume.
     pub unknowns: Vec<&'static str>,
 }
@@ -62,13 +61,13 @@ impl IncidentLog {
         Cluster::new(objects.into_iter().map(backdate), now)
     }
 
-    /// The failures are those of the first configuration's agents, or else of a later one's.
+    /// A failure breaks its agent in each configuration, whichever handler reads the agent there.
     pub fn script(&self, configs: &[&Config], cluster: &Cluster) -> Result<(Script, Replay)> {
-        let mut agents: BTreeMap<Option<&Name>, (&Agent, Arc<Harm>)> = BTreeMap::new();
-        for agent in configs.iter().flat_map(|config| &config.agents) {
+        let mut agents: BTreeMap<Option<&Name>, Vec<(&Agent, Arc<Harm>)>> = BTreeMap::new();
+        for (position, agent) in configs.iter().flat_map(|config| config.agents.iter().enumerate()) {
             let harm = Arc::new(Harm::of(agent, &agent.handlers.first, Effect::default(), configs));
-            for name in [None, Some(&agent.name)] {
-                agents.entry(name).or_insert((agent, harm.clone()));
+            for name in [Some(&agent.name)].into_iter().chain((position == 0).then_some(None)) {
+                agents.entry(name).or_default().push((agent, harm.clone()));
             }
         }
         let nodes: Vec<&Node> = cluster.objects().nodes().collect();
@@ -80,7 +79,8 @@ impl IncidentLog {
         let (from, mut events) = (self.first_start(), Vec::new());
         let mut replay = Replay { from, nodes_that_fail: named.len(), ..Replay::default() };
         for incident in &self.incidents {
-            let agent = agents.get(&incident.agent.as_ref());
+            let namesakes = agents.get(&incident.agent.as_ref()).map_or(&[][..], Vec::as_slice);
+            let agent = namesakes.first();
             let name = replay.stand_ins.get(&incident.node).unwrap_or(&incident.node);
             let slot = match (nodes.binary_search_by_key(&name, |node| &node.name), agent) {
                 (Ok(slot), _) => Some(slot),
@@ -96,14 +96,19 @@ impl IncidentLog {
                     Some(slot)
                 }
             };
-            let Some((slot, (_, harm))) = slot.zip(agent).filter(|(slot, (agent, _))| is_expected(agent, *slot)) else {
+            let expected = namesakes.iter().filter(|(agent, _)| slot.is_some_and(|slot| is_expected(agent, slot)));
+            let harms: Vec<&Arc<Harm>> = expected.map(|(_, harm)| harm).collect();
+            let Some(slot) = slot.filter(|_| !harms.is_empty()) else {
                 let name = incident.agent.as_ref().or(agent.map(|(agent, _)| &agent.name));
                 *replay.skipped.entry(name.cloned().unwrap_or_default()).or_default() += 1;
                 continue;
             };
             replay.failures += 1;
-            events.push((incident.start.since(from), Event::Broken(slot, harm.clone(), true)));
-            events.extend(incident.end.map(|end| (end.since(from), Event::Broken(slot, harm.clone(), false))));
+            replay.partly_configured.extend(incident.agent.clone().filter(|_| harms.len() < configs.len()));
+            for harm in harms {
+                events.push((incident.start.since(from), Event::Broken(slot, harm.clone(), true)));
+                events.extend(incident.end.map(|end| (end.since(from), Event::Broken(slot, harm.clone(), false))));
+            }
         }
         let skipped = Vec::from_iter(replay.skipped.keys().map(|agent| &**agent)).join(", ");
         ensure!(
@@ -111,7 +116,7 @@ impl IncidentLog {
             "no failure can be played, as the configuration does not expect these agents on their nodes: {skipped}"
         );
         events.sort_by_key(|(at, _)| *at);
-        let duration = events.last().map_or(Duration::ZERO, |(at, _)| *at) + AFTERMATH;
+        let duration = events.last().map_or(Duration::ZERO, |(at, _)| *at) + aftermath(configs);
         replay.unknowns = self.unknowns(configs);
         Ok((Script { duration, events, skips_idle_time: true }, replay))
     }
@@ -134,4 +139,14 @@ impl IncidentLog {
         ];
         unknowns.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect()
     }
+}
+
+/// How long the replay goes on after the log's last time, so that a failure that is still open gets every action.
+fn aftermath(configs: &[&Config]) -> Duration {
+    let waits = |agent: &Agent| {
+        let to_drain = agent.evict.iter().map(|rule| rule.after + rule.await_completion);
+        let steps = agent.steps().iter().map(|step| step.timeout + agent.startup_grace);
+        agent.taint.iter().map(|rule| rule.after).chain(to_drain).chain(steps).sum::<Duration>()
+    };
+    Duration::from_hours(1) + configs.iter().flat_map(|config| &config.agents).map(waits).max().unwrap_or_default()
 }

@@ -12,6 +12,7 @@ mod faults;
 mod fleet;
 mod gitops;
 mod ha;
+mod history;
 mod init;
 mod install;
 mod katalyst;

@@ -407,6 +407,28 @@ tests:
         exp_samples:
           - {labels: '{alertname="FleetwardenBudgetIneffective"}', value: 1}
 
+  - name: a node keeps relapsing, and the history cannot be written
+    interval: 1m
+    input_series:
+      - {series: 'fleetwarden_leader{instance="a"}', values: 1x150}
+      - {series: 'fleetwarden_relapsing_nodes', values: 0x9 1x30}
+      - {series: 'fleetwarden_history_unwritable', values: 1x40}
+    promql_expr_test:
+      - {eval_time: 14m, expr: *ever, exp_samples: []}
+      - eval_time: 30m
+        expr: *now
+        exp_samples:
+          - {labels: '{alertname="FleetwardenNodeRelapsing"}', value: 1}
+          - {labels: '{alertname="FleetwardenHistoryUnwritable"}', value: 1}
+
+  - name: pods that are given time to finish page nobody
+    interval: 1m
+    input_series:
+      - {series: 'fleetwarden_leader{instance="a"}', values: 1x150}
+      - {series: 'fleetwarden_blocked_pods{reason="AwaitingCompletion"}', values: 8x120}
+    promql_expr_test:
+      - {eval_time: 120m, expr: *ever, exp_samples: []}
+
   - name: a long repair pages nobody, though a second node fails meanwhile and waits for its slot
     interval: 1m
     input_series:

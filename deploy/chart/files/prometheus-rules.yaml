@@ -66,7 +66,7 @@ groups:
       summary: Pods cannot be moved because of {{ .Labels.reason }}.
     expr: |
       max by (cluster, reason) (max_over_time(fleetwarden_blocked_pods{
-        reason!~"MigratingLimit|NodeLimit|NamespaceLimit|WorkloadLimit|WorkloadInterval|JobPaused|Stuck",
+        reason!~"MigratingLimit|NodeLimit|NamespaceLimit|WorkloadLimit|WorkloadInterval|JobPaused|Stuck|AwaitingCompletion",
         reason!~"FleetDisrupted|AgentDisrupted|PoolDisrupted|DomainDisrupted|RevisionDisrupted",
         reason!~"Paused|StaleWatch|StateUnwritable|NotLeader|Cooldown|RateZero|OutsideWindow"
       }[2m])) > 0
@@ -270,6 +270,26 @@ groups:
     expr: >-
       max by (cluster) (max_over_time(fleetwarden_budgets{state="ineffective"}[2m]))
       > 0
+    for: 30m
+    labels:
+      severity: warning
+  - alert: FleetwardenNodeRelapsing
+    annotations:
+      panel: Relapsing nodes
+      runbook: docs/runbook.md#fleetwardennoderelapsing
+      runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardennoderelapsing
+      summary: A node has been tainted three times within a day.
+    expr: max by (cluster) (max_over_time(fleetwarden_relapsing_nodes[2m])) > 0
+    for: 5m
+    labels:
+      severity: warning
+  - alert: FleetwardenHistoryUnwritable
+    annotations:
+      panel: History
+      runbook: docs/runbook.md#fleetwardenhistoryunwritable
+      runbook_url: https://fleetwarden.invalid/docs/runbook.md#fleetwardenhistoryunwritable
+      summary: The history cannot be written. No action is held by that.
+    expr: max by (cluster) (max_over_time(fleetwarden_history_unwritable[2m])) > 0
     for: 30m
     labels:
       severity: warning

@@ -98,7 +98,7 @@ subjects:
 {{/* The configuration's keys that need a right, as one YAML map. `room` and `nodeFit` are in lower case. */}}
 {{- define "fleetwarden.uses" -}}
 {{- $config := include "fleetwarden.config" . | fromYaml }}
-{{- $uses := dict }}
+{{- $uses := dict "history" (toString $config.history | lower) }}
 {{- range $config.agents }}
 {{- $uses = merge $uses (pick . "csiDriver" "deviceDriver") }}
 {{- if and (kindIs "map" .evict) (kindIs "map" .evict.pods) }}

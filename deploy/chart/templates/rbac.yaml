@@ -100,6 +100,16 @@ rules:
     resources: [configmaps]
     resourceNames: [fleetwarden-state]
     verbs: [get, list, watch, patch]
+  {{- if not (has $uses.history (list "false" "no" "off")) }}
+  # The history has one ConfigMap for each of 32 days.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames:
+      {{- range until 32 }}
+      - fleetwarden-history-{{ . }}
+      {{- end }}
+    verbs: [get, update]
+  {{- end }}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [fleetwarden]

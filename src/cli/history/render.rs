@@ -8,7 +8,7 @@ use super::{
     timeline::{self, Line},
 };
 use crate::{
-    cli::{Page, bold, count, span},
+    cli::{Page, bold, count, span, when},
     history::Past,
     model::Time,
 };
@@ -39,7 +39,13 @@ impl History {
             "fleetwarden {}.",
             if deeds.is_empty() { "took no action".into() } else { deeds.join(", ") }
         ));
-        page.lines(stored.reaches_back_to.map(|time| format!("The history reaches back to {} UTC.", minute(time))));
+        let last_write = stored
+            .last_written_at
+            .map(|time| format!(", and was last written {}", when(time, *now)))
+            .unwrap_or_default();
+        page.lines(
+            stored.reaches_back_to.map(|time| format!("The history reaches back to {} UTC{last_write}.", minute(time))),
+        );
         self.add_warnings(&mut page);
 
         if self.node.is_some() {
@@ -66,6 +72,13 @@ impl History {
             page.warning(format!(
                 "{} found no room, so failures and waits are missing on the busiest days",
                 count(self.stored.omitted, "record")
+            ));
+        }
+        let unseen = self.stored.past.failures.iter().filter(|failure| failure.end_is_bound).count();
+        if unseen > 0 {
+            page.warning(format!(
+                "no end was recorded for {}, so the latest possible one is given",
+                count(unseen, "failure")
             ));
         }
         self.stored.damaged.iter().fold(page, |page, part| page.warning(format!("left out: {part}")))

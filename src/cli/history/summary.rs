@@ -13,9 +13,11 @@ use crate::{
     model::{Name, Time},
 };
 
-/// Failures of one agent are an outage if they begin this closely after each other, on this many nodes.
+/// Failures of one agent are an outage if they begin this closely after each other, and either overlap on some nodes or,
+/// as in a rollout, pass over many.
 const OUTAGE_GAP: Duration = Duration::from_mins(2);
-const OUTAGE_NODES: usize = 5;
+const OUTAGE_NODES_AT_ONCE: usize = 5;
+const OUTAGE_NODES_IN_TURN: usize = 50;
 const MAX_OFFENDERS: usize = 10;
 
 #[derive(Debug, Serialize)]
@@ -92,7 +94,7 @@ impl Outage {
     fn of(positions: &[usize], all: &[Failure]) -> Option<Self> {
         let failures = || positions.iter().map(|position| &all[*position]);
         let nodes = failures().map(|failure| &failure.node).collect::<HashSet<_>>().len();
-        let first = failures().next().filter(|_| nodes >= OUTAGE_NODES)?;
+        let first = failures().next()?;
         let mut causes: BTreeMap<&Name, usize> = BTreeMap::new();
         let (mut ends, mut most_at_once) = (BTreeSet::new(), 0);
         for (index, failure) in failures().enumerate() {
@@ -103,7 +105,8 @@ impl Outage {
             ends.insert((failure.end.unwrap_or(Time::NEVER), index));
             most_at_once = most_at_once.max(ends.len());
         }
-        Some(Self {
+        let is_outage = most_at_once >= OUTAGE_NODES_AT_ONCE || nodes >= OUTAGE_NODES_IN_TURN;
+        is_outage.then_some(Self {
             agent: first.agent.clone(),
             start: first.start,
             end: ends.last().map(|(end, _)| *end).filter(|end| *end != Time::NEVER),

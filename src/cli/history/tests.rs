@@ -41,14 +41,14 @@ fn night(node: Option<&str>) -> String {
 #[test]
 fn the_fleets_history_opens_with_a_summary_and_gives_an_outage_one_line() {
     let expected = "42 failures on 40 nodes in the last 5h, 40 of them in 1 outage; 1 still open.
-fleetwarden tainted 1 node, evicted 2 pods.
+fleetwarden added 1 taint, evicted 2 pods.
 The history reaches back to 2027-01-15 07:00 UTC.
 
 REPEAT OFFENDER  FAILURES  FAILING FOR  LAST              LAST CAUSE
 n7               2         1h10m        2027-01-15 11:20  no pod
 
 TIME (UTC)        NODE      WHAT HAPPENED
-2027-01-15 08:00  n7        cni failed for 30m: OOMKilled -> tainted 1 node, evicted 2 pods
+2027-01-15 08:00  n7        cni failed for 30m: OOMKilled -> added 1 taint, evicted 2 pods
 2027-01-15 09:00            everything is held: the controller is paused (by ana)
 2027-01-15 09:40  40 nodes  outage: cni failed for 30m, on up to 40 at once: ErrImagePull -> waited for FleetDisrupted
 2027-01-15 09:40            the taint brake is on (and 1 more)

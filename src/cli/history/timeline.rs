@@ -19,23 +19,23 @@ pub struct Line {
 
 /// The events that tell what we did, each with the words for it and the noun that is counted.
 const DEEDS: [(&str, &str, &str); 14] = [
-    ("Tainted", "tainted", "node"),
-    ("Restarted", "restarted", "agent"),
+    ("Tainted", "added", "taint"),
+    ("Restarted", "made", "restart"),
     ("Draining", "began", "drain"),
     ("Evicted", "evicted", "pod"),
     ("Deleted", "deleted", "pod"),
     ("RepairStepSent", "sent", "repair step"),
-    ("Repaired", "repaired", "node"),
-    ("NeedsPerson", "asked for a person on", "node"),
-    ("WouldTaint", "would have tainted", "node"),
-    ("WouldRestart", "would have restarted", "agent"),
+    ("Repaired", "completed", "repair"),
+    ("NeedsPerson", "asked for a person", "time"),
+    ("WouldTaint", "would have added", "taint"),
+    ("WouldRestart", "would have made", "restart"),
     ("WouldDrain", "would have begun", "drain"),
     ("WouldEvict", "would have evicted", "pod"),
     ("WouldDelete", "would have deleted", "pod"),
     ("WouldRepair", "would have sent", "repair step"),
 ];
 
-/// Such as `tainted 2 nodes, evicted 14 pods`.
+/// Such as `added 2 taints, evicted 14 pods`.
 pub fn deeds(count_of: impl Fn(&str) -> usize) -> Vec<String> {
     let done =
         DEEDS.iter().map(|(reason, verb, noun)| (verb, count_of(reason), noun)).filter(|(_, times, _)| *times > 0);

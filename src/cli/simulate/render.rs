@@ -76,6 +76,11 @@ fn mismatches(page: &mut Page, replay: &Replay) {
             "Left out: {failures} of agent {agent}, which is not configured, or not on those nodes."
         )));
     }
+    for agent in &replay.partly_configured {
+        page.line(warn(format!(
+            "Not every configuration has agent {agent}, and those without it may see none of its failures."
+        )));
+    }
     if let Some((gone, stand_in)) = replay.stand_ins.first_key_value() {
         let nodes = count(replay.stand_ins.len(), "node");
         page.line(warn(format!(

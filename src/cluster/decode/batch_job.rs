@@ -83,13 +83,15 @@ pub fn batch_job(json: &[u8]) -> Result<Object> {
 
 fn retries(spec: &Spec, status: &Status) -> Retries {
     // The first rule that matches decides, and an evicted pod's exit code is not certain.
+    let mut may_count = false;
     for rule in &spec.pod_failure_policy.rules {
         let is_certain = rule.on_pod_conditions.iter().flatten().any(ConditionPattern::is_disruption);
         match &*rule.action {
             _ if !is_certain && !rule.on_exit_codes.as_ref().is_some_and(ExitCodes::may_match_eviction) => {}
-            "Ignore" if is_certain => return Retries::default(),
+            "Ignore" if is_certain && !may_count => return Retries::default(),
+            "Ignore" | "Count" if is_certain => break,
             "Ignore" => {}
-            "Count" => break,
+            "Count" => may_count = true,
             _ => return Retries { left: Some(0), per_index: None },
         }
     }
@@ -136,6 +138,8 @@ mod tests {
             (rules(json!([disrupted("FailJob")])), json!({}), Some(0)),
             (rules(json!([exit("FailJob", "In"), disrupted("Ignore")])), json!({}), None),
             (rules(json!([exit("FailJob", "NotIn"), disrupted("Ignore")])), json!({}), Some(0)),
+            (rules(json!([exit("Count", "NotIn"), disrupted("FailJob")])), json!({}), Some(0)),
+            (rules(json!([exit("Count", "NotIn"), disrupted("Ignore")])), json!({}), Some(3)),
             (rules(json!([exit("Ignore", "NotIn")])), json!({}), Some(3)),
         ] {
             let json = json!({"spec": spec, "status": status});

@@ -156,6 +156,9 @@ impl WirePod {
     fn pod_group(&self) -> Option<Name> {
         let Self { metadata, spec, .. } = self;
         let by_annotation = POD_GROUP_ANNOTATIONS.iter().find_map(|key| metadata.annotations.get(*key));
+        // Volcano and KAI put every pod that they schedule in a group, also the independent replicas of a service.
+        let is_replica = metadata.controller().is_some_and(|owner| owner.is_replica_set());
+        let by_annotation = by_annotation.filter(|name| !is_replica && !name.starts_with("podgroup-"));
         let by_name = by_annotation.or(spec.scheduling_group.as_ref().map(|group| &group.pod_group_name)).cloned();
         let in_workload = |it: &WorkloadRef| format!("{}/{}/{}", it.name, it.pod_group, it.pod_group_replica_key);
         let name = by_name.or_else(|| spec.workload_ref.as_ref().map(in_workload)).filter(|name| !name.is_empty())?;
@@ -372,6 +375,18 @@ mod tests {
         {
             let json = json!({"metadata": {"annotations": {DO_NOT_DISRUPT: value}}, "status": {"startTime": start}});
             assert_eq!(decoded(json).do_not_disrupt_until, until, "{value} from {start:?}");
+        }
+    }
+
+    #[test]
+    fn a_pod_group_that_a_scheduler_made_for_an_ordinary_workload_is_no_gang() {
+        for (kind, name, is_gang) in
+            [("Job", "train", true), ("ReplicaSet", "pg-web", false), ("StatefulSet", "podgroup-1", false)]
+        {
+            let owners = json!([{"apiVersion": "apps/v1", "kind": kind, "controller": true}]);
+            let json =
+                json!({"metadata": {"annotations": {"scheduling.k8s.io/group-name": name}, "ownerReferences": owners}});
+            assert_eq!(decoded(json).spec.pod_group.is_some(), is_gang, "{kind}");
         }
     }
 

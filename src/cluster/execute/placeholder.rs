@@ -7,12 +7,14 @@ use serde_json::{Map, Value, json};
 use super::claims::{self, items};
 use crate::{
     cluster::{Failure, PODS, api},
-    model::{Pod, quantity},
+    model::{Fingerprint, Pod, quantity},
     pass::{PlaceholderOp, WritePlaceholder},
 };
 
 /// The chart creates this class. Its pods preempt none, and any ordinary pod may preempt them.
 pub const PRIORITY_CLASS: &str = "fleetwarden-placeholder";
+/// The placeholders for the pods of one owner have the same value.
+const SIBLINGS_LABEL: &str = "fleetwarden.io/placeholder-group";
 const MAX_TERMS: usize = 256;
 
 pub async fn write(client: &Client, request: &WritePlaceholder) -> Result<(), Failure> {
@@ -37,12 +39,17 @@ pub fn manifest(request: &WritePlaceholder, pod: &Pod, spec: &Value, volumes: &[
     let requests = pod.spec.requests.iter().filter(|(_, amount)| *amount > 0);
     let requests: Map<String, Value> = requests.map(|(name, amount)| (name.into(), quantity(amount).into())).collect();
     let pull_secrets: Vec<Value> = request.settings.pull_secrets.iter().map(|name| json!({"name": name})).collect();
+    let siblings = Fingerprint::of(&[pod.owner_uid().unwrap_or(&pod.uid)]).to_string();
+    // Replicas that avoid each other cannot share a place, so their placeholders must not either.
+    let mut avoided = pod_terms(pod, &spec["affinity"]["podAntiAffinity"]);
+    let among_siblings = |term: &Value| json!({"topologyKey": term["topologyKey"], "labelSelector": {"matchLabels": {SIBLINGS_LABEL: siblings}}});
+    avoided.extend(Vec::from_iter(avoided.iter().map(among_siblings)));
     Ok(json!({
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {
             "name": request.name.name,
-            "labels": {Pod::PLACEHOLDER_LABEL: "true"},
+            "labels": {Pod::PLACEHOLDER_LABEL: "true", SIBLINGS_LABEL: siblings},
             "annotations": {"fleetwarden.io/reserved-for": pod.name.to_string()},
         },
         "spec": {
@@ -59,7 +66,7 @@ pub fn manifest(request: &WritePlaceholder, pod: &Pod, spec: &Value, volumes: &[
             "affinity": {
                 "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": node_terms(pod, spec, volumes)?}},
                 "podAffinity": {REQUIRED: pod_terms(pod, &spec["affinity"]["podAffinity"])},
-                "podAntiAffinity": {REQUIRED: pod_terms(pod, &spec["affinity"]["podAntiAffinity"])},
+                "podAntiAffinity": {REQUIRED: avoided},
             },
             "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
             "containers": [{

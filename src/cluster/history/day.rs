@@ -17,7 +17,8 @@ use crate::{
 
 /// The day in UTC, as in `20270115`. A label selector can compare such numbers.
 pub const DAY_LABEL: &str = "fleetwarden.io/history-day";
-const FIRST_WRITE: &str = "fleetwarden.io/first-write";
+pub const FIRST_WRITE: &str = "fleetwarden.io/first-write";
+pub const LAST_WRITE: &str = "fleetwarden.io/last-write";
 const VERSION: &str = "1";
 /// The chart grants the rights on this many names.
 const DAYS: i64 = 32;
@@ -46,8 +47,8 @@ impl Day {
         format!("{DAY_LABEL}>{}", label_at(time - std::time::Duration::from_hours(24)))
     }
 
-    pub fn first_write(metadata: &ObjectMeta) -> Option<Time> {
-        Some(metadata.annotations.as_ref()?.get(FIRST_WRITE)?.parse::<jiff::Timestamp>().ok()?.into())
+    pub fn time_of(annotation: &str, metadata: &ObjectMeta) -> Option<Time> {
+        Some(metadata.annotations.as_ref()?.get(annotation)?.parse::<jiff::Timestamp>().ok()?.into())
     }
 
     /// Adds the batch to the ConfigMap of its day, which replaces whatever another day has left there.
@@ -60,11 +61,14 @@ impl Day {
         let (mut text, mut omitted) = (day.reopen_last_part(), day.omitted().saturating_add(batch.omitted));
         let mut size = day.parts().map(|(_, part)| part.len()).sum::<usize>();
         for entry in &batch.entries {
-            if size >= if entry.is_bulk() { MAX_BULK_BYTES } else { MAX_DAY_BYTES } {
+            let line = serde_json::to_string(entry)? + "\n";
+            // A checkpoint can be large, and the API server refuses a ConfigMap above 1 MiB.
+            let large = if line.len() > PART_TEXT_BYTES { compress(&line)?.len() } else { 0 };
+            if size + large >= if entry.is_bulk() { MAX_BULK_BYTES } else { MAX_DAY_BYTES } {
                 omitted = omitted.saturating_add(1);
                 continue;
             }
-            text += &(serde_json::to_string(entry)? + "\n");
+            text += &line;
             if text.len() >= PART_TEXT_BYTES {
                 size += day.add_part(&std::mem::take(&mut text))?;
             }
@@ -73,6 +77,7 @@ impl Day {
             day.add_part(&text)?;
         }
         day.0.data.get_or_insert_default().insert("omitted".into(), omitted.to_string());
+        day.0.annotations_mut().insert(LAST_WRITE.into(), batch.at.whole_seconds().to_string());
         Ok(day.0)
     }
 
@@ -115,9 +120,7 @@ impl Day {
 
     /// Returns the part's compressed size.
     fn add_part(&mut self, text: &str) -> Result<usize> {
-        let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-        encoder.write_all(text.as_bytes())?;
-        let part = encoder.finish()?;
+        let part = compress(text)?;
         let last = self.parts().filter_map(|(key, _)| key.strip_suffix(".jsonl.gz")?.parse::<u16>().ok()).max();
         let (key, size) = (format!("{:05}.jsonl.gz", last.map_or(0, |last| last.saturating_add(1))), part.len());
         self.0.binary_data.get_or_insert_default().insert(key, ByteString(part));
@@ -147,6 +150,12 @@ impl Day {
         }
         entries
     }
+}
+
+fn compress(text: &str) -> Result<Vec<u8>> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(text.as_bytes())?;
+    Ok(encoder.finish()?)
 }
 
 fn decompress(part: &[u8]) -> Result<String> {

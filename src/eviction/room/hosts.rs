@@ -6,6 +6,8 @@ use crate::model::{Claims, Fleet, Milli, Node, Placement, Pod, PodPhase, Request
 
 /// A position among the healthy nodes.
 pub type Host = usize;
+/// A pod's placement and its volumes.
+type Constraints = (Placement, Claims);
 
 pub struct Hosts<'a> {
     nodes: Vec<&'a Node>,
@@ -14,7 +16,7 @@ pub struct Hosts<'a> {
     /// The amounts of a resource that no host has.
     zeros: Vec<Milli>,
     /// Most pods share their placement with many others.
-    suiting: RefCell<HashMap<(Placement, Claims), Rc<[Host]>>>,
+    suiting: RefCell<HashMap<Constraints, Rc<[Host]>>>,
 }
 
 impl<'a> Hosts<'a> {

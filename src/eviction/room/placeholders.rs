@@ -195,6 +195,8 @@ fn fault_of(
     } else if placeholder.phase == PodPhase::Finished {
         Some("failed")
     } else {
-        pass.fleet.node_of(placeholder).filter(|host| !is_healthy(host)).map(|_| "was on a node that is not healthy")
+        // An autoscaler may have added the node for this placeholder, and its agents need time to start.
+        let is_unfit = |host: &&Node| !is_healthy(host) && (host.created < placeholder.created || host.unschedulable);
+        pass.fleet.node_of(placeholder).filter(is_unfit).map(|_| "was on a node that is not healthy")
     }
 }

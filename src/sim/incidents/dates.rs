@@ -49,9 +49,12 @@ impl Written {
             return Self::from_unix(text)
                 .with_context(|| format!("{} is a number; format the column as a date and time", shown()));
         }
-        let written = Self::from_parts(text).or_else(|| Some(Self::at(rfc2822::parse(text).ok()?.timestamp())));
+        // RFC 2822 takes any zone's name that it does not know for UTC.
+        let has_plain_zone = text.ends_with(|it: char| it.is_ascii_digit()) || text.ends_with("GMT");
+        let by_rfc = || Some(Self::at(rfc2822::parse(text).ok().filter(|_| has_plain_zone)?.timestamp()));
+        let written = Self::from_parts(text).or_else(by_rfc);
         written.ok_or_else(|| {
-            anyhow!("\"{}\" is not a date and time such as 2027-01-15 09:30 or 2027-01-15T09:30:00Z", shown())
+            anyhow!("\"{}\" is not a date and time that can be read in only one way, such as 2027-01-15 09:30 or 2027-01-15T09:30:00Z", shown())
         })
     }
 
@@ -98,6 +101,13 @@ impl Written {
                 "{first}/{second}/{year} could have its day or its month first, and no other row shows which; write dates as 2027-01-15"
             ),
         };
+        ensure!(
+            YEARS.contains(&date.year()),
+            "the year {} is not from {} to {}",
+            date.year(),
+            YEARS.start(),
+            YEARS.end()
+        );
         let zone = TimeZone::fixed(self.offset.unwrap_or(Offset::UTC));
         Ok(zone.to_timestamp(date.to_datetime(self.time))?.into())
     }

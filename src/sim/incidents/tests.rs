@@ -40,6 +40,8 @@ fn what_is_ambiguous_or_wrong_is_refused_with_its_row_and_cause() {
         ("a,45383.5,", "row 2: start: 45383.5 is a number"),
         ("a,1.71205E+12,", "is a number"),
         ("a,2024-04-02 10:00 CST,", "row 2: start: \"2024-04-02 10:00 CST\" is not a date"),
+        ("a,14 Mar 2024 10:00 CEST,", "row 2: start"),
+        ("a,31 Dec 1900 10:00 GMT,", "row 2: start: the year 1900"),
         ("a,2024-02-30,", "row 2: start"),
         ("a,2024-04-02,2024-04-01", "row 2: it ends before it starts"),
         (",2024-04-02,", "row 2: node is empty"),
@@ -54,6 +56,8 @@ fn what_is_ambiguous_or_wrong_is_refused_with_its_row_and_cause() {
     for (text, expected) in [
         ("", "the file is empty"),
         ("host;start;end", "row 1: the header has no column node, only: host, start, end"),
+        ("node,start,end,note\r\na,2024-04-02,,\"x\ny\"\r\n\r\nb,,,", "row 4: start is empty"),
+        ("node,start,end,agent\na,2024-04-02,,a b", "row 2: agent"),
         ("node,start,end,Start", "row 1: two columns are named start"),
         ("node,start,end,note\na,2024-04-02,,\"open\nb,2024-04-03,,", "row 2: a quote is not closed"),
     ] {

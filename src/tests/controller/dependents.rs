@@ -67,7 +67,8 @@ fn a_pod_waits_while_its_lookup_fails() {
 #[test]
 fn pods_on_the_hosts_network_and_storage_that_is_not_marked_can_be_left_alone() {
     let mut env = filtering(json!({"usingPodNetwork": true, "includeLocalStorage": "Annotated"}));
-    let specs: [(&str, fn(&mut PodSpec)); 3] = [
+    type Edit = fn(&mut PodSpec);
+    let specs: [(&str, Edit); 3] = [
         ("host", |spec| spec.host_network = true),
         ("kept", |spec| spec.local_storage = true),
         ("scratch", |spec| (spec.local_storage, spec.local_storage_is_disposable) = (true, true)),

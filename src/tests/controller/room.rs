@@ -296,3 +296,18 @@ fn a_jobs_placeholder_stays_while_a_drain_that_needs_none_waits_for_the_same_pod
     env.run(seconds(10));
     assert_eq!((env.removed_pods(), placeholders(&env).len()), (vec!["batch-0"], 1));
 }
+
+#[test]
+fn a_placeholder_waits_on_a_new_node_until_its_agents_have_started() {
+    let mut env = with_room("reserve");
+    deploy_on_n0(&mut env, "train", 8.0);
+    drain_n0(&mut env);
+    let [placeholder] = &placeholders(&env)[..] else { panic!("no placeholder") };
+    env.put(Object::Node(Node { created: env.now(), ..node("new") }));
+    env.put(Object::Pod(Pod { node: Some("new".into()), ..placeholder.clone() }));
+    env.run(minutes(2));
+    assert_eq!((env.removed_pods().len(), placeholders(&env)[0].uid.clone()), (0, placeholder.uid.clone()));
+    env.set_ready("new", true);
+    env.run(seconds(2));
+    assert_eq!(env.removed_pods(), ["train-0"]);
+}

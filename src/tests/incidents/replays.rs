@@ -32,7 +32,9 @@ fn skipping_idle_time_changes_no_action_under_brakes_caps_windows_and_repairs() 
         format!(
             "evict: {{maxNodesPerHour: 1, disruptionThreshold: 50%, windows: [{{from: '08:40', to: '10:10'}}]}}\n{agent}}}]"
         ),
-        format!("{agent}, restart: {{}}, repair: {{steps: [{{name: ask, label: {{a: b}}, timeout: 7m}}]}}}}]"),
+        format!(
+            "{agent}, restart: {{}}, repair: {{steps: [{{name: ask, label: {{a: b}}, timeout: 7m}}, {{name: again, condition: Sick, timeout: 7m}}]}}}}]"
+        ),
     ];
     for (seed, config) in configs.iter().enumerate() {
         let random = &mut fastrand::Rng::with_seed(seed as u64);
@@ -69,4 +71,19 @@ fn a_node_that_is_gone_gets_a_stand_in_and_an_unknown_agent_is_left_out_and_coun
         Vec::from_iter(tainted.filter_map(|(_, event)| event.node().cloned())),
         ["a".into(), replay.stand_ins["gone"].clone()]
     );
+}
+
+#[test]
+fn each_compared_configuration_sees_the_failure_through_its_own_handler_however_long_it_waits() {
+    let log = IncidentLog::read("node,start,end\na,2024-01-01T00:00Z,".as_bytes()).unwrap();
+    let other =
+        "agents: [{name: kernel, condition: {type: Deadlock, healthy: 'False'}, taint: {}, evict: {after: 3h}}]";
+    let configs = [BUILT_IN_CONFIG, other].map(|text| Config::parse(text).unwrap());
+    let (all, shape) =
+        (Vec::from_iter(&configs), Shape { nodes: 20, zones: 2, pods_per_node: 1, replicas: 4, ..Shape::default() });
+    for config in &configs {
+        let cluster = log.cluster(generate_named(["a".into()].into(), shape, &all), config);
+        let (script, _) = log.script(&all, &cluster).unwrap();
+        assert_eq!(play(cluster, config, &script).unwrap().totals.drains, 1);
+    }
 }

@@ -1,4 +1,4 @@
-//! How long nothing can happen unless the cluster changes, so that a replay can jump over that time.
+//! What lets a replay of a year take seconds: it jumps over idle time, and leaves out the work that changes no action.
 
 use std::time::Duration;
 
@@ -6,14 +6,44 @@ use strum::IntoEnumIterator;
 
 use super::Controller;
 use crate::{
+    config::Limit,
     eviction::eligibility::Purpose,
-    model::{Action, Hold, Kind, NodeWait, Reason, Time},
+    model::{
+        Action, Hold, Kind,
+        NodeWait::{JustReturned, OutsideWindow},
+        Reason,
+        RepairWait::{PodBlocksRepair, RepairWriteFailed, RestartFailed, StepNotSent},
+        Time,
+    },
     node::{AgentState, NodeState},
 };
 
 const MINUTE: Duration = Duration::from_mins(1);
 
 impl Controller {
+    /// A replay has no second leader, so no state is saved. Passes also skip the nodes whose drain is over, unless a cap on
+    /// taints has to count them.
+    pub fn begin_replay(&mut self) {
+        self.is_replay = true;
+        let mut caps = self.config.levels(Action::Taint).filter_map(|(_, limits)| limits.max_nodes);
+        self.pipeline.nodes.skips_drained = caps.all(|cap| cap == Limit::Unlimited);
+    }
+
+    pub(super) fn assume_saved(&mut self, now: Time) {
+        if self.pipeline.evictor.has_unrecorded() || !self.store.is_owned() {
+            self.store.assume_owned();
+            self.pipeline.evictor.recorded(self.pipeline.evictor.admissions());
+            self.next_sync = now;
+        }
+    }
+
+    /// How many nodes are failing, and how many scopes are braked. Unlike a report, this visits no node.
+    pub fn brake_counts(&self) -> (usize, usize) {
+        let scopes = || self.pipeline.brakes.iter().flat_map(|brake| brake.scopes());
+        let failing = scopes().map(|(_, scope)| scope.count.failing).max().unwrap_or(0);
+        (failing, scopes().filter(|(_, scope)| scope.hold().is_some()).count())
+    }
+
     /// The next time at which a pass could do anything, if no input comes first. Call it after a pass that did nothing.
     /// `last_change` is when the cluster last changed.
     pub fn next_deadline(&self, last_change: Time, now: Time) -> Time {
@@ -41,13 +71,20 @@ impl Controller {
             let is_timed = |reason| {
                 matches!(
                     reason,
-                    Reason::NodeWait(NodeWait::OutsideWindow | NodeWait::JustReturned) | Reason::RepairWait(_)
+                    Reason::NodeWait(OutsideWindow | JustReturned)
+                        | Reason::RepairWait(PodBlocksRepair | StepNotSent | RestartFailed | RepairWriteFailed)
                 )
             };
             let next_minute =
                 agent.blocked.as_ref().filter(|(_, why)| is_timed(why.reason)).map(|_| now.whole_minutes() + MINUTE);
             let completion = agent.terms(Purpose::Drain, &self.config).map(|terms| terms.awaits_completion_until);
-            [agent.phase().deadline(), agent.record.recovers_at(&agent.config), next_minute, completion]
+            [
+                agent.phase().deadline(),
+                agent.record.recovers_at(&agent.config),
+                agent.record.grace_ends(&agent.config),
+                next_minute,
+                completion,
+            ]
         };
         let step_ends = node.repair.current().map(|step| step.since + step.timeout);
         node.agents.iter().flat_map(of_agent).chain([node.reassess_at, step_ends]).flatten()
