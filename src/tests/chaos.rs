@@ -92,9 +92,10 @@ fn a_seed_replays_exactly() {
 
 /// The first violation that disabling the safeguard leads to. The same seed must pass with the safeguard in place.
 fn caught(disabled: Safeguard) -> Violation {
-    let found =
-        DEFAULT_SEEDS.into_iter().find_map(|seed| Some((seed, run_with_faults(seed, Some(disabled), false).1.err()?)));
+    // Some limits rarely bind, and which seeds show them changes with every change to the core.
+    let found = (0..2000).find_map(|seed| Some((seed, run_with_faults(seed, Some(disabled), false).1.err()?)));
     let (seed, violation) = found.expect("the checker notices");
+    println!("seed {seed}: {violation}");
     assert_eq!(run_with_faults(seed, None, false).1, Ok(()));
     violation
 }

@@ -34,7 +34,7 @@ fn night(node: Option<&str>) -> String {
     ];
     let mut past = Past::of(failures.map(Entry::Failure).chain(events));
     node.into_iter().for_each(|node| past.keep_node(node));
-    let stored = Stored { reaches_back_to: Some(at(-60)), past, ..Stored::default() };
+    let stored = Stored { reaches_back_to: Some(at(-60)), last_written_at: Some(at(200)), past, ..Stored::default() };
     History::new(stored, node.map(Into::into), None, at(240)).render().to_string()
 }
 
@@ -42,7 +42,7 @@ fn night(node: Option<&str>) -> String {
 fn the_fleets_history_opens_with_a_summary_and_gives_an_outage_one_line() {
     let expected = "42 failures on 40 nodes in the last 5h, 40 of them in 1 outage; 1 still open.
 fleetwarden added 1 taint, evicted 2 pods.
-The history reaches back to 2027-01-15 07:00 UTC.
+The history reaches back to 2027-01-15 07:00 UTC, and was last written 40m ago.
 
 REPEAT OFFENDER  FAILURES  FAILING FOR  LAST              LAST CAUSE
 n7               2         1h10m        2027-01-15 11:20  no pod
