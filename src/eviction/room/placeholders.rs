@@ -66,7 +66,8 @@ impl Placeholders {
     /// Refuses until a placeholder holds room for the pod on a healthy node, and asks for one if there is none.
     pub fn require(&mut self, pod: &Arc<Pod>, room: &Room<'_>, promises: &Promises) -> Result<(), Refusal> {
         let Some(placeholder) = self.of(pod, room.fleet) else { return Err(self.ask(pod, room.fleet)) };
-        let Some(host) = room.fleet.node_of(placeholder).filter(|host| (room.is_healthy)(host)) else {
+        let Some(host) = room.fleet.node_of(placeholder).filter(|host| (room.is_healthy)(host) && pod.spec.suits(host))
+        else {
             let shortage = room.check_alone(pod).err().and_then(|refusal| refusal.detail);
             let why = shortage.map_or_else(
                 || format!("the scheduler has not put {} on a healthy node", placeholder.name),
@@ -196,7 +197,10 @@ fn fault_of(
         Some("failed")
     } else {
         // An autoscaler may have added the node for this placeholder, and its agents need time to start.
-        let is_unfit = |host: &&Node| !is_healthy(host) && (host.created < placeholder.created || host.unschedulable);
-        pass.fleet.node_of(placeholder).filter(is_unfit).map(|_| "was on a node that is not healthy")
+        let is_unfit = |host: &&Node| {
+            let is_new = host.created >= placeholder.created && !host.unschedulable;
+            !(placeholder.spec.suits(host) && (is_new || is_healthy(host)))
+        };
+        pass.fleet.node_of(placeholder).filter(is_unfit).map(|_| "was on a node that cannot take the pod")
     }
 }

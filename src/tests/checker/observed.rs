@@ -246,6 +246,8 @@ impl NodeHistory {
                 history.last_well = Some(last_pass);
             }
             history.healthy = is_healthy(config, agent, fleet, node);
+            // A new node's objects arrive one by one, so a failure may have begun and been mended between two passes.
+            history.ever_unhealthy |= is_new && last_pass != Time::default();
             history.ever_unhealthy |=
                 history.healthy != Some(true) || node.is_unreachable() || taint_of(agent, fleet, &node.name).is_some();
             let grown = self.booted + agent.startup_grace + ROUNDING;

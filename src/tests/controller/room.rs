@@ -215,16 +215,25 @@ fn placeholders_are_bounded_in_number_and_in_age() {
 }
 
 #[test]
-fn a_placeholder_on_a_node_that_fails_reserves_nothing() {
-    let mut env = with_room("reserve");
-    offer_gpus(&mut env, "n1", 8.0);
-    deploy_on_n0(&mut env, "train", 8.0);
-    env.fail(0..1);
-    env.run(seconds(27));
-    env.fail(1..2);
-    env.run(seconds(6));
-    let why = PodWait::ReservingRoom.because("its last placeholder was on a node that is not healthy");
-    assert_eq!((env.waits_for("train-0"), placeholders(&env)), (Some(why), Vec::new()));
+fn a_placeholder_on_a_node_that_fails_or_is_tainted_reserves_nothing() {
+    let troubles: [fn(&mut TestEnv); 2] = [
+        |env| env.fail(1..2),
+        |env| env.edit_node("n1", |node| node.taints.push(Taint::new("dedicated", "a", TaintEffect::NoSchedule))),
+    ];
+    for trouble in troubles {
+        let mut env = with_room("reserve");
+        offer_gpus(&mut env, "n1", 8.0);
+        deploy_on_n0(&mut env, "train", 8.0);
+        let is_recheck = |request: &Request| matches!(request, Request::Recheck(_));
+        env.answer(Outcome::Unknown("timeout".into()), is_recheck);
+        drain_n0(&mut env);
+        assert_eq!(placeholders(&env)[0].node.as_deref(), Some("n1"));
+        trouble(&mut env);
+        env.interceptor = None;
+        env.run(seconds(9));
+        let why = PodWait::ReservingRoom.because("its last placeholder was on a node that cannot take the pod");
+        assert_eq!((env.waits_for("train-0"), placeholders(&env)), (Some(why), Vec::new()));
+    }
 }
 
 #[test]
