@@ -17,7 +17,7 @@ use crate::model::{Fleet, Milli, Node, Pod, PodWait, Refusal, RoomPolicy};
 pub struct Room<'a> {
     fleet: &'a Fleet,
     is_healthy: &'a dyn Fn(&Node) -> bool,
-    /// Counting visits every pod, so it is done only if some pod needs room.
+    /// Counting visits every node, so it is done only if some pod needs room.
     hosts: OnceCell<Hosts<'a>>,
     /// The evicted pods whose replacements have no node yet.
     promised: Vec<Arc<Pod>>,

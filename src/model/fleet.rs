@@ -11,8 +11,8 @@ use strum::{Display, EnumIter, IntoStaticStr};
 pub use self::pods::Census;
 use self::{pods::Pods, table::Table};
 use super::{
-    CsiNode, CustomNodeResource, DaemonSet, DisruptionBudget, MigrationJob, Name, Node, ObjectName, Owner, Pod,
-    ResourceSlice, Taint, TaintTarget, Uid, UnavailableBudget, Workload,
+    CsiNode, CustomNodeResource, DaemonSet, DisruptionBudget, MigrationJob, Milli, Name, Node, ObjectName, Owner, Pod,
+    Requests, ResourceSlice, Taint, TaintTarget, Uid, UnavailableBudget, Workload,
 };
 
 /// The kinds that are watched. Each has one watch.
@@ -276,6 +276,11 @@ impl Fleet {
 
     pub fn pods_on(&self, node: &str) -> &[Arc<Pod>] {
         self.pods.on(node)
+    }
+
+    /// What the pods on this node use up. A terminating pod keeps its room until it is gone.
+    pub fn requested_on(&self, node: &str) -> impl Iterator<Item = (&str, Milli)> {
+        self.pods.requested_on(node).into_iter().flat_map(Requests::iter)
     }
 
     /// The pods that DaemonSets made for this node, and that the scheduler has not put there.

@@ -1,5 +1,7 @@
 //! The resources that a pod takes up on its node.
 
+use std::collections::BTreeMap;
+
 use super::Name;
 
 /// An amount of a resource in thousandths of its unit, which is as fine as Kubernetes counts.
@@ -24,6 +26,16 @@ impl Requests {
     /// All that a node must have free: the requests, and a place for one more pod.
     pub fn needs(&self) -> impl Iterator<Item = (&str, Milli)> + Clone {
         self.iter().filter(|(_, amount)| *amount > 0).chain([(Self::PODS, milli(1.0))])
+    }
+
+    /// The sum of several pods' needs, with their places among the node's pods.
+    pub fn total<'a>(all: impl Iterator<Item = &'a Self>) -> Self {
+        let mut sums = BTreeMap::<&str, Milli>::new();
+        for (resource, amount) in all.flat_map(Self::needs) {
+            let sum = sums.entry(resource).or_default();
+            *sum = sum.saturating_add(amount);
+        }
+        sums.into_iter().collect()
     }
 
     pub fn need_of(&self, resource: &str) -> Milli {

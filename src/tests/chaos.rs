@@ -92,8 +92,11 @@ fn a_seed_replays_exactly() {
 
 /// The first violation that disabling the safeguard leads to. The same seed must pass with the safeguard in place.
 fn caught(disabled: Safeguard) -> Violation {
-    // Some limits rarely bind, and which seeds show them changes with every change to the core.
-    let found = (0..2000).find_map(|seed| Some((seed, run_with_faults(seed, Some(disabled), false).1.err()?)));
+    // Some limits rarely bind, and which seeds show them can change with the core. These showed the rare ones when
+    // last tried, and they come first only to save time.
+    const LIKELY_SEEDS: [u64; 11] = [0, 2, 5, 10, 11, 16, 42, 57, 60, 61, 235];
+    let mut seeds = LIKELY_SEEDS.into_iter().chain(0..2000);
+    let found = seeds.find_map(|seed| Some((seed, run_with_faults(seed, Some(disabled), false).1.err()?)));
     let (seed, violation) = found.expect("the checker notices");
     println!("seed {seed}: {violation}");
     assert_eq!(run_with_faults(seed, None, false).1, Ok(()));

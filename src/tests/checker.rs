@@ -78,7 +78,7 @@ pub struct Checker {
     /// The nodes whose taint was requested and has not landed. A retry for them needs no token.
     unlanded: BTreeSet<Name>,
     /// The version that the last taint for each node was conditional on. Only one write can replace it.
-    tainted_versions: BTreeMap<Name, Name>,
+    tainted_versions: BTreeMap<Name, (Name, Time)>,
 
     /// The nodes that have lost a pod under their present taints.
     draining: BTreeSet<Name>,

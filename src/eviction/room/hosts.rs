@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, collections::HashMap, rc::Rc};
 
-use crate::model::{Claims, Fleet, Milli, Node, Placement, Pod, PodPhase, Requests, milli, quantity};
+use crate::model::{Claims, Fleet, Milli, Node, Placement, Pod, Requests, milli, quantity};
 
 /// A position among the healthy nodes.
 pub type Host = usize;
@@ -32,10 +32,7 @@ impl<'a> Hosts<'a> {
                 free[position].1[host] = free[position].1[host].saturating_add(amount);
             };
             node.resources.iter().for_each(|resource| add(&resource.name, milli(resource.allocatable)));
-            // A terminating pod keeps its room until it is gone.
-            for pod in fleet.pods_on(&node.name).iter().filter(|pod| pod.phase != PodPhase::Finished) {
-                pod.spec.requests.needs().for_each(|(resource, amount)| add(resource, -amount));
-            }
+            fleet.requested_on(&node.name).for_each(|(resource, amount)| add(resource, -amount));
         }
         Self { nodes, free, zeros, suiting: RefCell::default() }
     }

@@ -3,14 +3,14 @@
 use std::{
     collections::{HashMap, HashSet},
     hash::Hash,
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use super::{
     Touched,
     table::{Relist, Table},
 };
-use crate::model::{ClaimKind, Claims, Name, ObjectName, Pod, PodSpec, Uid};
+use crate::model::{ClaimKind, Claims, Name, ObjectName, Pod, PodPhase, PodSpec, Requests, Uid};
 
 /// A count of pods.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -22,11 +22,25 @@ pub struct Census {
 }
 
 #[derive(Default)]
+struct PodsOfNode {
+    pods: Vec<Arc<Pod>>,
+    /// Summed when it is first needed, and kept until the pods change.
+    requested: OnceLock<Requests>,
+}
+
+impl PodsOfNode {
+    fn edit(&mut self) -> &mut Vec<Arc<Pod>> {
+        self.requested.take();
+        &mut self.pods
+    }
+}
+
+#[derive(Default)]
 pub struct Pods {
     by_name: Table<ObjectName, Arc<Pod>>,
-    by_node: HashMap<Name, Vec<Arc<Pod>>>,
+    by_node: HashMap<Name, PodsOfNode>,
     /// The pods that a DaemonSet made for each node, and that are not scheduled yet.
-    unscheduled: HashMap<Name, Vec<Arc<Pod>>>,
+    unscheduled: HashMap<Name, PodsOfNode>,
     by_owner: HashMap<Uid, Census>,
     texts: Shared<str>,
     specs: Shared<PodSpec>,
@@ -73,7 +87,7 @@ impl Pods {
             census.scheduled += usize::from(pod.node.is_some());
         }
         if let Some(node) = pod.intended_node() {
-            self.index_of(&pod).entry(node.clone()).or_default().push(pod.clone());
+            self.index_of(&pod).entry(node.clone()).or_default().edit().push(pod.clone());
         }
         self.by_name.set(pod.name.clone(), Some(pod));
     }
@@ -91,7 +105,7 @@ impl Pods {
         }
         let Some(node) = pod.intended_node() else { return };
         let index = self.index_of(pod);
-        let Some(neighbours) = index.get_mut(node) else {
+        let Some(neighbours) = index.get_mut(node).map(PodsOfNode::edit) else {
             return;
         };
         neighbours.retain(|other| !Arc::ptr_eq(other, pod));
@@ -100,7 +114,7 @@ impl Pods {
         }
     }
 
-    fn index_of(&mut self, pod: &Pod) -> &mut HashMap<Name, Vec<Arc<Pod>>> {
+    fn index_of(&mut self, pod: &Pod) -> &mut HashMap<Name, PodsOfNode> {
         if pod.node.is_some() { &mut self.by_node } else { &mut self.unscheduled }
     }
 
@@ -123,11 +137,17 @@ impl Pods {
     }
 
     pub fn on(&self, node: &str) -> &[Arc<Pod>] {
-        self.by_node.get(node).map_or(&[], Vec::as_slice)
+        self.by_node.get(node).map_or(&[], |it| &it.pods)
+    }
+
+    pub fn requested_on(&self, node: &str) -> Option<&Requests> {
+        let PodsOfNode { pods, requested } = self.by_node.get(node)?;
+        let unfinished = pods.iter().filter(|pod| pod.phase != PodPhase::Finished);
+        Some(requested.get_or_init(|| Requests::total(unfinished.map(|pod| &pod.spec.requests))))
     }
 
     pub fn unscheduled_for(&self, node: &str) -> &[Arc<Pod>] {
-        self.unscheduled.get(node).map_or(&[], Vec::as_slice)
+        self.unscheduled.get(node).map_or(&[], |it| &it.pods)
     }
 
     pub fn starting_with(&self, prefix: ObjectName) -> impl Iterator<Item = &Arc<Pod>> {

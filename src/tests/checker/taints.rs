@@ -67,11 +67,11 @@ impl Checker {
         levels.iter().try_for_each(|level| self.check_taint_cap(observed, node, level, truth, now))?;
         let start = Start { node: node.uid.clone(), earliest: now, levels };
         observed.own_taints.insert(write.node.clone());
-        let same_token = self.starts[Action::Taint as usize]
-            .iter()
-            .any(|other| other.node == start.node && now.since(other.earliest) < ROUNDING);
-        let earlier = self.tainted_versions.insert(write.node.clone(), write.version.clone());
-        if earlier.as_ref() != Some(&write.version) && self.unlanded.insert(write.node.clone()) && !same_token {
+        // One token pays for a write that is repeated, and for the writes to both of a node's objects in one pass.
+        let earlier = self.tainted_versions.insert(write.node.clone(), (write.version.clone(), now));
+        let is_repeated = earlier.as_ref().is_some_and(|(version, _)| *version == write.version);
+        let same_pass = earlier.is_some_and(|(_, at)| now.since(at) < ROUNDING);
+        if !is_repeated && self.unlanded.insert(write.node.clone()) && !same_pass {
             self.check_start(observed, Action::Taint, start, now)?;
         }
         Ok(())
