@@ -95,8 +95,9 @@ fn a_taint_that_would_keep_a_repairing_pod_off_is_withheld_until_the_pod_is_ther
 
 #[test]
 fn two_taints_that_lock_out_each_others_agent_both_go() {
-    let mut env =
-        TestEnv::passive(10, json!({"second": {"name": "csi", "daemonSet": "system/csi", "taint": {"after": "10s"}}}));
+    // No pod comes back on a passive cluster, so the taints are added and lifted again as often as the rate allows.
+    let second = json!({"name": "csi", "daemonSet": "system/csi", "taint": {"after": "10s"}});
+    let mut env = TestEnv::passive(10, json!({"taint": {"nodesPerSecond": 1}, "second": second}));
     // The checker knows only of taints that keep off their own agent's pod.
     env.checks_promises = false;
     for name in ["cni", "csi"] {
