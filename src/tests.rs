@@ -10,6 +10,7 @@ mod cluster;
 mod controller;
 mod env;
 mod incidents;
+mod independence;
 mod objects;
 mod repair;
 

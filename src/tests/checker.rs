@@ -5,15 +5,20 @@
 //! choice, the checker takes the lenient bound, so a violation is never a matter of interpretation.
 
 mod benefit;
+mod budgets;
 mod evictions;
 mod facts;
 mod holds;
+mod jobs;
+mod kubernetes;
 mod levels;
 mod limits;
 mod observed;
 mod pace;
+mod reached;
 mod repairs;
 mod taints;
+mod windows;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -22,11 +27,12 @@ use std::{
     time::Duration,
 };
 
+use self::{budgets::Countable, pace::Start, repairs::Applied};
 pub use self::{
     facts::{is_healthy, marks_on, may_move, our_taints, taints_on, would_lock_out},
     observed::{LiveRead, Observed},
+    reached::Reached,
 };
-use self::{pace::Start, repairs::Applied};
 use crate::{
     config::Config,
     controller::Input,
@@ -91,6 +97,10 @@ pub struct Checker {
 
     /// The restarts and steps that have taken effect, during failures that have not ended.
     applied: Vec<Applied>,
+
+    /// Present while the API server calls the budgets' webhook.
+    countable: Option<Countable>,
+    pub reached: BTreeSet<Reached>,
 }
 
 impl Checker {
@@ -156,7 +166,9 @@ impl Checker {
                 Request::RemovePod(removal) => {
                     self.check_removal(observed, removal, now)?;
                     self.check_availability(observed, removal, now)?;
+                    self.check_unenforced_budgets(observed, removal, now)?;
                     self.check_benefit(observed, removal, now)?;
+                    observed.unanswered.insert(removal.uid.clone());
                 }
                 _ => {}
             }

@@ -17,6 +17,7 @@ mod health;
 mod history;
 mod jobs;
 mod phases;
+mod planted;
 mod pools;
 mod room;
 mod staying;

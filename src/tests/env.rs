@@ -4,6 +4,7 @@
 //! On a passive cluster, messages and passes take no time and the Lease never expires, so a test can assert exact
 //! times.
 
+mod budgets;
 mod changes;
 mod network;
 mod queries;
@@ -79,6 +80,7 @@ pub struct TestEnv {
     nodes: Vec<Name>,
     config: Arc<Config>,
     checker: Checker,
+    has_webhook: bool,
     replicas: BTreeMap<ReplicaId, Replica>,
     /// The holder of the Lease, and its expiry.
     lease: (ReplicaId, Time),
@@ -113,6 +115,7 @@ impl TestEnv {
             nodes,
             next_tick: now,
             checker: Checker::new(config.clone(), now),
+            has_webhook: false,
             config,
             cluster,
             replicas: BTreeMap::new(),
@@ -150,6 +153,9 @@ impl TestEnv {
         let (observed, last_pass) = (Observed::default(), Time::default());
         self.replicas.insert(id, Replica { controller, observed, watches, last_pass, passes_at_once: 0 });
         Kind::iter().for_each(|kind| self.relist(id, kind));
+        if let Some(enforcement) = self.enforcement() {
+            self.notify(id, Input::Enforcement(enforcement));
+        }
         if self.cluster.passive {
             // As in a real election, the replica makes a pass as a standby before it has the Lease.
             self.run(Duration::ZERO);
@@ -218,7 +224,7 @@ impl TestEnv {
         self.checker.observe(&input);
         if let Some(replica) = self.replicas.get_mut(&id) {
             replica.observed.observe(&input, now);
-            replica.controller.handle(input, now);
+            replica.controller.handle(self.faults.for_core(input), now);
         }
     }
 

@@ -1,8 +1,14 @@
 //! An eviction must not leave a Ready pod with nowhere to go, or fail its Job.
 
-use super::{Checker, Observed, Violation, facts::is_in_gang, promise};
+use super::{
+    Checker, Observed, Violation,
+    facts::is_in_gang,
+    jobs::requests_for,
+    kubernetes::{is_active, is_available, may_run_on},
+    promise,
+};
 use crate::{
-    model::{Fleet, MigrationJob, Node, Pod, PodPhase, RoomPolicy, Time},
+    model::{Fleet, Node, Pod, PodPhase, RoomPolicy, Time},
     pass::RemovePod,
 };
 
@@ -18,23 +24,23 @@ fn has_room(node: &Node, pod: &Pod, fleet: &Fleet) -> bool {
 impl Checker {
     pub(super) fn check_benefit(&self, observed: &Observed, removal: &RemovePod, now: Time) -> Result<(), Violation> {
         let (config, fleet, name) = (self.config(), &observed.fleet, &removal.pod);
-        let Some(pod) = fleet.pod(name).filter(|pod| pod.is_available()) else { return Ok(()) };
+        let Some(pod) = fleet.pod(name).filter(|pod| is_available(pod)) else { return Ok(()) };
 
-        let asks_anyway =
-            |job: &MigrationJob| job.request.as_ref().is_ok_and(|it| it.pod == name.name && it.include_last_attempt);
-        let may_fail_job = fleet.jobs().any(asks_anyway)
+        let may_fail_job = requests_for(pod, fleet, now).any(|request| request.include_last_attempt)
             || config.agents.iter().flat_map(|agent| &agent.evict).any(|rule| rule.pods.include_last_attempt);
         let retries = pod.owner_uid().and_then(|owner| fleet.workload(owner)?.retries.left);
         promise!(10, now, may_fail_job || retries != Some(0), "{name} is removed on its Job's last attempt");
 
         let is_open = |node: &&Node| {
-            Some(&node.name) != pod.node.as_ref() && !node.unschedulable && pod.spec.placement.suits(node, |_| false)
+            Some(&node.name) != pod.node.as_ref()
+                && !node.unschedulable
+                && may_run_on(&pod.spec.placement, node, |_| false)
         };
         let holds_placeholder = |node: &Node| {
             fleet
                 .pods_on(&node.name)
                 .iter()
-                .any(|it| it.is_active() && *it.name.name == format!("fleetwarden-placeholder-{}", pod.uid))
+                .any(|it| is_active(it) && *it.name.name == format!("fleetwarden-placeholder-{}", pod.uid))
         };
         let is_reserved = fleet.nodes().filter(is_open).any(holds_placeholder);
         let fits = is_reserved || fleet.nodes().filter(is_open).any(|node| has_room(node, pod, fleet));

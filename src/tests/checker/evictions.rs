@@ -3,18 +3,19 @@
 use std::time::Duration;
 
 use super::{
-    Checker, LiveRead, Observed, ROUNDING, Violation,
+    Checker, LiveRead, Observed, ROUNDING, Reached, Violation,
     facts::{
-        is_being_emptied, is_claimed, is_doubtful, is_healthy, is_in_gang, is_pinned, may_move, may_move_for_repair,
+        is_being_emptied, is_claimed, is_doubtful, is_healthy, is_in_gang, may_move, may_move_for_repair,
         only_lacks_drivers, taint_of,
     },
     holds::closure,
-    levels::{Level, is_dry_run},
+    kubernetes::is_unreachable,
+    levels::Level,
     promise,
 };
 use crate::{
-    config::{Agent, Config},
-    model::{Action, Fleet, Method, MigrationJob, Pod, Time},
+    config::{Agent, Config, PodFilter},
+    model::{Action, Fleet, Method, Pod, Time},
     pass::{Outcome, RemovePod},
 };
 
@@ -22,6 +23,12 @@ use crate::{
 pub(super) const MAX_READ_AGE: Duration = Duration::from_secs(12);
 
 const KUBELET_RESTART: Duration = Duration::from_secs(30);
+
+impl LiveRead {
+    pub(super) fn may_justify(&self, removal: &RemovePod, now: Time) -> bool {
+        now.since(self.at) <= MAX_READ_AGE && !self.spent.contains(&removal.uid)
+    }
+}
 
 /// The agents whose failure, as this read shows it, justifies removing the pod. Each comes with the time of its taint.
 fn evicting_agents<'a>(config: &'a Config, read: &LiveRead, removal: &RemovePod, now: Time) -> Vec<(&'a Agent, Time)> {
@@ -36,7 +43,7 @@ fn evicting_agents<'a>(config: &'a Config, read: &LiveRead, removal: &RemovePod,
         .agents
         .iter()
         .filter(failing)
-        .filter(|_| pod.uid == removal.uid && !node.is_unreachable() && !is_claimed(node));
+        .filter(|_| pod.uid == removal.uid && !is_unreachable(node) && !is_claimed(node));
     agents
         .filter_map(|agent| Some((agent, taint_of(agent, truth, &node.name)?.time_added.unwrap_or(node.created))))
         .collect()
@@ -49,28 +56,18 @@ impl Checker {
         removal: &RemovePod,
         now: Time,
     ) -> Result<(), Violation> {
-        let (config, name) = (self.config(), &removal.pod);
-        let asks = |job: &MigrationJob| {
-            job.name.namespace == name.namespace
-                && job.request.as_ref().is_ok_and(|request| request.pod == name.name && !request.paused)
-        };
-        if removal.method == Method::Evict && observed.fleet.jobs().any(asks) {
-            let never_moves = observed.fleet.pod(name).is_some_and(|pod| is_pinned(pod, now));
-            promise!(2, now, !never_moves, "a job moves {name}, which never moves");
-            let host = observed.fleet.pod(name).and_then(|pod| observed.fleet.node_of(pod));
-            let labels = host.map(|host| host.labels.clone()).unwrap_or_default();
-            promise!(1, now, !is_dry_run(&config, Action::Evict, &labels, None), "a job moves {name} in a dry run");
-            return self.check_queue_open(observed, Action::Evict, host, now);
+        if self.check_job(observed, removal, now)? {
+            return Ok(());
         }
-        let fresh = |read: &&mut LiveRead| now.since(read.at) <= MAX_READ_AGE && !read.spent.contains(&removal.uid);
+        let (config, name) = (self.config(), &removal.pod);
         let read = observed
             .reads
             .iter_mut()
             .rev()
-            .filter(fresh)
+            .filter(|read| read.may_justify(removal, now))
             .find(|read| !evicting_agents(&config, read, removal, now).is_empty());
         let was_read = read.is_some();
-        promise!(2, now, was_read, "{name} is removed with no fresh live read that shows a taint and its failure");
+        promise!(2, now, was_read, "{name} is removed with no fresh live read that shows a job or a tainted failure");
         let Some(read) = read else { return Ok(()) };
         read.spent.insert(removal.uid.clone());
         let read = &*read;
@@ -122,6 +119,12 @@ impl Checker {
         promise!(1, now, !agents.is_empty(), "{name} is removed, though {}", why.unwrap_or_default());
         let failing = config.agents.iter().zip(&observed.nodes[&node].agents).filter(|(_, history)| history.failing);
         self.check_node_open(observed, Action::Evict, host, failing.map(|(agent, _)| agent), now)?;
+        // A repair moves a pod whatever these keys say.
+        let all_have = |key: fn(&PodFilter) -> bool| {
+            !is_being_emptied(host) && agents.iter().flat_map(|(agent, _)| &agent.evict).all(|rule| key(&rule.pods))
+        };
+        self.reached.extend(all_have(|pods| pods.using_resource.is_some()).then_some(Reached::UsingResource));
+        self.reached.extend(all_have(|pods| pods.only_unready).then_some(Reached::OnlyUnready));
         if self.draining.insert(node) {
             // The drain may have begun for another agent of the node, or under another configuration.
             let marks =
@@ -156,6 +159,7 @@ impl Checker {
         }
         let was_meant = victim.uid == removal.uid;
         promise!(2, now, was_meant, "{} was meant, and its namesake {} is gone", removal.uid, victim.uid);
+        self.check_enforced_budgets(victim, removal.method, truth, now)?;
         self.check_limits(victim, truth, now)
     }
 }

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use super::kubernetes::{is_active, is_available, is_tolerated, keeps_off, may_run_on, selects};
 use crate::{
     config::{Agent, Config, Expect, Handler, IncludeLocalStorage, PodFilter, ResourceRule},
     model::{
-        Claims, DaemonSet, Fleet, Name, Node, NodeResource, Pod, PodPhase, Status, Taint, TaintTarget, Time,
+        Claims, DaemonSet, Fleet, Name, Node, NodeResource, Owner, Pod, PodPhase, Status, Taint, TaintTarget, Time,
         repair::{CurrentStep, RepairRecord, Stage},
     },
 };
@@ -37,7 +38,7 @@ pub fn taint_of<'a>(agent: &Agent, fleet: &'a Fleet, node: &str) -> Option<&'a T
 }
 
 pub fn in_scope(config: &Config, node: &Node) -> bool {
-    config.node_selector.matches(&node.labels) && node.labels.get("fleetwarden.io/exempt") != Some("true")
+    selects(&config.node_selector, &node.labels) && node.labels.get("fleetwarden.io/exempt") != Some("true")
 }
 
 pub fn pods_of<'a>(set: &'a DaemonSet, fleet: &'a Fleet, node: &Node) -> impl Iterator<Item = &'a Pod> + use<'a> {
@@ -45,7 +46,9 @@ pub fn pods_of<'a>(set: &'a DaemonSet, fleet: &'a Fleet, node: &Node) -> impl It
 }
 
 fn belongs_on(set: &DaemonSet, node: &Node) -> bool {
-    set.placement.suits(node, |taint| is_ours(taint) || is_claim(taint) || taint.key.starts_with("node.kubernetes.io/"))
+    may_run_on(&set.placement, node, |taint| {
+        is_ours(taint) || is_claim(taint) || taint.key.starts_with("node.kubernetes.io/")
+    })
 }
 
 /// The tests claim nodes as the two autoscalers do.
@@ -72,7 +75,7 @@ pub fn is_doubtful(agent: &Agent, fleet: &Fleet, node: &Node) -> bool {
         Handler::Condition { kind, .. } => node.condition(kind).is_some_and(|found| found.status == Status::Unknown),
         Handler::DaemonSet(name) => fleet
             .daemon_set(name)
-            .is_some_and(|set| pods_of(set, fleet, node).any(|pod| pod.is_active() && pod.unready_without_cause)),
+            .is_some_and(|set| pods_of(set, fleet, node).any(|pod| is_active(pod) && pod.unready_without_cause)),
         Handler::Resource(rule) => rule.expect.is_none() && devices(rule, node).is_none(),
         Handler::Pods { .. } | Handler::CsiDriver(_) | Handler::DeviceDriver(_) => false,
     };
@@ -82,14 +85,15 @@ pub fn is_doubtful(agent: &Agent, fleet: &Fleet, node: &Node) -> bool {
 /// Whether only a missing driver or missing devices speak against the agent, as they also do after a kubelet's restart.
 pub fn only_lacks_drivers(agent: &Agent, fleet: &Fleet, node: &Node) -> bool {
     let is_lack = |handler: &Handler| {
-        handler.kind().is_some() || matches!(handler, Handler::Resource(rule) if devices(rule, node).is_none())
+        matches!(handler, Handler::CsiDriver(_) | Handler::DeviceDriver(_))
+            || matches!(handler, Handler::Resource(rule) if devices(rule, node).is_none())
     };
     agent.handlers.iter().filter(|handler| passes(handler, agent, fleet, node) == Some(false)).all(is_lack)
 }
 
 /// `None` where the agent is not expected, or its DaemonSet does not exist.
 pub fn is_healthy(config: &Config, agent: &Agent, fleet: &Fleet, node: &Node) -> Option<bool> {
-    if !in_scope(config, node) || !agent.node_selector.matches(&node.labels) {
+    if !in_scope(config, node) || !selects(&agent.node_selector, &node.labels) {
         return None;
     }
     let first = passes(&agent.handlers.first, agent, fleet, node)?;
@@ -98,16 +102,17 @@ pub fn is_healthy(config: &Config, agent: &Agent, fleet: &Fleet, node: &Node) ->
 
 /// The checked tests give an agent further handlers only beside one that reads pods.
 fn passes(handler: &Handler, agent: &Agent, fleet: &Fleet, node: &Node) -> Option<bool> {
-    let serves = |pod: &Pod| pod.ready && pod.deletion.is_none() && pod.phase != PodPhase::Finished;
     match handler {
         Handler::DaemonSet(name) => {
             let set = fleet.daemon_set(name)?;
             let expected = pods_of(set, fleet, node).next().is_some() || belongs_on(set, node);
-            expected.then(|| pods_of(set, fleet, node).any(serves))
+            expected.then(|| pods_of(set, fleet, node).any(is_available))
         }
         Handler::Pods { namespace, selector } => {
             let mut pods = fleet.pods_on(&node.name).iter();
-            Some(pods.any(|pod| pod.name.namespace == *namespace && selector.matches(&pod.labels) && serves(pod)))
+            Some(
+                pods.any(|pod| pod.name.namespace == *namespace && selects(selector, &pod.labels) && is_available(pod)),
+            )
         }
         Handler::Condition { kind, healthy, .. } => node.condition(kind).map(|condition| condition.status == *healthy),
         Handler::Resource(rule) => {
@@ -122,6 +127,17 @@ fn passes(handler: &Handler, agent: &Agent, fleet: &Fleet, node: &Node) -> Optio
     }
 }
 
+pub fn is_pod_of(agent: &Handler, pod: &Pod) -> bool {
+    match agent {
+        Handler::DaemonSet(set) => {
+            let is_set = |owner: &Owner| (&*owner.kind, &owner.name) == ("DaemonSet", &set.name);
+            pod.name.namespace == set.namespace && pod.spec.owner.as_ref().is_some_and(is_set)
+        }
+        Handler::Pods { namespace, selector } => pod.name.namespace == *namespace && selects(selector, &pod.labels),
+        _ => false,
+    }
+}
+
 /// Whether the agent's taint keeps off a pod that the agent needs. `present` says which pods count as there.
 pub fn would_lock_out(agent: &Agent, fleet: &Fleet, node: &Node, present: fn(&Pod) -> bool) -> bool {
     let Some(rule) = agent.taint.as_ref().filter(|rule| rule.target == TaintTarget::Node) else { return false };
@@ -131,13 +147,13 @@ pub fn would_lock_out(agent: &Agent, fleet: &Fleet, node: &Node, present: fn(&Po
             || match &agent.handlers.first {
                 Handler::DaemonSet(own) => *own == set.name,
                 Handler::Pods { namespace, selector } => {
-                    *namespace == set.name.namespace && selector.matches(&set.template_labels)
+                    *namespace == set.name.namespace && selects(selector, &set.template_labels)
                 }
                 _ => false,
             }
     };
     fleet.daemon_sets().filter(needed).any(|set| {
-        set.placement.is_kept_off_by(&taint) && belongs_on(set, node) && !pods_of(set, fleet, node).any(present)
+        keeps_off(&taint, &set.placement) && belongs_on(set, node) && !pods_of(set, fleet, node).any(present)
     })
 }
 
@@ -186,9 +202,9 @@ fn is_allowed_to_move(agent: &Agent, pod: &Pod, now: Time) -> bool {
     let (Some(rule), Some(evict)) = (&agent.taint, &agent.evict) else { return false };
     let wanted = &evict.pods;
     !is_pinned(pod, now)
-        && !pod.spec.placement.tolerates(&Taint::new(rule.key.clone(), "fleetwarden", rule.effect))
+        && !is_tolerated(&Taint::new(rule.key.clone(), "fleetwarden", rule.effect), &pod.spec.placement)
         && rule.qos_level.is_none_or(|level| pod.spec.qos_level == Some(level))
-        && wanted.selector.matches(&pod.labels)
+        && selects(&wanted.selector, &pod.labels)
         && (wanted.namespaces.is_empty() || wanted.namespaces.contains(&pod.name.namespace))
         && !wanted.exclude_namespaces.contains(&pod.name.namespace)
         && (!pod.spec.local_storage
@@ -215,9 +231,8 @@ pub fn is_being_emptied(node: &Node) -> bool {
 
 /// Whether the pod's work would be lost in a repair.
 pub fn is_running_workload(config: &Config, pod: &Pod) -> bool {
-    let is_agent = |agent: &Agent| matches!(&agent.handlers.first, Handler::Pods { namespace, selector } if *namespace == pod.name.namespace && selector.matches(&pod.labels));
-    pod.deletion.is_none()
-        && pod.phase != PodPhase::Finished
+    let is_agent = |agent: &Agent| matches!(&agent.handlers.first, Handler::Pods { namespace, selector } if *namespace == pod.name.namespace && selects(selector, &pod.labels));
+    is_active(pod)
         && !pod.spec.mirror
         && !pod.name.name.starts_with("fleetwarden-placeholder-")
         && pod.spec.owner.as_ref().is_none_or(|owner| &*owner.kind != "DaemonSet")

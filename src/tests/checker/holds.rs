@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use super::{
     Checker, Observed, Violation,
     facts::{is_claimed, pods_of},
+    kubernetes::{is_active, is_unreachable, selects},
     levels::{self, Level, is_wholly_dry_run, pool_of},
     promise,
+    windows::is_within,
 };
 use crate::{
     config::{Agent, Config, Handler},
@@ -42,7 +44,7 @@ fn domains<'a>(config: &'a Config, node: &'a Node) -> impl Iterator<Item = Scope
 fn revision(agent: &Agent, fleet: &Fleet, node: &Node) -> Option<Scope> {
     let Handler::DaemonSet(name) = &agent.handlers.first else { return None };
     let mut pods = pods_of(fleet.daemon_set(name)?, fleet, node);
-    let pod = pods.next().filter(|pod| pod.is_active() && pods.next().is_none())?;
+    let pod = pods.next().filter(|pod| is_active(pod) && pods.next().is_none())?;
     Some(scope(ScopeKind::Revision, &format!("{}/{}", agent.name, pod.labels.get(REVISION_LABEL)?)))
 }
 
@@ -90,14 +92,14 @@ fn released(observed: &Observed, action: Action, now: Time) -> impl Iterator<Ite
 }
 
 fn is_node_released(observed: &Observed, action: Action, node: &Node, now: Time) -> bool {
-    released(observed, action, now).any(|it| matches!(it, Released::Nodes { nodes } if nodes.matches(&node.labels)))
+    released(observed, action, now).any(|it| matches!(it, Released::Nodes { nodes } if selects(nodes, &node.labels)))
 }
 
 /// Why one of these levels lets no node through now.
 pub(super) fn closure(config: &Config, action: Action, levels: &[Level], now: Time) -> Option<String> {
     levels.iter().find_map(|level| {
         let keys = level.keys(config, action);
-        let why = match (keys.dry_run, keys.windows.is_open(now), keys.rate) {
+        let why = match (keys.dry_run, is_within(&keys.windows, now), keys.rate) {
             (true, ..) => "is in dry run",
             (_, false, _) => "is outside its windows",
             (.., Some(0.0)) => "has a rate of zero",
@@ -114,7 +116,11 @@ pub(super) fn disrupted_scopes(
     labels: &BTreeMap<Name, Vec<Labels>>,
 ) -> Vec<(Action, Scope)> {
     let mut disrupted = Vec::new();
-    for action in Action::ALL {
+    let has_failure = |action: &Action| {
+        let mut histories = observed.nodes.values().flat_map(|known| config.agents.iter().zip(&known.agents));
+        histories.any(|(agent, history)| history.failing && does(agent, *action))
+    };
+    for action in Action::ALL.into_iter().filter(has_failure) {
         let mut counts: BTreeMap<Scope, Count> = BTreeMap::new();
         let mut between_revisions = 0;
         for node in observed.fleet.nodes().filter(|node| !node.deleting) {
@@ -147,7 +153,7 @@ pub(super) fn disrupted_scopes(
             }
             for pool in config.pools.iter().filter(|_| may_count) {
                 let is_member = pool_of(config, &node.labels) == Some(pool);
-                if labels[&node.name].iter().any(|labels| pool.node_selector.matches(labels)) {
+                if labels[&node.name].iter().any(|labels| selects(&pool.node_selector, labels)) {
                     let count = counts.entry(scope(ScopeKind::Pool, &pool.name)).or_default();
                     count.add(is_member && failing, is_member && surely_counts);
                 }
@@ -156,7 +162,7 @@ pub(super) fn disrupted_scopes(
                 counts.entry(scope(ScopeKind::Domain, CORDONED)).or_default().add(failing_cordoned, failing_cordoned);
             }
         }
-        for (scope, Count { failing, at_most, at_least }) in &counts {
+        for (scope, Count { failing, at_most, at_least }) in counts.iter().filter(|(_, count)| count.failing > 0) {
             let (applies, total) = match scope.kind {
                 ScopeKind::Fleet | ScopeKind::Agent => (true, *at_most),
                 ScopeKind::Domain | ScopeKind::Pool => (*at_least >= 3, *at_most),
@@ -252,7 +258,7 @@ impl Checker {
     ) -> Result<(), Violation> {
         self.check_queue_open(observed, action, Some(node), now)?;
         let may_be_our_doing = action == Action::Repair && self.has_had_step(node);
-        let may_act = (!node.is_unreachable() || may_be_our_doing) && !node.deleting && !is_claimed(node);
+        let may_act = (!is_unreachable(node) || may_be_our_doing) && !node.deleting && !is_claimed(node);
         promise!(1, now, may_act, "{action} on {}, which is unreachable, deleting or claimed", node.name);
         if is_node_released(observed, action, node, now) {
             return Ok(());

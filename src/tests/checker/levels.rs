@@ -1,5 +1,6 @@
 //! What the fleet, a pool and an agent each say of an action, read straight from the configuration's fields.
 
+use super::kubernetes::selects;
 use crate::{
     config::{Agent, Config, Limit, Pool, Share, Windows},
     model::{Action, Labels, Name, Selector},
@@ -81,7 +82,7 @@ pub fn of_agent(agent: &Agent, action: Action) -> Keys {
 }
 
 pub fn pool_of<'a>(config: &'a Config, labels: &Labels) -> Option<&'a Pool> {
-    config.pools.iter().find(|pool| pool.node_selector.matches(labels))
+    config.pools.iter().find(|pool| selects(&pool.node_selector, labels))
 }
 
 impl Level {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Checker, Observed, Violation, facts::is_in_gang, promise};
+use super::{Checker, Observed, Violation, facts::is_in_gang, kubernetes::is_available, promise};
 use crate::{
     config::{Arbiter, Limit},
     model::{Fleet, Pod, Time},
@@ -29,12 +29,11 @@ impl Checker {
         removal: &RemovePod,
         now: Time,
     ) -> Result<(), Violation> {
-        let Some(pod) = observed.fleet.pod(&removal.pod).filter(|pod| pod.is_available() && !is_in_gang(pod)) else {
+        let Some(pod) = observed.fleet.pod(&removal.pod).filter(|pod| is_available(pod) && !is_in_gang(pod)) else {
             return Ok(());
         };
         let Some(workload) = pod.owner_uid().and_then(|owner| observed.fleet.workload(owner)) else { return Ok(()) };
-        let stays =
-            |other: &Pod| other.is_available() && other.uid != pod.uid && !observed.removed.contains(&other.uid);
+        let stays = |other: &Pod| is_available(other) && other.uid != pod.uid && !observed.removed.contains(&other.uid);
         let siblings = observed.fleet.pods_in(&pod.name.namespace).filter(|other| other.owner_uid() == pod.owner_uid());
         let short = workload.replicas.saturating_sub(siblings.filter(|other| stays(other)).count());
         let most = most_pods(self.config().arbiter.max_unavailable_per_workload, Some(workload.replicas));

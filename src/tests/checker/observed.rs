@@ -10,17 +10,18 @@ use strum::IntoEnumIterator;
 
 use super::{
     ROUNDING,
-    facts::{current_step, has_no_devices, in_scope, is_claimed, is_healthy, taint_of},
+    facts::{current_step, has_no_devices, in_scope, is_claimed, is_healthy, is_pod_of, taint_of},
     holds::disrupted_scopes,
+    kubernetes::{is_unreachable, selects},
 };
 use crate::{
     config::{Config, Handler},
     controller::{Input, Saved},
     model::{
-        Action, Change, Fleet, Kind, Labels, Name, Node, Object, Pod, Scope, Status, TaintTarget, Time, Touched, Uid,
+        Action, Change, Fleet, Kind, Labels, Name, Node, Object, Pod, Scope, Status, TaintTarget, Time, Uid,
         repair::Stage,
     },
-    pass::{Outcome, Reply},
+    pass::{Outcome, Recheck, Reply},
     state::{Controls, Pause, Release, StoredState},
 };
 
@@ -39,6 +40,8 @@ pub struct Observed {
     pub(super) own_taints: BTreeSet<Name>,
     /// The pods whose removal a reply has confirmed.
     pub(super) removed: BTreeSet<Uid>,
+    /// The pods whose removal was sent and has no reply yet.
+    pub(super) unanswered: BTreeSet<Uid>,
     config: Option<Arc<Config>>,
     heard: BTreeMap<Kind, Time>,
     claim: Option<Time>,
@@ -81,8 +84,9 @@ pub(super) struct AgentHistory {
     ever_unhealthy: bool,
 }
 
-/// The true state of one node, at the moment that a live read was served.
+/// The true state of one node, and of the pods and jobs that were asked for, at the moment that a live read was served.
 pub struct LiveRead {
+    /// Empty in a read that is made only for jobs.
     pub(super) node: Name,
     pub(super) at: Time,
     pub(super) truth: Fleet,
@@ -91,12 +95,15 @@ pub struct LiveRead {
 }
 
 impl LiveRead {
-    pub fn new(node: &Name, truth: &Fleet, at: Time) -> Self {
+    pub fn new(read: &Recheck, truth: &Fleet, at: Time) -> Self {
+        let node = &read.node.clone().unwrap_or_default();
+        let pods = truth.pods_on(node).iter().chain(read.pods.iter().filter_map(|name| truth.pod(name)));
         let objects = (truth.node(node).cloned().map(Object::Node).into_iter())
             .chain(truth.custom_node(node).cloned().map(Object::CustomNodeResource))
             .chain(truth.drivers_on(node))
             .chain(truth.daemon_sets().cloned().map(Object::DaemonSet))
-            .chain(truth.pods_on(node).iter().map(|pod| Object::Pod(Pod::clone(pod))));
+            .chain(read.jobs.iter().filter_map(|name| truth.job(name)).cloned().map(Object::MigrationJob))
+            .chain(pods.map(|pod| Object::Pod(Pod::clone(pod))));
         Self { node: node.clone(), at, truth: objects.collect(), spent: BTreeSet::new() }
     }
 }
@@ -131,9 +138,10 @@ impl Observed {
                 if let Change::Listed(kind) = change {
                     self.heard.insert(*kind, now);
                 }
-                if self.fleet.apply(change.clone()) != Touched::Nothing {
+                if self.bears_on_health(change) {
                     self.valid_until = now;
                 }
+                self.fleet.apply(change.clone());
                 if let Change::Put(Object::Node(node)) = change {
                     self.forget_unexpected(node);
                 }
@@ -144,7 +152,10 @@ impl Observed {
                 self.observe_state(state.as_ref());
             }
             Input::Saved(Saved::Conflict(state)) => self.observe_state(state.as_ref()),
-            Input::Reply(Reply::RemovePod(removal, Outcome::Done)) => drop(self.removed.insert(removal.uid.clone())),
+            Input::Reply(Reply::RemovePod(removal, outcome)) => {
+                self.unanswered.remove(&removal.uid);
+                self.removed.extend((*outcome == Outcome::Done).then(|| removal.uid.clone()));
+            }
             Input::Leading(claim) => {
                 if !self.leads(now - Duration::from_millis(1)) {
                     self.last_standby_or_stale = now;
@@ -155,13 +166,28 @@ impl Observed {
         }
     }
 
+    fn bears_on_health(&self, change: &Change) -> bool {
+        let may_be_agent = |pod: &Pod| {
+            let mut agents = self.config.iter().flat_map(|config| &config.agents);
+            pod.spec.owner.as_ref().is_some_and(|owner| &*owner.kind == "DaemonSet")
+                || agents.any(|agent| is_pod_of(&agent.handlers.first, pod))
+        };
+        let (Change::Put(object) | Change::Delete(object)) = change else { return true };
+        match object {
+            Object::Pod(pod) => may_be_agent(pod) || self.fleet.pod(&pod.name).is_some_and(|old| may_be_agent(old)),
+            Object::Workload(_) | Object::MigrationJob(_) => false,
+            Object::DisruptionBudget(_) | Object::UnavailableBudget(_) => false,
+            _ => true,
+        }
+    }
+
     /// Leaving an agent's scope ends its failure, even if the node is back before the next pass.
     fn forget_unexpected(&mut self, node: &Node) {
         let Some((config, known)) = self.config.as_ref().zip(self.nodes.get_mut(&node.name)) else { return };
         known.was_ever_cordoned |= node.unschedulable;
         for (agent, history) in config.agents.iter().zip(&mut known.agents) {
             history.cordon_came_first &= node.unschedulable && !is_claimed(node);
-            if !in_scope(config, node) || !agent.node_selector.matches(&node.labels) {
+            if !in_scope(config, node) || !selects(&agent.node_selector, &node.labels) {
                 (history.failing, history.last_failing) = (false, None);
                 (history.is_unexcused, history.cordon_came_first) = (false, false);
             }
@@ -249,7 +275,7 @@ impl NodeHistory {
             // A new node's objects arrive one by one, so a failure may have begun and been mended between two passes.
             history.ever_unhealthy |= is_new && last_pass != Time::default();
             history.ever_unhealthy |=
-                history.healthy != Some(true) || node.is_unreachable() || taint_of(agent, fleet, &node.name).is_some();
+                history.healthy != Some(true) || is_unreachable(node) || taint_of(agent, fleet, &node.name).is_some();
             let grown = self.booted + agent.startup_grace + ROUNDING;
             history.may_be_starting = now < grown;
             if history.healthy.is_none() || history.may_be_starting || node.deleting {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Checker, Observed, Violation, levels::Level, promise};
+use super::{Checker, Observed, Reached, Violation, levels::Level, promise};
 use crate::{
     config::{Agent, Config, Limit},
     model::{Action, Node, Time, Uid},
@@ -45,6 +45,8 @@ impl Checker {
         now: Time,
     ) -> Result<(), Violation> {
         self.check_hourly_caps(action, &start, now)?;
+        let config = self.config();
+        self.reached.extend(start.levels.iter().filter_map(|level| Reached::limit(&config, action, level)));
         self.starts[action as usize].push(start);
         self.check_rates(observed, action, now)
     }

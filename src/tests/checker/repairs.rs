@@ -3,8 +3,9 @@
 use super::{
     Checker, LiveRead, Observed, ROUNDING, Violation,
     evictions::MAX_READ_AGE,
-    facts::{current_step, is_doubtful, is_healthy, is_running_workload, taint_of},
+    facts::{current_step, is_doubtful, is_healthy, is_pod_of, is_running_workload, taint_of},
     holds::closure,
+    kubernetes::is_unreachable,
     levels::Level,
     pace::cap,
     promise,
@@ -13,10 +14,10 @@ use crate::{
     config::{Agent, Config, Handler},
     model::{
         Action, Fleet, Name, Node, Time, Uid,
-        repair::{CurrentStep, RepairRecord, Stage},
+        repair::{CurrentStep, Mark, RepairRecord, Stage},
     },
     pass::{RepairOp, RepairRequest},
-    sim::cluster::{faults::is_pod_of, repairers::Remedy},
+    sim::cluster::repairers::Remedy,
 };
 
 /// A restart or a step that has taken effect.
@@ -31,8 +32,16 @@ pub struct Applied {
 fn confirmed_since(config: &Config, agent: &Agent, read: &LiveRead) -> Option<Time> {
     let (truth, node) = (&read.truth, read.truth.node(&read.node)?);
     let is_failing = is_healthy(config, agent, truth, node) == Some(false) && !is_doubtful(agent, truth, node);
-    let taint = taint_of(agent, truth, &node.name).filter(|_| is_failing || node.is_unreachable())?;
+    let taint = taint_of(agent, truth, &node.name).filter(|_| is_failing || is_unreachable(node))?;
     Some(taint.time_added.unwrap_or(node.created))
+}
+
+/// Whether the request starts a step. A label's step starts with the write that sets one of its labels.
+fn is_step(op: &RepairOp) -> bool {
+    let RepairOp::Write(write) = op else { return matches!(op, RepairOp::Send(_)) };
+    let Some(CurrentStep { mark: Mark::Labels(wanted), .. }) = &write.record.current else { return false };
+    let is_wanted = |key, value| wanted.iter().any(|label| (&label.key, Some(&label.value)) == (key, value));
+    write.labels.iter().any(|(key, value)| is_wanted(key, value.as_ref()))
 }
 
 impl Checker {
@@ -53,7 +62,7 @@ impl Checker {
                 };
                 self.check_remedy(observed, Action::Restart, &node, config.agents.iter().filter(owns).collect(), now)
             }
-            op if op.is_step() => {
+            op if is_step(op) => {
                 let step = current_step(&node).map(|current| current.step);
                 let has_step = |agent: &&Agent| agent.steps().iter().any(|own| Some(&own.name) == step.as_ref());
                 self.check_remedy(observed, Action::Repair, &node, config.agents.iter().filter(has_step).collect(), now)

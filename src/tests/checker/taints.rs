@@ -4,13 +4,14 @@ use super::{
     Checker, Observed, ROUNDING, Violation,
     facts::{is_ours, our_taints, pods_of, taint_of, taints_on, would_lock_out},
     holds::closure,
+    kubernetes::{is_active, is_unreachable},
     levels::{Level, is_dry_run},
     pace::{Start, cap},
     promise,
 };
 use crate::{
     config::Agent,
-    model::{Action, Fleet, Node, Pod, Taint, TaintEffect, Time},
+    model::{Action, Fleet, Node, Taint, TaintEffect, Time},
     pass::SetTaints,
 };
 
@@ -97,7 +98,7 @@ impl Checker {
     fn check_lifting(&self, observed: &Observed, node: &Node, index: usize, now: Time) -> Result<(), Violation> {
         let config = self.config();
         let (agent, history) = (&config.agents[index], &observed.nodes[&node.name].agents[index]);
-        let excused = node.deleting || would_lock_out(agent, &observed.fleet, node, Pod::is_active);
+        let excused = node.deleting || would_lock_out(agent, &observed.fleet, node, is_active);
         let failing = history.failing || history.healthy == Some(false);
         let may_lift = !failing || excused;
         promise!(5, now, may_lift, "{} is untainted, though the failure of {} has not ended", node.name, agent.name);
@@ -112,9 +113,10 @@ impl Checker {
         now: Time,
     ) -> Result<(), Violation> {
         let config = self.config();
-        let locked_out = observed.fleet.daemon_sets().any(|set| {
-            set.placement.tolerations.is_empty() && !pods_of(set, &observed.fleet, node).any(Pod::is_active)
-        });
+        let locked_out = observed
+            .fleet
+            .daemon_sets()
+            .any(|set| set.placement.tolerations.is_empty() && !pods_of(set, &observed.fleet, node).any(is_active));
         for (agent, history) in config.agents.iter().zip(&observed.nodes[&node.name].agents) {
             let Some(rule) = agent.taint.as_ref().filter(|_| history.failing && history.healthy == Some(false)) else {
                 continue;
@@ -143,7 +145,7 @@ impl Checker {
         let counts = |other: &Node| {
             let was_sent = observed.own_taints.contains(&other.name) && self.tainted_lately(other, level, now);
             let mut agents = config.agents.iter().zip(&observed.nodes[&other.name].agents);
-            !other.is_unreachable()
+            !is_unreachable(other)
                 && agents.any(|(agent, history)| {
                     let is_added =
                         |fleet| taint_of(agent, fleet, &other.name).is_some_and(|it| it.time_added.is_some());

@@ -59,6 +59,21 @@ pub enum Safeguard {
     StableName,
     /// The removal of a step's object or condition is confirmed, and not carried out.
     Undo,
+    /// The controller is told that each PodUnavailableBudget can spare all of its pods.
+    BudgetBound,
+}
+
+impl Faults {
+    /// The input as the controller gets it.
+    pub(super) fn for_core(&self, mut input: Input) -> Input {
+        if let Some(Safeguard::BudgetBound) = self.disabled_safeguard
+            && let Input::Watched(Change::Put(Object::UnavailableBudget(budget))) = &mut input
+            && let Ok(rule) = &mut budget.rule
+        {
+            rule.bound = BudgetBound::MinAvailable(PodAmount::Count(0));
+        }
+        input
+    }
 }
 
 pub enum Message {
@@ -213,6 +228,9 @@ impl TestEnv {
     pub(super) fn broadcast(&mut self) {
         for event in self.cluster.take_events() {
             let kind = kind_of(&event);
+            if let WatchEvent::Changed(change) = &event {
+                self.checker.note_change(change, self.cluster.now());
+            }
             for id in self.replica_ids() {
                 match self.watch(id, kind).and_then(|watch| watch.silence.as_mut()) {
                     Some((_, held)) => {
@@ -230,7 +248,11 @@ impl TestEnv {
     }
 
     pub(super) fn relist(&mut self, id: ReplicaId, kind: Kind) {
-        for event in self.cluster.list(kind).collect::<Vec<_>>() {
+        let events: Vec<WatchEvent> = match kind {
+            Kind::PodUnavailableBudget => self.list_budgets().into_iter().map(WatchEvent::Changed).collect(),
+            _ => self.cluster.list(kind).collect(),
+        };
+        for event in events {
             self.stream(id, kind, event.into());
         }
     }
@@ -320,8 +342,12 @@ impl TestEnv {
         if unsent {
             reply = Some(silence.clone());
         } else if intercepted.is_some() {
-            if let Some(Reply::RemovePod(removal, outcome)) = &intercepted {
-                self.checker.note_refusal(removal, outcome);
+            match &intercepted {
+                Some(Reply::RemovePod(removal, outcome)) => self.checker.note_refusal(removal, outcome),
+                Some(Reply::Recheck(read, Ok(_))) => {
+                    live_read = Some(LiveRead::new(read, self.cluster.objects(), self.now()))
+                }
+                _ => {}
             }
             reply = intercepted;
         } else if !self.chance(self.faults.lost_request) {
@@ -329,7 +355,7 @@ impl TestEnv {
                 self.race(&request);
             }
             if let Some(read) = recheck_in(&request) {
-                live_read = read.node.as_ref().map(|node| LiveRead::new(node, self.cluster.objects(), self.now()));
+                live_read = Some(LiveRead::new(read, self.cluster.objects(), self.now()));
             }
             reply = Some(self.serve(id, request)?).filter(|_| !self.chance(self.faults.lost_reply));
         }

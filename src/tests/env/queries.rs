@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use crate::{
     controller::{AgentOnNode, NodeReport, Report},
-    tests::{checker::marks_on, prelude::*},
+    tests::{
+        checker::{Reached, marks_on},
+        prelude::*,
+    },
 };
 
 /// The number that ends a node's name.
@@ -155,6 +158,10 @@ impl TestEnv {
             |node: &Node| marks_on(node).into_iter().map(|mark| format!("{mark} on {}", node.name)).collect::<Vec<_>>();
         let objects = self.cluster.repairers.objects.keys().map(ToString::to_string);
         self.cluster.objects().nodes().flat_map(on).chain(objects).collect()
+    }
+
+    pub fn reached(&self) -> &BTreeSet<Reached> {
+        &self.checker.reached
     }
 
     pub fn count_notices(&self, reason: &str) -> usize {

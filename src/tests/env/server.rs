@@ -49,6 +49,14 @@ impl TestEnv {
                 let found = cache.map(|cache| read_live(cache, &read));
                 Reply::Recheck(read, Ok(found.unwrap_or_default()))
             }
+            Request::WriteBudget(write) => {
+                let outcome = self.write_budget(&write);
+                Reply::WriteBudget(write, outcome)
+            }
+            Request::ReadReserved(read) => {
+                let pod = self.cluster.objects().pod(&read.pod).map(|pod| Pod::clone(pod));
+                Reply::ReadReserved(read, Ok(pod))
+            }
             request => self.cluster.serve(request),
         };
         match &mut reply {
@@ -72,9 +80,11 @@ impl TestEnv {
         if let (Some(victim), Some(Safeguard::UidPrecondition)) = (&victim, self.faults.disabled_safeguard) {
             sent.uid = victim.uid.clone();
         }
-        let Reply::RemovePod(_, outcome) = self.cluster.serve(Request::RemovePod(sent)) else {
-            unreachable!("the reply to a removal")
+        let reply = match victim.as_ref().map_or(Ok(()), |victim| self.call_webhook(victim, sent.method)) {
+            Ok(()) => self.cluster.serve(Request::RemovePod(sent)),
+            Err(denial) => Reply::RemovePod(sent, refused(denial)),
         };
+        let Reply::RemovePod(_, outcome) = reply else { unreachable!("the reply to a removal") };
         if let Some(victim) = victim.filter(|victim| victim.deletion.is_none()) {
             let verdict =
                 self.checker.answered(&removal, &victim, &outcome, self.cluster.objects(), self.cluster.now());
