@@ -4,6 +4,7 @@ use fastrand::Rng;
 use strum::IntoEnumIterator;
 
 use super::{
+    filters,
     levels::{POOL_LABEL, POOL_VALUES},
     repairs,
     setup::{self, NAMESPACE, one_in, pick, seconds},
@@ -101,8 +102,13 @@ pub fn inject(env: &mut TestEnv) -> Result<(), Violation> {
         FAULTS.iter().enumerate().filter(|(index, _)| *index == 0 || !is_left_out(&mut env.random, has_repairs));
     let allowed: Vec<_> = allowed.map(|(_, fault)| fault).collect();
     let of_repairs = repairs::FAULTS.iter().filter(|_| has_repairs);
-    let faults: Vec<_> =
-        allowed.into_iter().chain(of_repairs).flat_map(|it| std::iter::repeat_n(it, it.1.into())).collect();
+    let of_filters = filters::FAULTS.iter().filter(|_| filters::has_only_unready(env.config()));
+    let faults: Vec<_> = allowed
+        .into_iter()
+        .chain(of_repairs)
+        .chain(of_filters)
+        .flat_map(|it| std::iter::repeat_n(it, it.1.into()))
+        .collect();
     let (replicas, end) = (pick(&mut env.random, [1, 1, 2]), env.now() + LENGTH);
     let mut undos: Vec<Undo> = Vec::new();
     // Some failures last, so that there are drains for the other faults to disturb.
@@ -360,18 +366,38 @@ fn release(env: &mut TestEnv, _: Name) -> Option<Undo> {
     None
 }
 
+/// The job may be paused or deleted later, or else it runs until it expires.
 fn create_job(env: &mut TestEnv, _: Name) -> Option<Undo> {
-    let pods: Vec<Name> = env.cluster.objects().pods_in(&NAMESPACE.into()).map(|pod| pod.name.name.clone()).collect();
-    let (pod, uid) = (env.random.choice(pods)?, Name::from(format!("job-{}", env.random.u32(..))));
+    let pods: Vec<Arc<Pod>> = env.cluster.objects().pods_in(&NAMESPACE.into()).cloned().collect();
+    let (pod, random) = (env.random.choice(pods)?, &mut env.random.fork());
+    let name = ObjectName::new(NAMESPACE, format!("job-{}", random.u32(..)));
+    let request = JobRequest {
+        pod: pod.name.name.clone(),
+        pod_uid: random.bool().then(|| pod.uid.clone()),
+        grace_seconds: pick(random, [None, None, Some(2)]),
+        ttl: Some(Duration::from_mins(1)),
+        include_local_storage: random.bool(),
+        include_bare_pods: random.bool(),
+        ..JobRequest::default()
+    };
     env.cluster.put(Object::MigrationJob(MigrationJob {
-        name: ObjectName::new(NAMESPACE, uid.clone()),
-        uid,
+        name: name.clone(),
+        uid: name.name.clone(),
         version: Name::default(),
         created: env.now().whole_seconds(),
-        request: Ok(JobRequest { pod, ttl: Some(Duration::from_mins(1)), ..JobRequest::default() }),
+        request: Ok(request),
         status: JobStatus::default(),
     }));
-    None
+    let is_deleted = pick(random, [None, Some(false), Some(true)])?;
+    undo(move |env| {
+        let Some(mut job) = env.cluster.objects().job(&name).cloned() else { return };
+        job.request.iter_mut().for_each(|request| request.paused = true);
+        if is_deleted {
+            env.cluster.delete(Object::MigrationJob(job))
+        } else {
+            env.cluster.put(Object::MigrationJob(job))
+        }
+    })
 }
 
 fn silence(env: &mut TestEnv, _: Name) -> Option<Undo> {

@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::setup::{one_in, pick};
 use crate::{
-    config::{EvictLimits, Pool, TaintLimits, Windows},
+    config::{Arbiter, EvictLimits, Pool, TaintLimits, Windows},
     tests::prelude::*,
 };
 
@@ -76,4 +76,17 @@ pub fn lift(config: &mut Config) {
     config.agents.iter_mut().for_each(|agent| agent.dry_run = false);
     (config.dry_run, config.taint.dry_run, config.evict.dry_run) = (false, false, false);
     config.evict.windows = Windows::default();
+}
+
+/// Loosens whatever would keep most failing nodes from being drained, for the seeds that are about what comes then.
+pub fn let_drains_through(config: &mut Config) {
+    lift(config);
+    (config.taint.nodes_per_second, config.evict.nodes_per_second) = (1.0, 1.0);
+    (config.taint.max_nodes, config.evict.max_nodes_per_hour) = (Limit::Unlimited, Limit::Unlimited);
+    (config.taint.disruption_threshold, config.evict.disruption_threshold) = (Share::percent(80), Share::percent(80));
+    config.arbiter = Arbiter {
+        stuck_after: config.arbiter.stuck_after,
+        max_unavailable_per_workload: Limit::Unlimited,
+        ..Arbiter::default()
+    };
 }

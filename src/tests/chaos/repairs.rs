@@ -8,7 +8,7 @@ use super::{
     setup::{one_in, pick, seconds},
 };
 use crate::{
-    config::{Arbiter, EvictLimits, RepairLimits, RepairQueue, RepairRule, RestartRule, Step},
+    config::{EvictLimits, RepairLimits, RepairQueue, RepairRule, RestartRule, Step},
     tests::prelude::*,
 };
 
@@ -44,18 +44,14 @@ pub fn enable(env: &mut TestEnv) {
     env.configure(|config| {
         // Few nodes would get as far as a step past random limits on the taint and on the drain.
         if !one_in(random, 5) {
-            levels::lift(config);
-            (config.taint.nodes_per_second, config.evict.nodes_per_second) = (1.0, 1.0);
-            (config.taint.max_nodes, config.evict.max_nodes_per_hour) = (Limit::Unlimited, Limit::Unlimited);
-            (config.taint.disruption_threshold, config.evict.disruption_threshold) =
-                (Share::percent(80), Share::percent(80));
-            config.arbiter = Arbiter {
-                stuck_after: config.arbiter.stuck_after,
-                max_unavailable_per_workload: Limit::Unlimited,
-                ..Arbiter::default()
-            };
+            levels::let_drains_through(config);
         }
         draw_missing(random, config);
+        // Few nodes get a restart or a step, so most pools have a rate for these. Restarts go at the rate of `evict`.
+        for pool in config.pools.iter_mut().filter(|_| !one_in(random, 4)) {
+            pool.evict.nodes_per_second.get_or_insert(0.2);
+            pool.repair.nodes_per_second.get_or_insert(0.1);
+        }
     });
 }
 

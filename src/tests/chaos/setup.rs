@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::{levels, repairs};
+use super::{budgets, filters, levels, repairs};
 use crate::{
     config::{
         Arbiter, EvictQueue, EvictRule, Expect, Handlers,
@@ -249,7 +249,15 @@ pub fn build(seed: u64) -> TestEnv {
     let nodes: Vec<Name> = (0..shape.nodes).map(|index| generate::node_name(index, shape.nodes)).collect();
     // Most of the odd pods would block a repair, so they then keep off the nodes that fail most.
     let has_repairs = seed % 3 == 2;
-    let odd_pods = odd_pods(random, &nodes[if has_repairs { 2 } else { 0 }..]);
+    let mut odd_pods = odd_pods(random, &nodes[if has_repairs { 2 } else { 0 }..]);
+    let (has_budgets, has_webhook, has_filters) = (seed % 5 == 3, seed % 10 == 3, seed % 10 == 4);
+    if has_budgets {
+        odd_pods.extend(budgets::objects(random, &nodes[..3]));
+    }
+    if has_filters {
+        filters::draw(random, &mut agents);
+        odd_pods.extend(filters::gpu_pods(&nodes[..3]));
+    }
     let mut objects: Vec<Object> = generate::generate(shape, &[&everything]).chain(odd_pods).collect();
     let is_crowded = one_in(random, 4);
     for object in &mut objects {
@@ -278,8 +286,18 @@ pub fn build(seed: u64) -> TestEnv {
         crash_after_write: chance(random),
         ..Faults::default()
     };
+    if has_budgets || has_filters {
+        env.configure(levels::let_drains_through);
+    }
     if has_repairs {
         repairs::enable(&mut env);
+    }
+    if has_budgets {
+        // This limit would usually be reached before a budget is.
+        env.configure(|config| config.arbiter.max_migrating_per_workload = Limit::Unlimited);
+    }
+    if has_webhook {
+        env.register_webhook();
     }
     env
 }
