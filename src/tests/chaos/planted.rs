@@ -93,7 +93,7 @@ fn the_checker_catches_an_eviction_that_does_not_help() {
 
 #[test]
 fn the_checker_catches_a_missing_uid_precondition() {
-    assert_caught(78, Safeguard::UidPrecondition, 2, "namesake");
+    assert_caught(132, Safeguard::UidPrecondition, 2, "namesake");
 }
 
 #[test]
