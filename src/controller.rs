@@ -15,6 +15,8 @@ mod report;
 mod reporter;
 mod store;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod watch_plan;
 
 use std::{mem, sync::Arc, time::Duration};

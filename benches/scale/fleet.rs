@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use testbed::{Cluster, Fleetwarden, Object, eventually_within, objects};
 
@@ -73,6 +74,13 @@ pub fn first_pod(workload: usize) -> (String, String) {
     (place.fill(&team()), place.fill(&workload_pod()))
 }
 
+/// Changes a pod's Ready condition, as its kubelet would.
+pub async fn report_readiness(cluster: &Cluster, pod_path: &str, ready: bool) -> Result<()> {
+    let (status, time) = (if ready { "True" } else { "False" }, format!("{:.0}", Timestamp::now()));
+    let patch = json!({"status": {"conditions": [{"type": "Ready", "status": status, "lastTransitionTime": time}]}});
+    cluster.patch_strategic(&format!("{pod_path}/status"), patch).await.map(drop)
+}
+
 /// A stored object whose UID, and its owner's, are placeholders too.
 struct Original {
     mould: Mould,
@@ -101,17 +109,21 @@ fn is_agent(pod: &Value) -> bool {
     pod.text("/metadata/ownerReferences/0/kind") == "DaemonSet"
 }
 
-pub async fn load(cluster: &mut Cluster, nodes: usize) -> Result<()> {
+/// Returns the nodes' Leases as etcd stores them.
+pub async fn load(cluster: &mut Cluster, nodes: usize) -> Result<Vec<Record>> {
     let began = Instant::now();
     install_crds(cluster).await?;
     let etcd = Etcd::of(cluster)?;
-    let Originals { per_node, per_workload, team, disruption_budget, pod } = create_originals(cluster, &etcd).await?;
+    let Originals { per_node, lease, per_workload, team, disruption_budget, pod } =
+        create_originals(cluster, &etcd).await?;
     cluster.stop_api_server();
     let on_node = |node| Place { node, pod: node, workload: 0 };
     let of_workload = |workload| Place { workload, ..Place::default() };
     for original in &per_node {
         etcd.put_all((0..nodes).map(|node| original.copy(node, on_node(node)))).await?;
     }
+    let leases: Vec<Record> = (0..nodes).map(|node| lease.copy(node, on_node(node))).collect();
+    etcd.put_all(leases.iter().cloned()).await?;
     let every = [(&team, WORKLOADS_PER_TEAM), (&disruption_budget, 2), (&per_workload[0], 1), (&per_workload[1], 1)];
     for (original, step) in every {
         etcd.put_all((0..nodes).step_by(step).map(|workload| original.copy(workload, of_workload(workload)))).await?;
@@ -129,7 +141,7 @@ pub async fn load(cluster: &mut Cluster, nodes: usize) -> Result<()> {
         "fleet",
         format!("{nodes} nodes, {pods} pods of {bytes} bytes, {budgets} PodUnavailableBudgets, loaded in {took:.0?}"),
     );
-    Ok(())
+    Ok(leases)
 }
 
 /// Starts the API server anew, and waits until its caches hold the fleet.
@@ -152,6 +164,7 @@ async fn install_crds(cluster: &Cluster) -> Result<()> {
 
 struct Originals {
     per_node: Vec<Original>,
+    lease: Original,
     per_workload: [Original; 2],
     team: Original,
     disruption_budget: Original,
@@ -168,7 +181,6 @@ async fn create_originals(cluster: &Cluster, etcd: &Etcd) -> Result<Originals> {
     let custom_node = cluster.create(templates::custom_node()).await?;
     let mut per_node = vec![
         take("minions", &cluster.create(templates::node()).await?).await?,
-        take("leases", &cluster.create(templates::node_lease()).await?).await?,
         take("node.katalyst.kubewharf.io/customnoderesources", &custom_node).await?,
     ];
     for agent in AGENTS {
@@ -186,6 +198,7 @@ async fn create_originals(cluster: &Cluster, etcd: &Etcd) -> Result<Originals> {
     cluster.patch(&format!("{}/status", budget.path()), templates::disruption_budget_status(REPLICAS)).await?;
     Ok(Originals {
         per_node,
+        lease: take("leases", &cluster.create(templates::node_lease()).await?).await?,
         pod: start_pod(&replica_set, &workload_pod()).await?,
         per_workload: [take("deployments", &deployment).await?, take("replicasets", &replica_set).await?],
         disruption_budget: take("poddisruptionbudgets", &budget).await?,

@@ -7,11 +7,13 @@ mod etcd;
 mod fleet;
 mod floor;
 mod history;
+mod outage;
 mod peer;
 mod report;
 mod room;
 mod simulator;
 mod templates;
+mod traffic;
 mod usage;
 mod webhook;
 
@@ -20,6 +22,8 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 use testbed::Cluster;
+
+use self::traffic::Traffic;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_fleetwarden");
 const CONFIG: &str = include_str!("config.yaml");
@@ -62,14 +66,21 @@ async fn main() -> Result<()> {
 async fn on_a_control_plane(nodes: usize, window: Duration) -> Result<()> {
     let options = etcd::FLAGS.iter().fold(Cluster::options(), |options, flag| options.etcd_flag(flag));
     let mut cluster = options.start().await?;
-    fleet::load(&mut cluster, nodes).await?;
+    let traffic = Traffic { leases: fleet::load(&mut cluster, nodes).await?, window };
     history::measure(&cluster, nodes).await?;
-    let peer = peer::measure(&cluster, window).await?;
+    let peer = peer::measure(&cluster, window, &traffic).await?;
     let mut run = controller::Run::start(&cluster, nodes, window, &peer).await?;
     run.idle(&cluster, &peer).await?;
-    run.idle_with_pools(&cluster).await?;
-    room::measure(&cluster, &run, nodes, window).await?;
+    run.busy(&cluster, &traffic, &peer).await?;
     webhook::measure(&cluster, &run.controller, nodes).await?;
-    run.outage(&cluster).await?;
-    run.relist(&mut cluster, &peer).await
+    outage::measure(&cluster, &run).await?;
+    run.relist(&mut cluster).await?;
+    run.report_memory("through a start, an outage and a relist", &peer, 50.0)?;
+
+    outage::end(&cluster, &run).await?;
+    let config = run.add_pools_and_repair(&cluster).await?;
+    room::measure(&cluster, &run, &config).await?;
+    outage::begin(&cluster, &run).await?;
+    run.report_memory("with pools, repair and room, and a second outage", &peer, 35.0)?;
+    run.controller.terminate().await.map(drop)
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 use testbed::{Cluster, NAMESPACE, Object, objects, until};
 use tokio::time::{Instant, sleep};
 
-use crate::{CONFIG, controller::Run, fleet, report, templates, usage};
+use crate::{controller::Run, fleet, report, templates, usage};
 
 const WAITING_PODS: usize = 100;
 const WINDOW: Duration = Duration::from_secs(10);
@@ -21,14 +21,16 @@ const AGENT: &str = "  - name: disk
     evict: {after: 0s, pods: {selector: app=large}}
 ";
 
-pub async fn measure(cluster: &Cluster, run: &Run, nodes: usize, window: Duration) -> Result<()> {
+/// Leaves `room: check` switched on.
+pub async fn measure(cluster: &Cluster, run: &Run, config: &str) -> Result<()> {
+    let Run { nodes, window, .. } = *run;
     let (controller, node) = (&run.controller, fleet::node_name(0));
     let configure = async |config: &str| cluster.apply(objects::config_map(NAMESPACE, "fleetwarden", config)).await;
     let report_pressure = async |status: &str| {
         let patch = json!({"status": {"conditions": [{"type": "DiskPressure", "status": status}]}});
         cluster.patch_strategic(&format!("/api/v1/nodes/{node}/status"), patch).await
     };
-    let ignoring = format!("{CONFIG}{AGENT}");
+    let ignoring = format!("{config}{AGENT}");
     configure(&ignoring).await?;
     let owner = add_large_pods(cluster, &node).await?;
     let healthy = [("agent", "disk"), ("status", "healthy")];
@@ -53,10 +55,7 @@ pub async fn measure(cluster: &Cluster, run: &Run, nodes: usize, window: Duratio
     until("the taint to be lifted", async || Ok(cluster.node(&node).await?.our_taints().is_empty())).await?;
     ensure!(cluster.pods("default", "large").await?.iter().all(Object::is_available), "a pod without room was evicted");
     cluster.delete("/api/v1/namespaces/default/pods?labelSelector=app%3Dlarge&gracePeriodSeconds=0").await?;
-    cluster.delete(&owner).await?;
-    configure(CONFIG).await?;
-    controller.await_log(&["agent disk removed"]).await?;
-    controller.await_metric("fleetwarden_hold", &[], 0.0).await
+    cluster.delete(&owner).await.map(drop)
 }
 
 /// Every node suits these pods and lacks the CPU, so each search visits the whole fleet. No two have the same size.

@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    path::Path,
     time::{Duration, Instant},
 };
 
@@ -10,6 +11,9 @@ use serde_json::Value;
 use testbed::Process;
 
 use crate::{BINARY, CONFIG, fleet, report, usage};
+
+const BUILT_IN: [&str; 8] =
+    ["one-node", "zone", "bad-rollout", "flapping", "slow-burn", "repair", "storage", "training"];
 
 struct Played {
     seconds: f64,
@@ -32,6 +36,13 @@ pub async fn measure(nodes: usize) -> Result<()> {
     let measured = format!("{time:.1} times the time, {memory:.1} times the memory");
     report::target("ten times the size", measured, "12 times", time <= 12.0 && memory <= 12.0);
 
+    for scenario in BUILT_IN {
+        let play = async |nodes: usize| simulate(Path::new("."), &[scenario, &format!("--nodes={nodes}")]).await;
+        let (small, large) = (play(nodes).await?.seconds, play(10 * nodes).await?.seconds);
+        let measured = format!("{small:.2} s, and {:.1} times that for ten times the nodes", large / small);
+        report::target(scenario, measured, "12 times", large <= 12.0 * small);
+    }
+
     let (pods, replaced) = (nodes * fleet::REPLICAS, nodes / 10);
     let churn = |hours| {
         format!(
@@ -48,10 +59,18 @@ async fn play(nodes: usize, scenario: &str) -> Result<Played> {
     let dir = tempfile::tempdir()?;
     fs::write(dir.path().join("scenario.yaml"), scenario)?;
     fs::write(dir.path().join("config.yaml"), CONFIG)?;
+    let size = [
+        format!("--nodes={nodes}"),
+        format!("--pods-per-node={}", fleet::REPLICAS),
+        format!("--replicas={}", fleet::REPLICAS),
+    ];
+    simulate(dir.path(), &["scenario.yaml", "--config=config.yaml", &size[0], &size[1], &size[2]]).await
+}
+
+async fn simulate(within: &Path, arguments: &[&str]) -> Result<Played> {
+    let dir = tempfile::tempdir()?;
     let mut command = testbed::command(BINARY, dir.path());
-    command.current_dir(&dir).args(["simulate", "scenario.yaml", "--config=config.yaml", "-o", "json"]);
-    command.args([format!("--nodes={nodes}"), format!("--pods-per-node={}", fleet::REPLICAS)]);
-    command.arg(format!("--replicas={}", fleet::REPLICAS));
+    command.current_dir(within).args(["simulate", "-o", "json"]).args(arguments);
     let began = Instant::now();
     let mut process = Process::spawn(&mut command, dir.path().join("output"))?;
     let mut peak_mib = 0.0;

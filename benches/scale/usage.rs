@@ -1,10 +1,11 @@
 //! What a process has used, by the kernel's account.
 
-use std::{fs::read_to_string, time::Duration};
+use std::{
+    fs::{read_dir, read_to_string},
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result};
-
-const TICKS_PER_SECOND: f64 = 100.0;
 
 pub fn peak_mib(pid: u32) -> Result<f64> {
     status_mib(pid, "VmHWM:")
@@ -22,13 +23,25 @@ fn status_mib(pid: u32, field: &str) -> Result<f64> {
 
 /// The percentage of one core that the process takes during the next `window`.
 pub async fn cpu_percent(pid: u32, window: Duration) -> Result<f64> {
-    let before = cpu_seconds(pid)?;
-    tokio::time::sleep(window).await;
-    Ok(100.0 * (cpu_seconds(pid)? - before) / window.as_secs_f64())
+    cpu_percent_during(pid, async {
+        tokio::time::sleep(window).await;
+        Ok(())
+    })
+    .await
 }
 
+pub async fn cpu_percent_during(pid: u32, work: impl Future<Output = Result<()>>) -> Result<f64> {
+    let (before, began) = (cpu_seconds(pid)?, Instant::now());
+    work.await?;
+    Ok(100.0 * (cpu_seconds(pid)? - before) / began.elapsed().as_secs_f64())
+}
+
+/// The scheduler counts nanoseconds. The ticks of `/proc/PID/stat` are too coarse for an idle process.
 pub fn cpu_seconds(pid: u32) -> Result<f64> {
-    let stat = read_to_string(format!("/proc/{pid}/stat"))?;
-    let user_and_system = stat.split(' ').skip(13).take(2).map(str::parse::<f64>);
-    Ok(user_and_system.sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
+    let mut nanoseconds = 0.0;
+    for thread in read_dir(format!("/proc/{pid}/task"))? {
+        let figures = read_to_string(thread?.path().join("schedstat"))?;
+        nanoseconds += figures.split(' ').next().context("empty schedstat")?.parse::<f64>()?;
+    }
+    Ok(nanoseconds / 1e9)
 }

@@ -49,8 +49,12 @@ pub async fn measure(cluster: &Cluster, controller: &Controller, nodes: usize) -
         for (floor, millis) in floors.iter().zip(&millis[2..]) {
             report::figure(&format!("{} adds to {what}", floor.what), percentiles(|share| added(millis, share)));
         }
-        let measured = percentiles(|share| added(ours, share));
-        report::target(&format!("the webhook adds to {what}"), measured, "2 ms at 99%", added(ours, 0.99) < 2.0);
+        report::figure(&format!("the webhook adds to {what}"), percentiles(|share| added(ours, share)));
+        for (floor, millis) in floors.iter().zip(&millis[2..]) {
+            let more = added(ours, 0.5) - added(millis, 0.5);
+            let what = format!("the webhook's median for {what}, beside {}", floor.what);
+            report::target(&what, format!("{more:+.2} ms"), "0.5 ms", more <= 0.5);
+        }
     }
     cluster.delete(&registration.path()).await?;
     let metrics = controller.metrics().await?;

@@ -147,8 +147,8 @@ impl Controller {
     }
 
     fn agent_reports(&self, summary: &Summary) -> Vec<AgentReport> {
-        let report = |agent: &Agent| {
-            let count = summary.agents.get(&agent.name).copied().unwrap_or_default();
+        let report = |(index, agent): (usize, &Agent)| {
+            let count = summary.agents.get(index).copied().unwrap_or_default();
             let AgentCount { healthy, failing, starting, unknown, tainted, oldest_taint, in_repair, need_person } =
                 count;
             let held_steps = self.pipeline.repairer.failed_steps.held(agent).cloned().collect();
@@ -169,33 +169,30 @@ impl Controller {
                 repair,
             }
         };
-        self.config.agents.iter().map(report).collect()
+        self.config.agents.iter().enumerate().map(report).collect()
     }
 
-    /// The report lists agents in the configuration's order.
-    fn position(&self, agent: &AgentId) -> Option<usize> {
-        self.config.agents.iter().position(|configured| configured.name == *agent)
+    fn agent_at(&self, index: usize) -> Option<AgentId> {
+        self.config.agents.get(index).map(|agent| agent.name.clone())
     }
 
     fn blocked_nodes(&self, summary: &Summary) -> Vec<BlockedNodes> {
         let mut all = summary.blocked.clone();
-        for agent in self.pipeline.repairer.failing_writes(&self.pipeline.nodes) {
-            *all.entry((Action::Repair, agent, RepairWait::RepairWriteFailed.into())).or_default() += 1;
+        let index_of = |agent: AgentId| self.config.agents.iter().position(|configured| configured.name == agent);
+        for index in self.pipeline.repairer.failing_writes(&self.pipeline.nodes).filter_map(index_of) {
+            *all.entry((Action::Repair, index, RepairWait::RepairWriteFailed.into())).or_default() += 1;
         }
-        let all = all.into_iter();
-        let mut all: Vec<_> =
-            all.map(|((action, agent, reason), nodes)| BlockedNodes { action, agent, reason, nodes }).collect();
-        all.sort_by_key(|blocked| (blocked.action, self.position(&blocked.agent)));
-        all
+        let blocked = |((action, index, reason), nodes)| {
+            Some(BlockedNodes { action, agent: self.agent_at(index)?, reason, nodes })
+        };
+        all.into_iter().filter_map(blocked).collect()
     }
 
     fn outlines(&self, summary: &Summary) -> Vec<Outline> {
-        let mut all: Vec<_> = summary.outlines.clone().into_iter().collect();
-        all.sort_by_key(|((agent, ..), _)| self.position(agent));
         let mut room = Report::MAX_OUTLINED;
-        let outlines = all.into_iter().filter_map(|((agent, status, blocked), nodes)| {
+        let outlines = summary.outlines.iter().filter_map(|(&(index, status, blocked), nodes)| {
             room = room.checked_sub(nodes.len())?;
-            Some(Outline { agent, status, blocked, nodes: nodes.into_iter().collect() })
+            Some(Outline { agent: self.agent_at(index)?, status, blocked, nodes: nodes.iter().copied().collect() })
         });
         outlines.collect()
     }

@@ -16,7 +16,7 @@ const LOST_AFTER: Duration = Duration::from_secs(10);
 /// Longer than the interval between two Lease requests, so that pings are rarely needed.
 const PING_AFTER: Duration = Duration::from_secs(3);
 const PING_DEADLINE: Duration = Duration::from_secs(3);
-const CHECK_EVERY: Duration = Duration::from_millis(500);
+const RETRY_AFTER: Duration = Duration::from_millis(500);
 
 /// When the API server last answered. Any status counts, because even a 429 or a 500 has crossed the network.
 #[derive(Clone)]
@@ -47,7 +47,7 @@ impl Connectivity {
                 *request.uri_mut() = Uri::from_static("/livez");
                 timeout(PING_DEADLINE, client.request_text(request)).await.ok();
             }
-            sleep(CHECK_EVERY).await;
+            sleep(PING_AFTER.saturating_sub(self.silence()).max(RETRY_AFTER)).await;
         }
     }
 

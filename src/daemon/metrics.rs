@@ -14,11 +14,18 @@ use std::{
 };
 
 use anyhow::Result;
-use metrics::{describe_gauge, describe_histogram, gauge, histogram, with_local_recorder};
+use metrics::{SharedString, describe_gauge, describe_histogram, gauge, histogram, with_local_recorder};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 
 use self::attempts::Attempts;
 pub use self::{gauges::Snapshot, requests::counting};
+use crate::model::Name;
+
+impl From<Name> for SharedString {
+    fn from(name: Name) -> Self {
+        name.to_string().into()
+    }
+}
 
 const BUCKET_SECONDS: [f64; 13] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
 const UPKEEP_EVERY: Duration = Duration::from_secs(30);

@@ -1,6 +1,7 @@
 //! The cache of all watched objects. Iteration is ordered, so that a simulation gives the same result each time.
 
 mod pods;
+mod shared;
 mod table;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter, IntoStaticStr};
 
 pub use self::pods::Census;
-use self::{pods::Pods, table::Table};
+use self::{pods::Pods, shared::Shared, table::Table};
 use super::{
     CsiNode, CustomNodeResource, DaemonSet, DisruptionBudget, MigrationJob, Milli, Name, Node, ObjectName, Owner, Pod,
     Requests, ResourceSlice, Taint, TaintTarget, Uid, UnavailableBudget, Workload,
@@ -114,6 +115,7 @@ pub struct Fleet {
     /// The node's name takes the place of a namespace.
     slices: Table<ObjectName, ResourceSlice>,
     gaps: Table<Kind, (Kind, Gap)>,
+    texts: Shared<Name>,
 }
 
 impl Fleet {
@@ -137,12 +139,13 @@ impl Fleet {
     fn set(&mut self, object: Object, exists: bool) -> Touched {
         match object {
             Object::Node(mut node) => {
-                self.nodes.values().take(1).for_each(|other| node.share_texts_with(other));
+                self.texts.share_node(&mut node);
                 let name = node.name.clone();
                 self.nodes.set(name.clone(), exists.then_some(node));
                 return Touched::Node(name);
             }
-            Object::CustomNodeResource(custom) => {
+            Object::CustomNodeResource(mut custom) => {
+                self.texts.share_all([&mut custom.name]);
                 let name = custom.name.clone();
                 self.custom_nodes.set(name.clone(), exists.then_some(custom));
                 return Touched::Node(name);
@@ -165,7 +168,7 @@ impl Fleet {
                 }
                 return Touched::Everything;
             }
-            Object::Pod(pod) => return self.pods.set(pod, exists),
+            Object::Pod(pod) => return self.pods.set(pod, exists, &mut self.texts),
             Object::DaemonSet(set) => {
                 // A DaemonSet's status changes with each of its pods. Only a change to a field that we keep matters.
                 let unchanged = exists && self.daemon_sets.get(&set.name) == Some(&set);
@@ -173,7 +176,9 @@ impl Fleet {
                 return if unchanged { Touched::Nothing } else { Touched::Everything };
             }
             Object::Workload(workload) => self.set_workload(workload, exists),
-            Object::DisruptionBudget(budget) => {
+            Object::DisruptionBudget(mut budget) => {
+                self.texts.share_all([&mut budget.name.namespace]);
+                budget.selector.iter_mut().for_each(|selector| self.texts.share_selector(selector));
                 self.disruption_budgets.set(budget.name.clone(), exists.then_some(budget))
             }
             Object::MigrationJob(job) => self.jobs.set(job.name.clone(), exists.then_some(job)),
@@ -184,7 +189,8 @@ impl Fleet {
         Touched::Nothing
     }
 
-    fn set_workload(&mut self, workload: Workload, exists: bool) {
+    fn set_workload(&mut self, mut workload: Workload, exists: bool) {
+        self.texts.share_workload(&mut workload);
         let link = |set: &Workload| {
             let owner = set.owner.as_ref().filter(|_| set.identity.is_replica_set())?;
             Some((owner.uid.clone(), set.identity.uid.clone()))

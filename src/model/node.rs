@@ -112,15 +112,6 @@ impl Node {
         self.resources.iter().find(|resource| &*resource.name == name)
     }
 
-    /// Most nodes' conditions read the same, so their texts need to be stored only once.
-    pub(super) fn share_texts_with(&mut self, other: &Self) {
-        for own in &mut self.conditions {
-            if let Some(alike) = other.condition(&own.kind).filter(|alike| alike.detail == own.detail) {
-                (own.kind, own.detail) = (alike.kind.clone(), alike.detail.clone());
-            }
-        }
-    }
-
     pub fn is_unreachable(&self) -> bool {
         self.condition("Ready").is_some_and(|ready| ready.status == Status::Unknown)
     }

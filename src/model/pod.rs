@@ -22,8 +22,8 @@ pub struct Pod {
     pub ready_changed: Option<Time>,
     /// The pod's Ready condition is false, although all its containers and readiness gates are ready.
     pub unready_without_cause: bool,
-    /// What the containers of an unready pod report. The box keeps the field small in all the other pods.
-    pub trouble: Option<Box<Name>>,
+    /// What the containers of an unready pod report.
+    pub trouble: Option<Name>,
     /// Until when Karpenter's `do-not-disrupt` annotation protects the pod. Without one, it is a time long past.
     pub do_not_disrupt_until: Time,
     pub image_mismatch: Option<Arc<ImageMismatch>>,

@@ -23,6 +23,10 @@ impl Requests {
         self.0.iter().map(|(name, amount)| (&**name, *amount))
     }
 
+    pub(super) fn names_mut(&mut self) -> impl Iterator<Item = &mut Name> {
+        self.0.iter_mut().map(|(name, _)| name)
+    }
+
     /// All that a node must have free: the requests, and a place for one more pod.
     pub fn needs(&self) -> impl Iterator<Item = (&str, Milli)> + Clone {
         self.iter().filter(|(_, amount)| *amount > 0).chain([(Self::PODS, milli(1.0))])

@@ -24,10 +24,11 @@ use crate::{
 #[derive(Default)]
 pub struct NodeIndex {
     agents: Vec<Arc<Agent>>,
+    // A node's state is boxed, so that moving it from one of these maps to the other is cheap.
     /// The nodes that the next pass visits. Every node with a taint of ours is among them.
-    active: BTreeMap<Name, NodeState>,
+    active: BTreeMap<Name, Box<NodeState>>,
     /// The nodes that passes skip. Nothing is done to them, so a missed activation could only delay an action.
-    inactive: BTreeMap<Name, NodeState>,
+    inactive: BTreeMap<Name, Box<NodeState>>,
     /// When each inactive node that has a deadline becomes active.
     deadlines: BTreeMap<Name, Time>,
     /// The time of the last reset that has been carried out.
@@ -76,9 +77,9 @@ impl NodeIndex {
         let Some(node) = pass.fleet.node(name) else {
             self.activate(name);
             let gone = self.active.remove(name);
-            return self.recount(gone.as_ref().map(Contribution::of), None);
+            return self.recount(gone.as_deref().map(Contribution::of), None);
         };
-        let new = || NodeState::new(node, &self.agents, pass.now);
+        let new = || Box::new(NodeState::new(node, &self.agents, pass.now));
         let state = match self.inactive.get_mut(name) {
             Some(state) => state,
             None => self.active.entry(name.clone()).or_insert_with(new),
@@ -190,20 +191,20 @@ impl NodeIndex {
         self.deadlines.clear();
         self.active.append(&mut self.inactive);
         for node in pass.fleet.nodes() {
-            let new = || NodeState::new(node, &self.agents, pass.now);
+            let new = || Box::new(NodeState::new(node, &self.agents, pass.now));
             self.active.entry(node.name.clone()).or_insert_with(new);
         }
-        self.active.values_mut()
+        self.active.values_mut().map(Box::as_mut)
     }
 
     pub fn get(&self, name: &str) -> Option<&NodeState> {
-        self.active.get(name).or_else(|| self.inactive.get(name))
+        self.active.get(name).or_else(|| self.inactive.get(name)).map(Box::as_ref)
     }
 
     /// Activates the node, since the caller may change it.
     pub fn get_mut(&mut self, name: &str) -> Option<&mut NodeState> {
         self.activate(name);
-        self.active.get_mut(name)
+        self.active.get_mut(name).map(Box::as_mut)
     }
 
     /// `None` until the next pass, once every node has to be assessed again.
@@ -221,15 +222,15 @@ impl NodeIndex {
 
     /// In the order of their names.
     pub fn active(&self) -> impl Iterator<Item = &NodeState> {
-        self.active.values()
+        self.active.values().map(Box::as_ref)
     }
 
     pub fn active_mut(&mut self) -> impl Iterator<Item = &mut NodeState> {
-        self.active.values_mut()
+        self.active.values_mut().map(Box::as_mut)
     }
 
     pub fn inactive(&self) -> impl Iterator<Item = &NodeState> {
-        self.inactive.values()
+        self.inactive.values().map(Box::as_ref)
     }
 
     pub fn summary(&self) -> Summary {

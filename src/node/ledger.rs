@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{agent::AgentState, boots, index::NodeIndex};
 use crate::{
     config::ResourceRule,
-    model::{Fingerprint, claim::Maintenance},
+    model::claim::Maintenance,
     pass::Pass,
     state::{EvictedWorkload, Ledger, PoolRenames},
 };
@@ -84,8 +84,7 @@ impl NodeIndex {
                 }
             }
             tried_steps.get(&node.uid).copied().into_iter().flatten().for_each(|tried| node.repair.remember(tried));
-            let uid = Fingerprint::of(&[&node.uid]);
-            if let Some(pool) = pools.iter().find(|pool| pool.failing.contains(uid)) {
+            if let Some(pool) = pools.iter().find(|pool| pool.failing.contains(node.fingerprint)) {
                 node.failed_in = Some(renames.new_name(&pool.name));
             }
             for saved in ledger.evicted_workloads.iter().filter(|saved| saved.node == node.uid) {

@@ -16,7 +16,8 @@ use crate::{
     eviction::eligibility,
     health::{self, AgentCheck, Assessment, Look, Remembered},
     model::{
-        Action, Labels, Mode, Name, Node, ObjectName, Refusal, Scope, ScopeKind, Status, Taint, TaintTarget, Time, Uid,
+        Action, Fingerprint, Labels, Mode, Name, Node, ObjectName, Refusal, Scope, ScopeKind, Status, Taint,
+        TaintTarget, Time, Uid,
         claim::{self, Claim, Maintenance},
     },
     pass::{Outbox, Pass, Subject},
@@ -49,6 +50,8 @@ pub enum Presence {
 pub struct NodeState {
     pub name: Name,
     pub uid: Uid,
+    /// Of the UID.
+    pub(super) fingerprint: Fingerprint,
     pub in_scope: bool,
     pub presence: Presence,
     pub cordoned: bool,
@@ -58,7 +61,7 @@ pub struct NodeState {
     /// Since when we have seen the node unreachable.
     pub unreachable_since: Option<Time>,
     pub labels: Labels,
-    pub domains: Vec<Scope>,
+    pub domains: Box<[Scope]>,
     pub pool: Option<Name>,
     /// The pool in which the node's open failures began. Its limits go on applying, so a new label gets round none of them.
     pub failed_in: Option<Name>,
@@ -98,6 +101,7 @@ impl NodeState {
         Self {
             name: node.name.clone(),
             uid: node.uid.clone(),
+            fingerprint: Fingerprint::of(&[&node.uid]),
             agents: agents.iter().map(AgentState::new).collect(),
             created: node.created,
             boot_id: node.boot_id.clone(),

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    agent::{AgentId, AgentState},
+    agent::AgentState,
     phase::Phase,
     record::AgentStatus,
     state::{NodeState, Presence},
@@ -23,6 +23,9 @@ const MAX_SAVED_POOL_FAILURES: usize = 5000;
 /// Sorts tainted nodes first, and then by the oldest failure.
 pub type Urgency = (bool, Time, Name);
 
+/// An agent's place in the configuration, which is also its place in each node's list.
+type AgentIndex = usize;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Summary {
     pub in_scope: usize,
@@ -37,15 +40,16 @@ pub struct Summary {
     pub pods_left: BTreeMap<Reason, usize>,
     pub nodes_with_pods_left: usize,
     /// The UIDs of the nodes on which an agent is not healthy, by the agent, its status and what blocks its action.
-    pub outlines: BTreeMap<(AgentId, AgentStatus, Option<Reason>), Vec<Fingerprint>>,
-    pub agents: BTreeMap<AgentId, AgentCount>,
+    pub outlines: BTreeMap<(AgentIndex, AgentStatus, Option<Reason>), Vec<Fingerprint>>,
+    /// In the configuration's order. It is empty if no node is present.
+    pub agents: Vec<AgentCount>,
     pub pools: BTreeMap<Name, PoolCount>,
     /// The UIDs of the failing nodes, by the pool in which their failure began.
     failed_in: BTreeMap<Name, Vec<Fingerprint>>,
     /// Nodes that are due and not acted on.
     pub due: BTreeMap<Action, usize>,
     /// The same, by agent and reason.
-    pub blocked: BTreeMap<(Action, AgentId, Reason), usize>,
+    pub blocked: BTreeMap<(Action, AgentIndex, Reason), usize>,
     /// The earliest due time of an action that is not done yet. A change in what blocks the action does not move it.
     pub earliest_due: BTreeMap<Action, Time>,
     pub most_urgent: BTreeSet<Urgency>,
@@ -108,7 +112,8 @@ impl Summary {
         if let Some(claim) = node.claim.filter(|_| node.in_scope) {
             *self.claimed.entry(claim.system).or_default() += 1;
         }
-        node.agents.iter().for_each(|agent| self.agents.entry(agent.id().clone()).or_default().add(node, agent));
+        self.agents.resize(node.agents.len(), AgentCount::default());
+        self.agents.iter_mut().zip(&node.agents).for_each(|(count, agent)| count.add(node, agent));
         if let Some(pool) = node.pool.as_ref().filter(|_| node.in_scope) {
             self.pools.entry(pool.clone()).or_default().add(node);
         }
@@ -116,7 +121,7 @@ impl Summary {
             return;
         }
         if let Some(pool) = &node.failed_in {
-            self.failed_in.entry(pool.clone()).or_default().push(Fingerprint::of(&[&node.uid]));
+            self.failed_in.entry(pool.clone()).or_default().push(node.fingerprint);
         }
         self.draining += usize::from(node.agents.iter().any(AgentState::is_moving_pods));
         if node.has_finished_draining() {
@@ -128,15 +133,15 @@ impl Summary {
                 *self.due.entry(action).or_default() += 1;
             }
         }
-        for agent in &node.agents {
-            self.add_to_report(&node.uid, agent);
+        for (index, agent) in node.agents.iter().enumerate() {
+            self.add_to_report(node.fingerprint, index, agent);
             if agent.record.is_failure() {
                 self.add_to_ledger(&node.uid, agent);
             }
         }
     }
 
-    fn add_to_report(&mut self, node: &Uid, agent: &AgentState) {
+    fn add_to_report(&mut self, node: Fingerprint, index: AgentIndex, agent: &AgentState) {
         // A drain is done once no pod that may move is left, and a repair's dry run once it has had its token.
         let is_undone = |(action, _): &(Action, Time)| match action {
             Action::Evict => agent.pods.active > 0,
@@ -152,11 +157,11 @@ impl Summary {
             self.earliest_due.entry(action).and_modify(|earliest| *earliest = due.min(*earliest)).or_insert(due);
         }
         if let Some((action, refusal)) = &agent.blocked {
-            *self.blocked.entry((*action, agent.id().clone(), refusal.reason)).or_default() += 1;
+            *self.blocked.entry((*action, index, refusal.reason)).or_default() += 1;
         }
         if let Some(status) = agent.record.status().filter(|status| *status != AgentStatus::Healthy) {
-            let outline = (agent.id().clone(), status, agent.blocked.as_ref().map(|(_, refusal)| refusal.reason));
-            self.outlines.entry(outline).or_default().push(Fingerprint::of(&[node]));
+            let outline = (index, status, agent.blocked.as_ref().map(|(_, refusal)| refusal.reason));
+            self.outlines.entry(outline).or_default().push(node);
         }
     }
 
@@ -231,8 +236,9 @@ impl AgentCount {
         self.need_person += usize::from(agent.phase() == Phase::NeedsPerson);
         let real = agent.config.find_taint(node.real_taints());
         self.tainted += usize::from(agent.record.has_taint || real.is_some());
-        let times = [self.oldest_taint, agent.record.tainted_at, real.and_then(|taint| taint.time_added)];
-        self.oldest_taint = times.into_iter().flatten().min();
+        for time in agent.record.tainted_at.into_iter().chain(real.and_then(|taint| taint.time_added)) {
+            self.oldest_taint = Some(self.oldest_taint.map_or(time, |oldest| oldest.min(time)));
+        }
     }
 }
 

@@ -133,7 +133,7 @@ mod tests {
             (json!([]), json!([ready]), None),
         ] {
             let json = json!({"status": {"initContainerStatuses": init, "containerStatuses": containers}});
-            assert_eq!(pod(json.to_string().as_bytes()).unwrap().trouble.as_deref().map(|text| &**text), expected);
+            assert_eq!(pod(json.to_string().as_bytes()).unwrap().trouble.as_deref(), expected);
         }
     }
 }

@@ -75,7 +75,7 @@ impl WirePod {
             unready_without_cause: !status.holds("Ready")
                 && status.holds("ContainersReady")
                 && spec.readiness_gates.iter().all(|gate| status.holds(&gate.condition_type)),
-            trouble: self.trouble().map(Box::new),
+            trouble: self.trouble(),
             do_not_disrupt_until: self.do_not_disrupt_until().unwrap_or_default(),
             image_mismatch: self.image_mismatch().map(Arc::new),
             deletion: metadata.deletion_timestamp.time().map(|deadline| Deletion { deadline, grace_seconds }),

@@ -133,7 +133,7 @@ async fn pods_read_the_same_from_protobuf_and_json(cluster: &Cluster, client: &C
     assert!(pod_named(&from_protobuf, "ungated")?.unready_without_cause);
     assert_eq!(
         pod_named(&from_protobuf, "crashing")?.trouble,
-        Some(Box::new("container main: BackOff, OOMKilled (exit 137), 2 restarts".into()))
+        Some("container main: BackOff, OOMKilled (exit 137), 2 restarts".into())
     );
     let plain = pod_named(&from_protobuf, "unscheduled")?;
     assert_eq!((&plain.node, plain.phase, plain.ready_changed, plain.deletion), (&None, PodPhase::Pending, None, None));

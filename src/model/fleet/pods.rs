@@ -1,13 +1,15 @@
 //! Pods by name and by node, with what they have in common stored once.
 
 use std::{
-    collections::{HashMap, HashSet},
-    hash::Hash,
+    borrow::Borrow,
+    cmp::Ordering,
+    collections::HashMap,
     sync::{Arc, OnceLock},
 };
 
 use super::{
     Touched,
+    shared::Shared,
     table::{Relist, Table},
 };
 use crate::model::{ClaimKind, Claims, Name, ObjectName, Pod, PodPhase, PodSpec, Requests, Uid};
@@ -35,29 +37,56 @@ impl PodsOfNode {
     }
 }
 
+/// A pod as its own key, so that the index holds one pointer for each pod and no second name.
+struct ByName(Arc<Pod>);
+
+impl Borrow<ObjectName> for ByName {
+    fn borrow(&self) -> &ObjectName {
+        &self.0.name
+    }
+}
+
+impl Ord for ByName {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.name.cmp(&other.0.name)
+    }
+}
+
+impl PartialOrd for ByName {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for ByName {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.name == other.0.name
+    }
+}
+
+impl Eq for ByName {}
+
 #[derive(Default)]
 pub struct Pods {
-    by_name: Table<ObjectName, Arc<Pod>>,
+    by_name: Table<ByName, ()>,
     by_node: HashMap<Name, PodsOfNode>,
     /// The pods that a DaemonSet made for each node, and that are not scheduled yet.
     unscheduled: HashMap<Name, PodsOfNode>,
     by_owner: HashMap<Uid, Census>,
-    texts: Shared<str>,
-    specs: Shared<PodSpec>,
+    specs: Shared<Arc<PodSpec>>,
 }
 
 impl Pods {
-    pub fn set(&mut self, mut pod: Pod, exists: bool) -> Touched {
-        let old = self.by_name.get(&pod.name).cloned();
+    pub fn set(&mut self, mut pod: Pod, exists: bool, texts: &mut Shared<Name>) -> Touched {
+        let old = self.get(&pod.name).cloned();
         if let Some(old) = &old {
             keep_claims(old, &mut pod);
             if exists && **old == pod {
-                self.by_name.set(pod.name, Some(old.clone()));
+                self.by_name.set(ByName(old.clone()), Some(()));
                 return Touched::Nothing;
             }
             self.unbind(old);
-            // The table keeps its first key; sharing the text avoids holding the name twice.
-            pod.name = old.name.clone();
+            self.by_name.set(ByName(old.clone()), None);
         }
         // A relist can show a new pod of the same name on another node without the deletion in between.
         let touched = match (old.and_then(|old| old.intended_node().cloned()), pod.intended_node().cloned()) {
@@ -65,20 +94,14 @@ impl Pods {
             (before, after) => after.or(before).map_or(Touched::Nothing, Touched::Node),
         };
         if exists {
-            self.insert(pod);
-        } else {
-            self.by_name.set(pod.name, None);
+            self.insert(pod, texts);
         }
         touched
     }
 
-    fn insert(&mut self, mut pod: Pod) {
-        self.texts.share(&mut pod.name.namespace);
-        self.texts.share(&mut pod.labels.0);
-        self.specs.share(&mut pod.spec);
-        if let Some(node) = &mut pod.node {
-            self.texts.share(node);
-        }
+    fn insert(&mut self, mut pod: Pod, texts: &mut Shared<Name>) {
+        texts.share_all([&mut pod.name.namespace, &mut pod.labels.0].into_iter().chain(&mut pod.node));
+        self.specs.share_or(&mut pod.spec, |new| Arc::get_mut(new).into_iter().for_each(|it| texts.share_spec(it)));
         let pod = Arc::new(pod);
         if let Some(owner) = pod.owner_uid().filter(|_| pod.is_active()) {
             let census = self.by_owner.entry(owner.clone()).or_default();
@@ -89,7 +112,7 @@ impl Pods {
         if let Some(node) = pod.intended_node() {
             self.index_of(&pod).entry(node.clone()).or_default().edit().push(pod.clone());
         }
-        self.by_name.set(pod.name.clone(), Some(pod));
+        self.by_name.set(ByName(pod), Some(()));
     }
 
     fn unbind(&mut self, pod: &Arc<Pod>) {
@@ -120,12 +143,12 @@ impl Pods {
 
     pub fn relist(&mut self, step: Relist) {
         let mut dropped = Vec::new();
-        self.by_name.relist(step, |_| true, |pod| dropped.push(pod));
+        self.by_name.relist(step, |()| true, |ByName(pod)| dropped.push(pod));
         dropped.iter().for_each(|pod| self.unbind(pod));
     }
 
     pub fn get(&self, name: &ObjectName) -> Option<&Arc<Pod>> {
-        self.by_name.get(name)
+        self.starting_at(name).next().filter(|pod| pod.name == *name)
     }
 
     pub fn census(&self, owner: &str) -> Census {
@@ -133,7 +156,7 @@ impl Pods {
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<Pod>> {
-        self.by_name.values()
+        self.starting_at(&ObjectName::default())
     }
 
     pub fn on(&self, node: &str) -> &[Arc<Pod>] {
@@ -151,7 +174,14 @@ impl Pods {
     }
 
     pub fn starting_with(&self, prefix: ObjectName) -> impl Iterator<Item = &Arc<Pod>> {
-        self.by_name.starting_with(prefix)
+        let has_prefix = |name: &ObjectName, prefix: &ObjectName| {
+            name.namespace == prefix.namespace && name.name.starts_with(&*prefix.name)
+        };
+        self.starting_at(&prefix).take_while(move |pod| has_prefix(&pod.name, &prefix))
+    }
+
+    fn starting_at<'a>(&'a self, first: &ObjectName) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
+        self.by_name.keys_from(first).map(|ByName(pod)| pod)
     }
 }
 
@@ -162,31 +192,5 @@ fn keep_claims(old: &Pod, new: &mut Pod) {
         if matches!((known, new.spec.claims(kind)), (Claims::Read(_), Claims::Unread)) && old.uid == new.uid {
             *Arc::make_mut(&mut new.spec).claims_mut(kind) = known.clone();
         }
-    }
-}
-
-/// Equal values, stored once. Unused ones are dropped whenever the set has doubled.
-struct Shared<T: ?Sized> {
-    values: HashSet<Arc<T>>,
-    sweep_at: usize,
-}
-
-impl<T: ?Sized> Default for Shared<T> {
-    fn default() -> Self {
-        Self { values: HashSet::new(), sweep_at: 0 }
-    }
-}
-
-impl<T: ?Sized + Eq + Hash> Shared<T> {
-    fn share(&mut self, value: &mut Arc<T>) {
-        if let Some(shared) = self.values.get(value) {
-            *value = shared.clone();
-            return;
-        }
-        if self.values.len() >= self.sweep_at {
-            self.values.retain(|shared| Arc::strong_count(shared) > 1);
-            self.sweep_at = 2 * self.values.len() + 64;
-        }
-        self.values.insert(value.clone());
     }
 }

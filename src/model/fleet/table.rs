@@ -1,6 +1,6 @@
 //! An ordered map that can find what a relist no longer mentions.
 
-use std::{borrow::Borrow, collections::BTreeMap};
+use std::{borrow::Borrow, collections::BTreeMap, ops::Bound};
 
 use crate::model::{Name, ObjectName};
 
@@ -35,6 +35,14 @@ impl<K: Ord, V> Table<K, V> {
         self.0.values().map(|row| &row.value)
     }
 
+    /// The keys from this one on.
+    pub fn keys_from<'a, Q: Ord>(&'a self, first: &Q) -> impl Iterator<Item = &'a K> + use<'a, K, V, Q>
+    where
+        K: Borrow<Q>,
+    {
+        self.0.range((Bound::Included(first), Bound::Unbounded)).map(|(key, _)| key)
+    }
+
     pub fn set(&mut self, key: K, value: Option<V>) {
         match value {
             Some(value) => self.0.insert(key, Row { value, listed: true }),
@@ -42,13 +50,13 @@ impl<K: Ord, V> Table<K, V> {
         };
     }
 
-    /// `covers` picks the rows that this list is about, and `dropped` takes those that it no longer has.
-    pub fn relist(&mut self, step: Relist, covers: impl Fn(&V) -> bool, dropped: impl FnMut(V)) {
+    /// `covers` picks the rows that this list is about, and `dropped` takes the keys that it no longer has.
+    pub fn relist(&mut self, step: Relist, covers: impl Fn(&V) -> bool, dropped: impl FnMut(K)) {
         match step {
             Relist::Begin => self.0.values_mut().filter(|row| covers(&row.value)).for_each(|row| row.listed = false),
             Relist::End => {
                 let unlisted = self.0.extract_if(.., |_, row| !row.listed && covers(&row.value));
-                unlisted.map(|(_, row)| row.value).for_each(dropped);
+                unlisted.map(|(key, _)| key).for_each(dropped);
             }
         }
     }
@@ -56,13 +64,7 @@ impl<K: Ord, V> Table<K, V> {
 
 impl<V> Table<ObjectName, V> {
     pub fn within<'a>(&'a self, namespace: &Name) -> impl Iterator<Item = &'a V> + use<'a, V> {
-        self.starting_with(ObjectName::new(namespace.clone(), Name::default()))
-    }
-
-    pub fn starting_with(&self, prefix: ObjectName) -> impl Iterator<Item = &V> {
-        let rows = self.0.range(prefix.clone()..);
-        let has_prefix =
-            move |name: &ObjectName| name.namespace == prefix.namespace && name.name.starts_with(&*prefix.name);
-        rows.take_while(move |(name, _)| has_prefix(name)).map(|(_, row)| &row.value)
+        let (first, namespace) = (ObjectName::new(namespace.clone(), Name::default()), namespace.clone());
+        self.0.range(first..).take_while(move |(name, _)| name.namespace == namespace).map(|(_, row)| &row.value)
     }
 }

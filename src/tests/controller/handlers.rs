@@ -168,7 +168,7 @@ fn a_cause_quotes_the_cluster_within_a_bound() {
     let mut env = TestEnv::passive(5, json!({"agent": {"condition": {"type": "Bad", "healthy": "False"}}}));
     let detail = Some(format!("Hung: task\n{}", "x".repeat(500)).into());
     env.edit_node("n0", |node| node.conditions.push(Condition { detail, ..Condition::new("Bad", Status::True, None) }));
-    let trouble = Some(Box::new("container a: CrashLoopBackOff".into()));
+    let trouble = Some("container a: CrashLoopBackOff".into());
     env.put(Object::Pod(Pod { ready: false, trouble, ..agent_pod("cni", "n1") }));
     env.run(seconds(1));
     assert!(
