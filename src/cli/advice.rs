@@ -151,7 +151,11 @@ impl Advice {
             Reason::RepairWait(RepairWait::StepNotSent | RepairWait::RestartFailed | RepairWait::RepairWriteFailed) => {
                 self.fleetwarden("To find a right, a CRD or a template that is missing", "check FILE --cluster")
             }
-            Reason::PodWait(PodWait::ClaimsUnknown | PodWait::PlaceholderFailed) => {
+            Reason::PodWait(PodWait::PlaceholderFailed) => {
+                let how = "set the chart's value rbac.placeholders to true";
+                self.add("If the controller may not create pods", how.into())
+            }
+            Reason::PodWait(PodWait::ClaimsUnknown) => {
                 self.fleetwarden("To find a right that is missing", "check FILE --cluster")
             }
             Reason::NodeWait(NodeWait::WouldLockOut) => {

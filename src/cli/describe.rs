@@ -125,7 +125,7 @@ pub fn paused_actions(pauses: &[Pause], report: Option<&Report>) -> String {
     let is_configured = |action: Action| action.is_basic() || report.is_some_and(|report| report.has_queue(action));
     let is_named =
         |action: &Action| pauses.iter().any(|it| it.action.map_or(is_configured(*action), |own| own == *action));
-    joined(Action::ALL.into_iter().filter(is_named).map(noun), " or ")
+    any_of(Action::ALL.into_iter().filter(is_named).map(noun))
 }
 
 pub fn noun(action: Action) -> &'static str {
@@ -139,6 +139,14 @@ pub fn noun(action: Action) -> &'static str {
 
 pub fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+/// Such as `a, b or c`.
+pub fn any_of(items: impl IntoIterator<Item = impl Display>) -> String {
+    match &Vec::from_iter(items)[..] {
+        [others @ .., last] if !others.is_empty() => format!("{} or {last}", joined(others, ", ")),
+        few => joined(few, ""),
+    }
 }
 
 /// The reason's name, which the docs and metrics use too, and then its explanation.

@@ -23,7 +23,7 @@ use crate::{
         snapshot,
     },
     config::{Config, parse_duration},
-    eviction::{eligibility, gang::gang_of, leaving, terms::Terms, would_wait},
+    eviction::{eligibility, gang::room_needed, leaving, terms::Terms, would_wait},
     model::{Action, Fleet, JobRequest, Method, Node, Pod, RoomPolicy, Time},
     pass::Pass,
 };
@@ -163,10 +163,7 @@ impl Run<'_> {
 
     fn needs_room(&self, fleet: &Fleet) -> bool {
         let room = Terms::of_job(&self.request(), &self.config).room;
-        fleet
-            .pods_on(&self.args.node)
-            .iter()
-            .any(|pod| room.for_pod(gang_of(pod, &self.config).is_some()) != RoomPolicy::Ignore)
+        fleet.pods_on(&self.args.node).iter().any(|pod| room_needed(pod, room, &self.config) != RoomPolicy::Ignore)
     }
 
     fn plan(&self, fleet: &Fleet) -> Drain {

@@ -47,7 +47,7 @@ pub fn run(args: Args, globals: &Globals) -> anyhow::Result<Outcome> {
                 warn(format!("The reset of {target} is stored, and no leader has carried it out yet."))
             }
             ResetTarget::Node { node, .. } => {
-                good(format!("Reset {node}. If it is failing, its remedies start from the first."))
+                good(format!("Reset {node}. If it is failing, its restart and its repair steps start again."))
             }
             ResetTarget::Agent { agent } => good(format!("Reset agent {agent}. None of its steps is held.")),
         });

@@ -165,6 +165,6 @@ fn excluding_key(pod: &Pod, filter: &PodFilter, purpose: Purpose) -> Option<&'st
         ("usingPodNetwork", !(filter.using_pod_network && spec.host_network)),
         ("onlyUnready", !(filter.only_unready && pod.ready)),
     ];
-    let keys = by_choice.into_iter().chain(by_harm.into_iter().filter(|_| purpose == Purpose::Drain));
-    keys.into_iter().find_map(|(key, passed)| (!passed).then_some(key))
+    let mut keys = by_choice.into_iter().chain(by_harm.into_iter().filter(|_| purpose == Purpose::Drain));
+    keys.find_map(|(key, passed)| (!passed).then_some(key))
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Candidate;
 use crate::{
     config::Config,
-    model::{ObjectName, Pod},
+    model::{ObjectName, Pod, RoomPolicy},
 };
 
 /// The labels that together identify a gang. Where one system builds on another, the one whose gang restarts as a
@@ -27,6 +27,11 @@ pub fn gang_of(pod: &Pod, config: &Config) -> Option<ObjectName> {
     let by_labels = config.arbiter.gang_labels.iter().find_map(|key| label(key));
     let name = by_labels.or_else(|| WELL_KNOWN.iter().find_map(all_labels)).map(Into::into);
     Some(ObjectName::new(pod.name.namespace.clone(), name.or_else(|| pod.spec.pod_group.clone())?))
+}
+
+/// The room that this pod needs, if `asked` is what is asked for any pod.
+pub fn room_needed(pod: &Pod, asked: RoomPolicy, config: &Config) -> RoomPolicy {
+    asked.for_pod(gang_of(pod, config).is_some())
 }
 
 /// The candidates of one gang, or one candidate that belongs to none.

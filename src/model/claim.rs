@@ -9,10 +9,11 @@ use super::{Node, NodeWait, Refusal, Taint, Time};
 const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 /// Taint keys, each with the system that sets it. Mere hints, such as the autoscaler's
 /// `DeletionCandidateOfClusterAutoscaler`, are not among them.
-const TAINTS: [(&str, &str); 13] = [
+const TAINTS: [(&str, &str); 14] = [
     (AUTOSCALER_TAINT, "cluster-autoscaler"),
     ("karpenter.sh/disrupted", "Karpenter"),
     ("karpenter.sh/disruption", "Karpenter"),
+    ("karpenter.sh/rebooting", "Karpenter"),
     ("cloud.google.com/impending-node-termination", "GKE"),
     ("eks.amazonaws.com/nodegroup", "EKS"),
     ("remediator.kubernetes.azure.com/unschedulable", "AKS"),

@@ -65,6 +65,12 @@ pub struct Workload {
     pub retries: Retries,
 }
 
+impl Workload {
+    pub fn name(&self) -> ObjectName {
+        ObjectName::new(self.namespace.clone(), self.identity.name.clone())
+    }
+}
+
 /// How many evictions a Job survives. `None` is no limit, as for every other kind of workload.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Retries {

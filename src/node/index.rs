@@ -53,6 +53,8 @@ impl NodeIndex {
                 if state.config.handlers != config.handlers {
                     state.record.remembered.forget_what_differs(&state.config.handlers, &config.handlers);
                 }
+                // The history knows a failure by its agent's name, so it must hear of it again.
+                state.is_recorded &= state.config.name == config.name;
                 state.config = Arc::clone(config);
                 state
             };

@@ -29,8 +29,10 @@ impl Forecast {
         // A running controller is past its first cooldown, and the simulator's clock starts a few passes in.
         let sync_period = Duration::from_secs(1);
         let config = Config { cooldown: Duration::ZERO, sync_period, ..config.clone() };
-        let quiet_hour = Script { duration: Duration::from_hours(1), events: Vec::new(), ..Script::default() };
-        let mut record = sim::play(Cluster::new(objects, now), &config, &quiet_hour)?;
+        let quiet_hour = Script { duration: Duration::from_hours(1), ..Script::default() };
+        let mut cluster = Cluster::new(objects, now);
+        config.agents.iter().for_each(|agent| cluster.keep_pods_failing(&agent.handlers.first));
+        let mut record = sim::play(cluster, &config, &quiet_hour)?;
         record.timeline.retain(|moment| moment.event.node().is_some());
         Ok(Self {
             nodes_tainted: record.totals.nodes_tainted,

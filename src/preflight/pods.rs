@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Check, Coverage, Finding, some_of};
 use crate::{
     config::Config,
-    eviction::{eligibility, gang::gang_of},
+    eviction::{
+        eligibility,
+        gang::{gang_of, room_needed},
+    },
     model::{Claims, DisruptionBudget, Fleet, Ineligible, Method, Name, ObjectName, Pod, Reason, RoomPolicy},
     node::NodeFit,
     pass::Pass,
@@ -142,7 +145,7 @@ impl<'a> Census<'a> {
 /// What a drain does to a pod that no other node suits, and the remedy.
 fn outcome_without_node(pod: &Pod, config: &Config) -> (&'static str, &'static str) {
     const WIDEN: &str = "widen their selectors or tolerations";
-    match config.arbiter.room.for_pod(gang_of(pod, config).is_some()) {
+    match room_needed(pod, config.arbiter.room, config) {
         _ if config.arbiter.node_fit => ("would wait on a failing node", WIDEN),
         RoomPolicy::Check => ("would wait on a failing node while they are Ready", WIDEN),
         RoomPolicy::Reserve => (

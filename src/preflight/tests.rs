@@ -87,6 +87,14 @@ fn a_failing_node_is_forecast_to_be_tainted_and_drained_even_in_a_dry_run() {
 }
 
 #[test]
+fn the_forecast_lets_no_restart_heal_the_agent() {
+    let config = "agents: [{name: cni, daemonSet: kube-system/cni, taint: {}, restart: {}, evict: {}}]";
+    let Forecast { nodes_drained, pods_removed, actions, .. } = Site::new().with_failing(1).check(config).forecast;
+    assert!(matches!(actions[1].event, Happening::Restart { .. }), "{actions:?}");
+    assert_eq!((nodes_drained, pods_removed), (1, 5));
+}
+
+#[test]
 fn an_outage_is_a_problem_and_nothing_is_forecast() {
     let site = Site::new().with_failing(16);
     site.finds(CNI, Severity::Problem, Check::BrakeOn, &["fleet", "agent/cni"]);

@@ -28,6 +28,9 @@ pub struct Record {
     pub dry_run_ignored: bool,
     /// The levels that have a `dryRun` key of their own, which is obeyed.
     pub dry_run_levels: Vec<String>,
+    /// Some agent evicts only the pods that are not Ready.
+    #[serde(skip)]
+    pub evicts_only_unready: bool,
     /// The time at the scenario's start. It is given only if the configuration has windows.
     pub starts_at: Option<Time>,
     /// Agents whose DaemonSet or whose drivers' kind the fleet lacks, so that nothing is done for them.
@@ -202,6 +205,7 @@ impl Recorder {
             record: Record {
                 dry_run_ignored: config.dry_run,
                 dry_run_levels: dry_runs.iter().map(Scope::to_string).collect(),
+                evicts_only_unready: config.agents.iter().flat_map(|it| &it.evict).any(|rule| rule.pods.only_unready),
                 starts_at: levels().any(|(_, limits)| limits.windows.is_some()).then_some(zero),
                 ..Record::default()
             },

@@ -81,3 +81,12 @@ b,2027-01-15T08:01:00Z,,cni,"a, ""b"",=1\n\u{1b}"
     let read: Vec<_> = incidents.into_iter().map(|it| (it.node, it.start, it.end)).collect();
     assert_eq!(read, failures.map(|it| (it.node, it.start, it.end)));
 }
+
+#[test]
+fn a_repair_is_credited_to_the_failure_that_ended_last() {
+    let blip = Failure { agent: "csi".into(), ..failure("n1", 10, Some(11), "rebooting") };
+    let failures = [failure("n1", 0, Some(12), "OOMKilled"), blip].map(Entry::Failure);
+    let past = Past::of(failures.into_iter().chain([event(13, Some("n1"), None, "Repaired", "repaired")]));
+    let page = History::new(Stored { past, ..Stored::default() }, None, None, at(60)).render().to_string();
+    assert!(page.contains("OOMKilled -> completed 1 repair"), "{page}");
+}

@@ -89,8 +89,9 @@ fn assign(past: &Past) -> (HashMap<usize, Vec<&Event>>, Vec<&Event>) {
         // A blip of another agent must not take the events of a failure that is still going on.
         let positions = earlier.map(|(_, position)| *position).take(MAX_AGENTS);
         let is_open = |position: &usize| past.failures[*position].end.is_none_or(|end| end >= event.at);
-        // Our marks come off after the failure has ended. A pod that moves then was asked for by somebody.
-        let last = positions.clone().next().filter(|_| event.pod.is_none());
+        // Our marks come off after the last failure has ended. A pod that moves then was asked for by somebody.
+        let last =
+            positions.clone().max_by_key(|position| past.failures[*position].end).filter(|_| event.pod.is_none());
         match positions.into_iter().find(is_open).or(last) {
             Some(position) => assigned.entry(position).or_default().push(event),
             None => others.push(event),

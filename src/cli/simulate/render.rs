@@ -57,6 +57,10 @@ pub fn page(simulation: &Simulation) -> Page {
         timeline(&mut page, &run.record.timeline, *duration_seconds);
         chart(&mut page, &run.record.samples, scale, *duration_seconds);
         still_waiting(&mut page, run);
+        let Totals { nodes_tainted, pods_evicted, pods_deleted, .. } = run.record.totals;
+        if run.record.evicts_only_unready && nodes_tainted > 0 && pods_evicted + pods_deleted == 0 {
+            page.gap().line(warn("With onlyUnready, Ready pods stay. A step with `pods: unready` makes them fail."));
+        }
         let pools = run.record.pools.iter();
         let rows =
             pools.map(|it| [(&it.name).into(), it.nodes.into(), it.nodes_tainted.into(), it.nodes_drained.into()]);

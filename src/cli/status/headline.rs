@@ -52,7 +52,7 @@ pub fn headline(overview: &Overview) -> Cell {
             frees_nodes(*action) && report.queue(*action).holds.iter().all(|hold| hold.reason.is_brake())
         };
         let except = if same.clone().any(is_passed) { " except on released nodes" } else { "" };
-        let what = joined(same.map(|(action, _)| format!("{}s", describe::noun(*action))), " or ");
+        let what = describe::any_of(same.map(|(action, _)| format!("{}s", describe::noun(*action))));
         let fleet = report.scopes.iter().filter(|it| it.scope.kind == ScopeKind::Fleet);
         let cooling = cooldown_end(fleet, overview.now).filter(|_| hold.is(Hold::FleetDisrupted));
         let why = match &cooling {

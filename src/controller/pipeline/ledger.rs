@@ -2,7 +2,7 @@
 
 use super::Pipeline;
 use crate::{
-    eviction::gang::gang_of,
+    eviction::gang::room_needed,
     model::Time,
     node::Summary,
     pass::Pass,
@@ -37,8 +37,7 @@ impl Pipeline {
         self.evictor.restore(ledger, pass);
         let in_flight = ledger.in_flight.iter().filter_map(|saved| pass.fleet.pod_with_uid(&saved.pod, &saved.uid));
         for pod in in_flight {
-            let policy = pass.config.arbiter.room.for_pod(gang_of(pod, pass.config).is_some());
-            self.promises.add(pod, policy, pass);
+            self.promises.add(pod, room_needed(pod, pass.config.arbiter.room, pass.config), pass);
         }
         self.promises.restore(ledger, pass.now);
     }

@@ -54,7 +54,7 @@ fn jobs_to_read(candidate: &Candidate) -> impl Iterator<Item = ObjectName> {
 /// The watch of Jobs may not show yet that an earlier eviction has used up a retry.
 fn job_with_limit(pod: &Pod, fleet: &Fleet) -> Option<ObjectName> {
     let job = fleet.workload(pod.owner_uid()?).filter(|job| job.retries.left.is_some())?;
-    Some(ObjectName::new(job.namespace.clone(), job.identity.name.clone()))
+    Some(job.name())
 }
 
 impl Batch {

@@ -7,8 +7,7 @@ use crate::{
     controller::{SaveState, Saved},
     eviction::eviction_api,
     model::{
-        Bindings, Claims, CustomNodeResource, Fleet, Method, MigrationJob, Object, ObjectName, Pod, TaintTarget, Time,
-        Workload,
+        Bindings, Claims, CustomNodeResource, Fleet, Method, MigrationJob, Object, Pod, TaintTarget, Time, Workload,
     },
     pass::{
         Outcome, PlaceholderOp, ReadClaims, ReadScale, Recheck, RemovePod, Reply, Request, SetTaints, WriteJob,
@@ -157,8 +156,7 @@ pub fn read_live(fleet: &Fleet, read: &Recheck) -> Vec<Object> {
     });
     let pods = read.pods.iter().filter_map(|name| fleet.pod(name)).chain(searched);
     let owners = read.pods.iter().filter_map(|name| fleet.workload(fleet.pod(name)?.owner_uid()?));
-    let is_asked =
-        |job: &&Workload| read.batch_jobs.contains(&ObjectName::new(job.namespace.clone(), job.identity.name.clone()));
+    let is_asked = |job: &&Workload| read.batch_jobs.contains(&job.name());
     node.chain(owners.filter(is_asked).cloned().map(Object::Workload))
         .chain(custom.cloned().map(Object::CustomNodeResource))
         .chain(read.node.iter().filter(|_| !read.drivers.is_empty()).flat_map(|node| fleet.drivers_on(node)))

@@ -81,6 +81,16 @@ impl Cluster {
         self.report_pods(node, |pod| is_pod_of(agent, pod) || harmed.contains(&pod.uid));
     }
 
+    /// Breaks the agent wherever it has pods and none is Ready. Otherwise any new pod would cure a real fleet's failure.
+    pub fn keep_pods_failing(&mut self, agent: &Handler) {
+        for node in self.objects.nodes() {
+            let mut pods = self.objects.pods_on(&node.name).iter().filter(|pod| is_pod_of(agent, pod)).peekable();
+            if pods.peek().is_some() && !pods.any(|pod| pod.ready) {
+                self.kubelets.0.entry(node.name.clone()).or_default().agents.push(agent.clone());
+            }
+        }
+    }
+
     /// A copy of a node, as it would be with nothing broken.
     pub fn healthy_copy(&self, node: &str) -> Option<Node> {
         let mut copy = self.objects.node(node)?.clone();

@@ -31,6 +31,19 @@ fn a_failure_is_recorded_with_its_cause_its_times_and_what_was_done() {
 }
 
 #[test]
+fn a_failure_stays_open_under_its_agents_new_name() {
+    let mut env = TestEnv::passive(20, json!({}));
+    let start = env.now();
+    env.fail(0..1);
+    env.run(minutes(2));
+    env.configure(|config| config.agents[0].name = "network".into());
+    env.run(minutes(2));
+    let past = past(&env);
+    let open: Vec<_> = past.failures.iter().filter(|it| it.end.is_none()).map(|it| (&*it.agent, it.start)).collect();
+    assert_eq!(open, [("network", start)]);
+}
+
+#[test]
 fn a_failure_between_two_passes_and_one_whose_node_is_deleted_both_get_an_end() {
     let mut env = TestEnv::passive(20, json!({}));
     env.fail(0..2);
