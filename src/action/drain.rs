@@ -30,7 +30,7 @@ impl Drainer {
     pub fn plan(&mut self, nodes: &mut NodeIndex, policy: &mut Policy, pass: Pass<'_>) -> Vec<Turn> {
         self.queue.stop_forbidden(nodes, policy, pass.now);
         let waiting = self.queue.list(nodes, policy, pass);
-        self.queue.serve(waiting, nodes, policy, pass.now, |tokens| tokens.take(pass.now))
+        self.queue.serve(waiting, nodes, policy, pass, |tokens| tokens.take(pass.now))
     }
 
     /// Starts the node's drain for the agents of this turn, and counts it towards the hourly cap.

@@ -123,7 +123,7 @@ impl Repairer {
                 let progress = nodes.get(&turn.node).and_then(|node| self.progress.get(&node.uid));
                 turn.due = turn.due.max(progress.map(Progress::last_retry).unwrap_or_default());
             }
-            let served = queue.serve(waiting, nodes, policy, pass.now, |tokens| tokens.take(pass.now));
+            let served = queue.serve(waiting, nodes, policy, pass, |tokens| tokens.take(pass.now));
             for turn in served {
                 let agent = nodes.get_mut(&turn.node).and_then(|node| node.agent_mut(turn.agents.first()?));
                 agent.into_iter().for_each(|agent| agent.step(Trigger::Started, pass.now));

@@ -78,7 +78,7 @@ impl Tainter {
             turn.due = self.writer.backoff(&turn.node, TaintOp::Add).map_or(turn.due, |it| it.until.max(turn.due));
         }
         let mut room = self.writer.room();
-        let turns = self.queue.serve(waiting, nodes, policy, pass.now, |tokens| {
+        let turns = self.queue.serve(waiting, nodes, policy, pass, |tokens| {
             if tokens.mode.is_dry_run() {
                 return tokens.take(pass.now);
             }

@@ -259,7 +259,9 @@ impl Run<'_> {
     async fn poll(&self, drain: &mut Drain, jobs: &Jobs, elapsed: Duration, progress: &mut Page) -> Result<()> {
         let statuses = jobs.statuses().await.context("cannot read the jobs, and will try again")?;
         // A namespace that is being deleted takes its jobs with it, often before its pods.
-        for row in drain.pods.iter_mut().filter(|row| row.follows_job() && !statuses.contains_key(&*row.pod.uid)) {
+        for row in
+            drain.pods.iter_mut().filter(|row| row.follows_job() && !statuses.contains_key(&row.pod.uid.to_string()))
+        {
             if jobs.is_namespace_terminating(&row.pod).await {
                 row.await_deletion();
             }

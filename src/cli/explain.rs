@@ -203,7 +203,7 @@ fn explain(name: &str, objects: Vec<Object>, overview: &Overview) -> anyhow::Res
 /// What the leader says in brief of the agents on this node, whether or not its report has the node's details.
 fn outlines<'a>(name: &str, objects: &[Object], overview: &'a Overview) -> Vec<&'a Outline> {
     let is_it = |object: &Object| match object {
-        Object::Node(node) if &*node.name == name => Some(Fingerprint::of(&[&node.uid])),
+        Object::Node(node) if &*node.name == name => Some(Fingerprint::of_uid(&node.uid)),
         _ => None,
     };
     let Some((node, report)) = objects.iter().find_map(is_it).zip(overview.live_report()) else { return Vec::new() };

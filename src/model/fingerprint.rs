@@ -4,11 +4,17 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
+use super::Uid;
+
 /// The CRC-32 of some text. It is part of the stored format, so it must never change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Fingerprint(u32);
 
 impl Fingerprint {
+    pub fn of_uid(uid: &Uid) -> Self {
+        Self::of(&[&uid.to_string()])
+    }
+
     pub fn of(parts: &[&str]) -> Self {
         let mut crc = flate2::Crc::new();
         parts.iter().for_each(|part| crc.update(part.as_bytes()));

@@ -164,7 +164,7 @@ impl Fleet {
                 self.gaps.set(kind, exists.then_some((kind, gap)));
                 if gap == Gap::NotListed {
                     // The list may have begun already, and its end must still close the gap.
-                    self.gaps.relist(table::Relist::Begin, |(own, _)| *own == kind, drop);
+                    self.gaps.relist(table::Relist::Begin, |(own, _)| *own == kind);
                 }
                 return Touched::Everything;
             }
@@ -203,22 +203,22 @@ impl Fleet {
     }
 
     fn relist(&mut self, kind: Kind, step: table::Relist) {
-        self.gaps.relist(step, |(own, _)| *own == kind, drop);
+        self.gaps.relist(step, |(own, _)| *own == kind);
         match kind {
-            Kind::Node => self.nodes.relist(step, |_| true, drop),
+            Kind::Node => self.nodes.relist(step, |_| true),
             Kind::Pod => self.pods.relist(step),
-            Kind::DaemonSet => self.daemon_sets.relist(step, |_| true, drop),
+            Kind::DaemonSet => self.daemon_sets.relist(step, |_| true),
             Kind::Deployment | Kind::ReplicaSet | Kind::StatefulSet | Kind::Job => {
                 let listed: &str = kind.into();
-                self.workloads.relist(step, |workload| &*workload.identity.kind == listed, drop);
+                self.workloads.relist(step, |workload| &*workload.identity.kind == listed);
                 self.replica_sets.retain(|(_, set)| self.workloads.get(set).is_some());
             }
-            Kind::PodDisruptionBudget => self.disruption_budgets.relist(step, |_| true, drop),
-            Kind::CustomNodeResource => self.custom_nodes.relist(step, |_| true, drop),
-            Kind::PodMigrationJob => self.jobs.relist(step, |_| true, drop),
-            Kind::PodUnavailableBudget => self.unavailable_budgets.relist(step, |_| true, drop),
-            Kind::CsiNode => self.csi_nodes.relist(step, |_| true, drop),
-            Kind::ResourceSlice => self.slices.relist(step, |_| true, drop),
+            Kind::PodDisruptionBudget => self.disruption_budgets.relist(step, |_| true),
+            Kind::CustomNodeResource => self.custom_nodes.relist(step, |_| true),
+            Kind::PodMigrationJob => self.jobs.relist(step, |_| true),
+            Kind::PodUnavailableBudget => self.unavailable_budgets.relist(step, |_| true),
+            Kind::CsiNode => self.csi_nodes.relist(step, |_| true),
+            Kind::ResourceSlice => self.slices.relist(step, |_| true),
             Kind::State => {}
         }
     }
@@ -303,7 +303,7 @@ impl Fleet {
     }
 
     /// The pods that this controller owns directly.
-    pub fn census(&self, owner: &str) -> Census {
+    pub fn census(&self, owner: &Uid) -> Census {
         self.pods.census(owner)
     }
 
@@ -315,7 +315,7 @@ impl Fleet {
         self.daemon_sets.values()
     }
 
-    pub fn workload(&self, uid: &str) -> Option<&Workload> {
+    pub fn workload(&self, uid: &Uid) -> Option<&Workload> {
         self.workloads.get(uid)
     }
 

@@ -1,4 +1,4 @@
-//! How objects are named and identified.
+//! How objects are named.
 
 use std::{
     borrow::{Borrow, Cow},
@@ -71,9 +71,6 @@ impl fmt::Debug for Name {
         fmt::Debug::fmt(&**self, f)
     }
 }
-
-/// An object's identity. Names are reused; UIDs are not.
-pub type Uid = Name;
 
 /// The name of a namespaced object.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

@@ -33,6 +33,8 @@ pub struct AgentState {
     pub pods: SelectedPods,
     /// The action that is due, and why the last pass to visit the node did not start it.
     pub blocked: Option<(Action, Refusal)>,
+    /// While the action is blocked for want of a token: until when no pass needs to ask for it again.
+    pub skipped_until: Option<Time>,
     /// The last pass at which the action had a planned wait, which does not count as a long one.
     pub(super) planned_wait_at: Time,
     pub(super) announced: Announced,
@@ -117,6 +119,7 @@ impl AgentState {
                     AgentDisrupted | PoolDisrupted | DomainDisrupted | Unreachable | NodeDeleting | Claimed,
                 ),
             ) => None,
+            Some(_) if self.skipped_until.is_some() => self.skipped_until,
             _ => self.phase.deadline(),
         }
     }
@@ -125,7 +128,7 @@ impl AgentState {
         if refusal.reason.is_planned_wait() {
             self.planned_wait_at = now;
         }
-        self.blocked = Some((action, refusal));
+        (self.blocked, self.skipped_until) = (Some((action, refusal)), None);
     }
 
     pub fn is_moving_pods(&self) -> bool {

@@ -13,7 +13,7 @@ const MAX_NODES: usize = 10_000;
 const MAX_REBOOTS: usize = 200;
 
 fn fingerprint(node: &NodeState) -> Fingerprint {
-    Fingerprint::of(&[&node.uid, &node.boot_id])
+    Fingerprint::of(&[&node.uid.to_string(), &node.boot_id])
 }
 
 /// Only the reboots after `since` can still matter.

@@ -101,7 +101,7 @@ impl NodeState {
         Self {
             name: node.name.clone(),
             uid: node.uid.clone(),
-            fingerprint: Fingerprint::of(&[&node.uid]),
+            fingerprint: Fingerprint::of_uid(&node.uid),
             agents: agents.iter().map(AgentState::new).collect(),
             created: node.created,
             boot_id: node.boot_id.clone(),

@@ -35,6 +35,8 @@ pub struct Tokens<'q> {
     pub node: &'q Name,
     pub mode: Mode,
     pub levels: Vec<Scope>,
+    /// After a refusal: the node cannot have all its tokens before this time.
+    not_before: Option<Time>,
 }
 
 impl Tokens<'_> {
@@ -46,12 +48,13 @@ impl Tokens<'_> {
 
     /// Takes all of them or none, so that a node that waits for its pool or agent costs the fleet no token.
     pub fn take(&mut self, now: Time) -> Result<(), Refusal> {
-        let (node, mut lacking) = (self.node, None);
+        let (node, mut lacking, mut not_before) = (self.node, None, None);
         self.for_each(|level, bucket| {
             if !bucket.has_token_for(node, now) {
-                lacking = Some(level.clone());
+                (lacking, not_before) = (Some(level.clone()), not_before.max(bucket.next_token()));
             }
         });
+        self.not_before = not_before;
         match lacking {
             Some(level) if level.kind == ScopeKind::Fleet => return Err(NodeWait::RateLimited.into()),
             Some(level) => return Err(NodeWait::RateLimited.because(level.place())),
@@ -101,7 +104,7 @@ impl Queue {
 
     fn tokens<'q>(&'q mut self, node: &'q Name, mode: Mode, levels: impl Iterator<Item = Scope>) -> Tokens<'q> {
         let levels = levels.filter(|level| self.buckets.contains_key(&(mode, level.clone()))).collect();
-        Tokens { buckets: &mut self.buckets, node, mode, levels }
+        Tokens { buckets: &mut self.buckets, node, mode, levels, not_before: None }
     }
 
     /// Takes the token back from each agent whose action the policy no longer allows. It then needs a new one, or all
@@ -170,7 +173,7 @@ impl Queue {
         mut waiting: Vec<Turn>,
         nodes: &mut NodeIndex,
         policy: &mut Policy,
-        now: Time,
+        Pass { config, now, .. }: Pass<'_>,
         mut take: impl FnMut(&mut Tokens<'_>) -> Result<(), Refusal>,
     ) -> Vec<Turn> {
         let (action, caps) = (self.action, &mut policy.of_mut(self.action).caps);
@@ -180,13 +183,21 @@ impl Queue {
             let mut has_turn = false;
             agents.retain(|agent| {
                 // The nodes ahead may have filled a cap since the verdict. A token has no refund, so it comes last.
-                let verdict = caps.check(*mode, &node.uid, node.levels(agent)).and_then(|()| match has_turn {
-                    false => take(&mut self.tokens(name, *mode, node.levels(agent))),
+                let mut not_before = None;
+                let verdict = caps.check(*mode, &node.uid, node.levels(agent)).and_then(|()| {
                     // The fleet's and the pool's tokens are for the whole node.
-                    true => self.tokens(name, *mode, [Scope::agent(agent)].into_iter()).take(now),
+                    let levels = node.levels(agent).filter(|level| !has_turn || level.kind == ScopeKind::Agent);
+                    let mut tokens = self.tokens(name, *mode, levels);
+                    let taken = if has_turn { tokens.take(now) } else { take(&mut tokens) };
+                    not_before = tokens.not_before;
+                    taken
                 });
                 if let Err(refusal) = verdict {
-                    node.agent_mut(agent).into_iter().for_each(|agent| agent.block(action, refusal.clone(), now));
+                    if let Some(agent) = node.agent_mut(agent) {
+                        agent.block(action, refusal, now);
+                        // Some pass falls in the last period before the token, and has the next one come on time.
+                        agent.skipped_until = not_before.map(|token| token - config.sync_period);
+                    }
                     return false;
                 }
                 caps.spend(*mode, &node.uid, node.levels(agent));

@@ -149,5 +149,6 @@ impl Restrictions {
     pub(super) fn differ_from(&self, other: &Self) -> bool {
         !self.holds.iter().map(|hold| hold.reason).eq(other.holds.iter().map(|hold| hold.reason))
             || self.brakes.differ_from(&other.brakes)
+            || !self.closed.keys().eq(other.closed.keys())
     }
 }

@@ -75,7 +75,9 @@ impl Policy {
         node.agents.iter().all(|agent| {
             let due = Action::ALL.into_iter().find(|action| agent.queued_since(*action, now).is_some());
             let found = due.map(|action| self.verdict(action, node, agent, now).map_err(|why| why.reason));
-            found == agent.blocked.as_ref().map(|(_, why)| Err(why.reason))
+            // Whatever else has come up, a node that waits for a token could not have its turn yet.
+            let awaits_token = agent.blocked.is_some() && agent.skipped_until > Some(now);
+            awaits_token || found == agent.blocked.as_ref().map(|(_, why)| Err(why.reason))
         })
     }
 

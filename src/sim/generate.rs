@@ -2,6 +2,8 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    num::NonZeroU64,
     sync::Arc,
     time::Duration,
 };
@@ -12,7 +14,7 @@ use crate::{
     model::{
         Bindings, Claims, Condition, CustomNodeResource, DaemonSet, DisruptionBudget, Name, Node, NodeResource, Object,
         ObjectName, Owner, Placement, Pod, PodPhase, PodSpec, QosLevel, Requests, Selector, Status, TaintTarget, Time,
-        Toleration, Workload, milli,
+        Toleration, Uid, Workload, milli,
         selector::{Operator, Requirement},
     },
 };
@@ -170,7 +172,7 @@ fn node(shape: Shape, index: usize, name: &Name, configs: &[&Config]) -> Node {
     let boot_id = "first".into();
     Node {
         name: name.clone(),
-        uid: name.clone(),
+        uid: name.clone().into(),
         boot_id,
         created: EPOCH - AGE,
         labels: labels.iter().collect(),
@@ -222,8 +224,13 @@ fn daemon_sets(agents: &[&Agent]) -> Vec<DaemonSet> {
     sets.into_iter().map(set).collect()
 }
 
+/// A UUID, as real pods have, that is the same in every run.
+fn uid_of(pod: &ObjectName) -> Uid {
+    Uid::Uuid(NonZeroU64::MIN, BuildHasherDefault::<DefaultHasher>::default().hash_one(pod))
+}
+
 fn running(pod: Pod) -> Pod {
-    let (uid, created) = (pod.name.to_string().into(), EPOCH - AGE);
+    let (uid, created) = (uid_of(&pod.name), EPOCH - AGE);
     Pod { uid, created, phase: PodPhase::Running, ready: true, ready_changed: Some(created), ..pod }
 }
 

@@ -36,7 +36,7 @@ pub fn check(step: &Step, node: &Node) -> Result<(), Refusal> {
 /// The step as it is sent. It is the same each time for one `began`, so a repeat finds the object that it has made.
 pub fn call(step: &Step, node: &Node, began: Time) -> Result<StepCall, Refusal> {
     check(step, node)?;
-    let id = Name::from(Fingerprint::of(&[&node.uid, &step.name, &began.to_string()]).to_string());
+    let id = Name::from(Fingerprint::of(&[&node.uid.to_string(), &step.name, &began.to_string()]).to_string());
     let (mark, source) = match &step.action {
         StepAction::Create(manifest) => {
             let mut object = manifest.object.clone();

@@ -162,7 +162,7 @@ impl Drain {
     ) {
         self.update_rows(elapsed, progress, |row| {
             if !row.awaited {
-                row.follow(statuses.get(&*row.pod.uid));
+                row.follow(statuses.get(&row.pod.uid.to_string()));
             }
         });
     }

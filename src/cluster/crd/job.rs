@@ -107,7 +107,7 @@ impl From<&JobStatus> for PodMigrationJobStatus {
             phase: status.phase,
             reason: status.reason.clone(),
             message: status.message.clone(),
-            pod_uid: status.pod_uid.as_deref().map(Into::into),
+            pod_uid: status.pod_uid.clone().map(Into::into),
             node: status.node.as_deref().map(Into::into),
             finished_at: status.finished_at.map(|time| time.to_string()),
         }

@@ -20,7 +20,7 @@ pub fn unavailable_budget(json: &[u8]) -> anyhow::Result<Object> {
     let text = |key: &str| Name::from(object["metadata"][key].as_str().unwrap_or_default());
     Ok(Object::UnavailableBudget(UnavailableBudget {
         name: ObjectName::new(text("namespace"), text("name")),
-        uid: text("uid"),
+        uid: text("uid").into(),
         version: text("resourceVersion"),
         generation: object["metadata"]["generation"].as_i64().unwrap_or(1),
         rule: rule(&object["spec"]),

@@ -50,7 +50,8 @@ pub async fn read(client: &Client, request: &ReadClaims) -> Result<Arc<Bindings>
 
 pub async fn read_pod(client: &Client, name: &ObjectName, uid: &Uid) -> Result<Value, Failure> {
     let pod = get::<Value>(client, &PODS.within(&name.namespace).url_of(&name.name)).await?;
-    pod.filter(|pod| pod["metadata"]["uid"] == **uid).ok_or_else(|| Failure::Impossible("the pod is gone".into()))
+    pod.filter(|pod| pod["metadata"]["uid"] == uid.to_string())
+        .ok_or_else(|| Failure::Impossible("the pod is gone".into()))
 }
 
 pub async fn volumes(client: &Client, pod: &Value) -> Result<Volumes, Failure> {

@@ -39,7 +39,7 @@ pub fn manifest(request: &WritePlaceholder, pod: &Pod, spec: &Value, volumes: &[
     let requests = pod.spec.requests.iter().filter(|(_, amount)| *amount > 0);
     let requests: Map<String, Value> = requests.map(|(name, amount)| (name.into(), quantity(amount).into())).collect();
     let pull_secrets: Vec<Value> = request.settings.pull_secrets.iter().map(|name| json!({"name": name})).collect();
-    let siblings = Fingerprint::of(&[pod.owner_uid().unwrap_or(&pod.uid)]).to_string();
+    let siblings = Fingerprint::of_uid(pod.owner_uid().unwrap_or(&pod.uid)).to_string();
     // Replicas that avoid each other cannot share a place, so their placeholders must not either.
     let mut avoided = pod_terms(pod, &spec["affinity"]["podAntiAffinity"]);
     let among_siblings = |term: &Value| json!({"topologyKey": term["topologyKey"], "labelSelector": {"matchLabels": {SIBLINGS_LABEL: siblings}}});

@@ -74,7 +74,7 @@ pub async fn scale(client: &Client, request: &ReadScale) -> Result<Result<Option
         return Ok(Ok(None));
     }
     let url = format!("{group}/namespaces/{namespace}/{}/{}/scale", resource.name, api::escape(&owner.name));
-    let scale = get::<Scale>(client, &url).await?.filter(|scale| scale.metadata.uid.as_deref() == Some(&*owner.uid));
+    let scale = get::<Scale>(client, &url).await?.filter(|scale| scale.metadata.uid == Some(owner.uid.to_string()));
     let Some(scale) = scale else { return Ok(GONE) };
     let replicas = scale.spec.and_then(|spec| spec.replicas).unwrap_or(0);
     Ok(Ok(Some(replicas.try_into().map_err(Failure::unanswered)?)))

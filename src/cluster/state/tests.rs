@@ -48,7 +48,7 @@ fn a_stored_version_1_state_is_read_whole() {
     assert_eq!(ledger.drains[0].at.to_string(), "2026-03-01T11:50:00.25Z");
     assert_eq!(ledger.in_flight[0].pod, ObjectName::new("shop", "web-0"));
     assert!(!ledger.in_flight[0].deletes && ledger.refused.is_empty() && ledger.refused_created_until.is_none());
-    assert_eq!(&*ledger.paced[0].workload, "uid-3");
+    assert_eq!(ledger.paced[0].workload, "uid-3".into());
     assert_eq!(ledger.brakes[0].recovery_wait, Duration::from_secs(30));
     assert_eq!(ledger.relapses[0].count, 2);
     assert_eq!((report.evict.cap_limit, report.scopes[0].failing, report.omitted_nodes), (Some(2), 4, 3));

@@ -101,7 +101,7 @@ async fn pods_read_the_same_from_protobuf_and_json(cluster: &Cluster, client: &C
     let from_protobuf = list_in_both_formats(client).await?;
 
     let pod = pod_named(&from_protobuf, "elaborate")?;
-    assert_eq!((&*pod.uid, pod.node.as_deref()), (stored.uid(), Some("node-0")));
+    assert_eq!((&pod.uid, pod.node.as_deref()), (&stored.uid().into(), Some("node-0")));
     assert_eq!(pod.created.to_string(), stored.text("/metadata/creationTimestamp"));
     assert_eq!((pod.phase, pod.ready, pod.deletion_cost), (PodPhase::Running, true, -5));
     assert!(pod.image_mismatch.as_ref().is_some_and(|it| it.grace.as_secs() == 30));
@@ -110,7 +110,7 @@ async fn pods_read_the_same_from_protobuf_and_json(cluster: &Cluster, client: &C
     assert!(pod.deletion.is_some_and(|it| it.grace_seconds == 30 && it.deadline > pod.created));
     assert!(pod.labels.get("app") == Some("web") && pod.annotations.has("note", "\"}] naïve"));
     let spec = &pod.spec;
-    assert!(spec.owner.as_ref().is_some_and(|it| it.is_watched() && *it.uid == *owner.uid() && &*it.name == "db"));
+    assert!(spec.owner.as_ref().is_some_and(|it| it.is_watched() && it.uid == owner.uid().into() && &*it.name == "db"));
     assert_eq!((spec.priority, spec.qos_class), (2_000_000_000, QosClass::Burstable));
     assert_eq!((spec.qos_level, spec.local_storage, spec.mirror), (Some(QosLevel::ReclaimedCores), true, false));
     assert_eq!(Vec::from_iter(spec.requests.iter().map(|(name, _)| name)), ["cpu", "memory", "nvidia.com/gpu"]);
@@ -229,7 +229,7 @@ async fn nodes_keep_their_resources_and_conditions(cluster: &Cluster, client: &C
     let stored = cluster.create(node).await?;
     let fleet = cached_fleet(client, |fleet| fleet.node("node-0").is_some()).await?;
     let node = fleet.node("node-0").context("no node")?;
-    assert_eq!((&*node.uid, &*node.version), (stored.uid(), stored.text("/metadata/resourceVersion")));
+    assert_eq!((&node.uid, &*node.version), (&stored.uid().into(), stored.text("/metadata/resourceVersion")));
     assert_eq!((&*node.boot_id, node.unschedulable, node.deleting), ("first", true, false));
     assert_eq!(node.taints, [Taint::new("dedicated", "", TaintEffect::NoExecute)]);
     assert_eq!((node.conditions[0].status, node.conditions[0].since), (Status::Unknown, Some(Time::from_secs(60))));
@@ -249,14 +249,14 @@ async fn workloads_know_their_size_and_owner(cluster: &Cluster, client: &Client)
         .with_pod(json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "main", "image": "batch:1"}]}}));
     let batch = create_with_status(cluster, batch, json!({"succeeded": 8})).await?;
 
-    let size = |fleet: &Fleet, object: &Value| fleet.workload(object.uid()).map(|workload| workload.replicas);
+    let size = |fleet: &Fleet, object: &Value| fleet.workload(&object.uid().into()).map(|workload| workload.replicas);
     let fleet = cached_fleet(client, |fleet| {
         [&deployment, &replicas, &batch].map(|object| size(fleet, object)) == [Some(4), Some(0), Some(2)]
             && (fleet.daemon_sets().count(), fleet.disruption_budgets().count()) == (1, 1)
     })
     .await?;
-    let identity = |object: &Value| fleet.workload(object.uid()).map(|workload| &workload.identity);
-    assert_eq!(fleet.workload(replicas.uid()).and_then(|it| it.owner.as_ref()), identity(&deployment));
+    let identity = |object: &Value| fleet.workload(&object.uid().into()).map(|workload| &workload.identity);
+    assert_eq!(fleet.workload(&replicas.uid().into()).and_then(|it| it.owner.as_ref()), identity(&deployment));
     assert!(
         identity(&batch).is_some_and(|it| it.is_job()) && identity(&replicas).is_some_and(|it| it.is_replica_set())
     );

@@ -1,6 +1,6 @@
 //! The watches of the kinds that the fleet holds.
 
-use futures::future::join_all;
+use futures::{StreamExt, stream};
 use kube::Client;
 use tokio::sync::{mpsc, watch};
 
@@ -18,7 +18,8 @@ pub async fn fleet<M: Send + 'static>(
     sender: mpsc::Sender<M>,
     wrap: fn(Input) -> M,
 ) {
-    join_all(FLEET.iter().map(|served| while_needed(&client, *served, plan.clone(), &sender, wrap))).await;
+    // Unlike `join_all`, this polls only the watch that has news.
+    stream::iter(FLEET).for_each_concurrent(None, |it| while_needed(&client, *it, plan.clone(), &sender, wrap)).await;
 }
 
 async fn while_needed<M>(

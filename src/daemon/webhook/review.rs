@@ -120,7 +120,7 @@ impl Review {
         let old_object = || request.old_object.as_ref().map(|it| it.json.get()).context("request.oldObject is missing");
         let old_pod = || {
             let pod = decode::pod(old_object()?.as_bytes()).context("request.oldObject")?;
-            ensure!(!pod.uid.is_empty() && !pod.name.name.is_empty(), "request.oldObject has no name or no UID");
+            ensure!(pod.uid != Uid::default() && !pod.name.name.is_empty(), "request.oldObject has no name or no UID");
             Ok(Subject::Attached(pod))
         };
         let sub_resource = request.sub_resource.as_deref().unwrap_or_default();
@@ -253,7 +253,7 @@ mod tests {
         let object = json!({"deleteOptions": {"dryRun": ["All"], "preconditions": {"uid": "u"}}});
         let review = parse(json!({"operation": "CREATE", "subResource": "eviction", "object": object})).unwrap();
         assert!(review.dry_run);
-        assert_eq!(review.only_uid.as_deref(), Some("u"));
+        assert_eq!(review.only_uid, Some("u".into()));
     }
 
     #[test]

@@ -108,7 +108,7 @@ impl<'a> Usage<'a> {
         self.by_namespace.get(namespace).copied().unwrap_or(0)
     }
 
-    pub fn of_owner(&self, owner: &str) -> usize {
+    pub fn of_owner(&self, owner: &Uid) -> usize {
         self.by_owner.get(owner).copied().unwrap_or(0)
     }
 
@@ -116,7 +116,7 @@ impl<'a> Usage<'a> {
         self.gangs.contains_key(gang)
     }
 
-    pub fn of_workload(&self, workload: &str) -> WorkloadUsage {
+    pub fn of_workload(&self, workload: &Uid) -> WorkloadUsage {
         self.by_workload.get(workload).copied().unwrap_or_default()
     }
 

@@ -3,15 +3,12 @@
 use std::{
     borrow::Borrow,
     cmp::Ordering,
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
+    ops::Bound,
     sync::{Arc, OnceLock},
 };
 
-use super::{
-    Touched,
-    shared::Shared,
-    table::{Relist, Table},
-};
+use super::{Touched, shared::Shared, table::Relist};
 use crate::model::{ClaimKind, Claims, Name, ObjectName, Pod, PodPhase, PodSpec, Requests, Uid};
 
 /// A count of pods.
@@ -68,7 +65,8 @@ impl Eq for ByName {}
 
 #[derive(Default)]
 pub struct Pods {
-    by_name: Table<ByName, ()>,
+    /// With whether the present list has mentioned the pod.
+    by_name: BTreeMap<ByName, bool>,
     by_node: HashMap<Name, PodsOfNode>,
     /// The pods that a DaemonSet made for each node, and that are not scheduled yet.
     unscheduled: HashMap<Name, PodsOfNode>,
@@ -82,11 +80,11 @@ impl Pods {
         if let Some(old) = &old {
             keep_claims(old, &mut pod);
             if exists && **old == pod {
-                self.by_name.set(ByName(old.clone()), Some(()));
+                self.by_name.insert(ByName(old.clone()), true);
                 return Touched::Nothing;
             }
             self.unbind(old);
-            self.by_name.set(ByName(old.clone()), None);
+            self.by_name.remove(&old.name);
         }
         // A relist can show a new pod of the same name on another node without the deletion in between.
         let touched = match (old.and_then(|old| old.intended_node().cloned()), pod.intended_node().cloned()) {
@@ -112,7 +110,7 @@ impl Pods {
         if let Some(node) = pod.intended_node() {
             self.index_of(&pod).entry(node.clone()).or_default().edit().push(pod.clone());
         }
-        self.by_name.set(ByName(pod), Some(()));
+        self.by_name.insert(ByName(pod), true);
     }
 
     fn unbind(&mut self, pod: &Arc<Pod>) {
@@ -142,21 +140,25 @@ impl Pods {
     }
 
     pub fn relist(&mut self, step: Relist) {
-        let mut dropped = Vec::new();
-        self.by_name.relist(step, |()| true, |ByName(pod)| dropped.push(pod));
-        dropped.iter().for_each(|pod| self.unbind(pod));
+        match step {
+            Relist::Begin => self.by_name.values_mut().for_each(|listed| *listed = false),
+            Relist::End => {
+                let unlisted: Vec<_> = self.by_name.extract_if(.., |_, listed| !*listed).collect();
+                unlisted.iter().for_each(|(ByName(pod), _)| self.unbind(pod));
+            }
+        }
     }
 
     pub fn get(&self, name: &ObjectName) -> Option<&Arc<Pod>> {
-        self.starting_at(name).next().filter(|pod| pod.name == *name)
+        self.by_name.get_key_value(name).map(|(ByName(pod), _)| pod)
     }
 
-    pub fn census(&self, owner: &str) -> Census {
+    pub fn census(&self, owner: &Uid) -> Census {
         self.by_owner.get(owner).copied().unwrap_or_default()
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<Pod>> {
-        self.starting_at(&ObjectName::default())
+        self.by_name.keys().map(|ByName(pod)| pod)
     }
 
     pub fn on(&self, node: &str) -> &[Arc<Pod>] {
@@ -174,14 +176,10 @@ impl Pods {
     }
 
     pub fn starting_with(&self, prefix: ObjectName) -> impl Iterator<Item = &Arc<Pod>> {
-        let has_prefix = |name: &ObjectName, prefix: &ObjectName| {
-            name.namespace == prefix.namespace && name.name.starts_with(&*prefix.name)
-        };
-        self.starting_at(&prefix).take_while(move |pod| has_prefix(&pod.name, &prefix))
-    }
-
-    fn starting_at<'a>(&'a self, first: &ObjectName) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
-        self.by_name.keys_from(first).map(|ByName(pod)| pod)
+        let pods = self.by_name.range::<ObjectName, _>((Bound::Included(&prefix), Bound::Unbounded));
+        let has_prefix =
+            move |name: &ObjectName| name.namespace == prefix.namespace && name.name.starts_with(&*prefix.name);
+        pods.map(|(ByName(pod), _)| pod).take_while(move |pod| has_prefix(&pod.name))
     }
 }
 

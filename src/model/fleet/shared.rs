@@ -77,7 +77,7 @@ impl Shared<Name> {
         }
     }
 
-    fn share_owner(&mut self, Owner { api_version, kind, name, uid }: &mut Owner) {
-        self.share_all([api_version, kind, name, uid]);
+    fn share_owner(&mut self, Owner { api_version, kind, name, .. }: &mut Owner) {
+        self.share_all([api_version, kind, name]);
     }
 }

@@ -61,10 +61,10 @@ impl Cluster {
 
     pub fn register(&mut self, node: Node) {
         let name = node.name.clone();
-        let (uid, boot_id, created) = (self.fresh_id(), self.fresh_id(), self.now.whole_seconds());
+        let (uid, boot_id, created) = (self.fresh_id().into(), self.fresh_id(), self.now.whole_seconds());
         self.put(Object::Node(Node { uid, boot_id, created, ..node }));
         if !self.custom_nodes.is_empty() {
-            let uid = self.fresh_id();
+            let uid = self.fresh_id().into();
             self.put(Object::CustomNodeResource(CustomNodeResource { name: name.clone(), uid, ..Default::default() }));
         }
         self.controllers.owed.insert(name.clone(), self.objects.daemon_sets().map(|set| set.name.clone()).collect());
@@ -102,7 +102,7 @@ impl Cluster {
                 let uid = self.fresh_id();
                 let revision = self.controllers.revisions.get(&set.name).map_or("initial", |revision| revision);
                 let pod = daemon_pod(&set, &node, revision, &uid);
-                self.start(Pod { uid, created: self.now.whole_seconds(), ..pod });
+                self.start(Pod { uid: uid.into(), created: self.now.whole_seconds(), ..pod });
             }
             !suits
         });
@@ -149,7 +149,7 @@ impl Cluster {
         let name = if keeps_names(owner) { old.name.name.clone() } else { format!("{}-{uid}", owner.name).into() };
         self.schedule(Pod {
             name: ObjectName::new(old.name.namespace.clone(), name),
-            uid,
+            uid: uid.into(),
             created: self.now.whole_seconds(),
             labels: old.labels.clone(),
             annotations: old.annotations.clone(),

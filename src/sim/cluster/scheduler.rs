@@ -78,7 +78,7 @@ impl Cluster {
         let uid = self.fresh_id();
         self.schedule(Pod {
             name: name.clone(),
-            uid,
+            uid: uid.into(),
             created: self.now.whole_seconds(),
             labels: [(Pod::PLACEHOLDER_LABEL, "true")].into_iter().collect(),
             spec: Arc::new(PodSpec { placement, requests, volumes, qos_level, ..PodSpec::default() }),

@@ -265,7 +265,7 @@ fn come_back(env: &mut TestEnv, _: Name) -> Option<Undo> {
     for object in workload("CloneSet", "returning", &bound_pod(), &[&node]) {
         let Object::Pod(pod) = object else { continue };
         let name = Name::from(format!("returning-{id}"));
-        env.cluster.put(Object::Pod(Pod { name: ObjectName::new(NAMESPACE, name.clone()), uid: name, ..pod }));
+        env.cluster.put(Object::Pod(Pod { name: ObjectName::new(NAMESPACE, name.clone()), uid: name.into(), ..pod }));
     }
     None
 }
@@ -382,7 +382,7 @@ fn create_job(env: &mut TestEnv, _: Name) -> Option<Undo> {
     };
     env.cluster.put(Object::MigrationJob(MigrationJob {
         name: name.clone(),
-        uid: name.name.clone(),
+        uid: name.name.clone().into(),
         version: Name::default(),
         created: env.now().whole_seconds(),
         request: Ok(request),

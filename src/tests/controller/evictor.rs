@@ -6,7 +6,7 @@ fn a_due_node_is_drained_with_the_pods_uid_and_no_grace_of_ours() {
     assert!(env.removed_pods().is_empty());
     env.run(seconds(300));
     let [(_, removal)] = env.removals()[..] else { panic!("{:?}", env.removals()) };
-    assert_eq!((&*removal.uid, removal.method, removal.grace_seconds), ("uid-web-0", Method::Evict, None));
+    assert_eq!((&removal.uid, removal.method, removal.grace_seconds), (&"uid-web-0".into(), Method::Evict, None));
     assert_eq!(removal.message, "agent cni is failing on node n0: pod system/cni-n0 is not Ready");
 }
 

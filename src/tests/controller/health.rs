@@ -208,7 +208,7 @@ fn a_relist_drops_what_it_no_longer_mentions() {
     env.send(Input::Watched(Change::Listed(Kind::Pod)));
     env.run(seconds(1));
     assert_eq!(["n0", "n1"].map(|name| env.status(name).unwrap()), [Failing, Healthy]);
-    assert_eq!(env.controller().fleet().census("uid-cni"), Census { active: 1, available: 1, scheduled: 1 });
+    assert_eq!(env.controller().fleet().census(&"uid-cni".into()), Census { active: 1, available: 1, scheduled: 1 });
 }
 
 #[test]

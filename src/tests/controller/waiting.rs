@@ -34,6 +34,22 @@ fn a_wait_runs_from_the_due_time_of_the_first_node_however_its_reason_changes() 
 }
 
 #[test]
+fn passes_skip_the_nodes_that_wait_for_a_distant_token_and_still_serve_them_on_time() {
+    let mut env = TestEnv::passive(50, json!({"taint": {"nodesPerSecond": 0.01}}));
+    env.fail(0..5);
+    while env.tainted().is_empty() {
+        env.run(seconds(1));
+    }
+    env.run(seconds(50));
+    assert_eq!(env.controller().active_nodes(), 1);
+    let blocked = &env.report().blocked[0];
+    assert_eq!((blocked.reason, blocked.nodes), (NodeWait::RateLimited.into(), 4));
+    env.run(seconds(400));
+    let added: Vec<_> = (0..5).map(|index| env.node(&format!("n{index}")).taints[0].time_added.unwrap()).collect();
+    assert!(added.windows(2).all(|pair| pair[1].since(pair[0]) == seconds(100)), "{added:?}");
+}
+
+#[test]
 fn a_drain_waits_while_a_pod_that_may_move_is_there_also_across_a_restart() {
     let mut env = TestEnv::passive(10, json!({}));
     env.deploy("web", &["n0"]);

@@ -62,7 +62,7 @@ async fn locate(client: &Client, object: &ObjectRef) -> Result<Urls, Failure> {
 
 fn is_ours(found: &Value, made: &StepObject, request: &RepairRequest) -> bool {
     let labels = &found["metadata"]["labels"];
-    labels[StepObject::ID_LABEL] == *made.id && labels[StepObject::NODE_LABEL] == *request.uid
+    labels[StepObject::ID_LABEL] == *made.id && labels[StepObject::NODE_LABEL] == request.uid.to_string()
 }
 
 /// The object that this step made for this node, with its URL.
