@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use bytes::{Buf, Bytes, BytesMut};
+use serde_json::{Map, Value};
 
 use super::{ListMeta, Splitter};
 use crate::cluster::{api::MAX_OBJECT_BYTES, decode::MetadataOnly};
@@ -73,7 +74,12 @@ impl Splitter for Items {
     fn finish(&mut self) -> Result<ListMeta> {
         let envelope: MetadataOnly<ListMeta> =
             serde_json::from_slice(&self.envelope).context("the list is incomplete")?;
-        ensure!(!envelope.metadata.resource_version.is_empty(), "the answer is not a list");
+        // A single object has a resourceVersion too, and would pass for an empty list.
+        let fields: Map<String, Value> = serde_json::from_slice(&self.envelope).context("the answer is not a list")?;
+        let has_items = fields.get("items").is_some_and(|items| items.is_array() || items.is_null());
+        let has_other_array = fields.iter().any(|(key, value)| key != "items" && value.is_array());
+        let has_version = !envelope.metadata.resource_version.is_empty();
+        ensure!(has_items && !has_other_array && has_version, "the answer is not a list");
         Ok(envelope.metadata)
     }
 }
@@ -106,6 +112,25 @@ mod tests {
 
     #[test]
     fn an_answer_that_is_no_list_is_not_an_empty_one() {
-        assert!(split(Items::default(), br#"{"kind":"Status","metadata":{}}"#, 5).is_err());
+        for answer in [
+            r#"{"kind":"Status","metadata":{}}"#,
+            r#"{"metadata":{},"items":[]}"#,
+            r#"{"kind":"Node","metadata":{"resourceVersion":"7"},"spec":{}}"#,
+            r#"{"metadata":{"resourceVersion":"7"},"rows":[]}"#,
+            r#"{"metadata":{"resourceVersion":"7"},"items":{}}"#,
+            r#"{"metadata":{"resourceVersion":"7"},"items":null,"rows":[{}]}"#,
+            r#"[{"resourceVersion":"7"}]"#,
+        ] {
+            let error = split(Items::default(), answer.as_bytes(), 5).unwrap_err();
+            assert_eq!(error.to_string(), "the answer is not a list", "{answer}");
+        }
+    }
+
+    #[test]
+    fn an_empty_list_may_have_null_for_its_items() {
+        for items in ["[]", "null"] {
+            let list = format!(r#"{{"metadata":{{"resourceVersion":"7"}},"items":{items}}}"#);
+            assert!(split(Items::default(), list.as_bytes(), 5).unwrap().0.is_empty());
+        }
     }
 }

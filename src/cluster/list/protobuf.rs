@@ -17,6 +17,7 @@ const LENGTH_DELIMITED: u64 = 2;
 #[derive(Default)]
 pub struct Items {
     past_magic: bool,
+    has_list: bool,
     /// What is left of the list, while inside it.
     unread: usize,
     meta: Option<ListMeta>,
@@ -46,8 +47,9 @@ impl Splitter for Items {
         while let Some(field) = peek_field(buffer)? {
             let in_list = self.unread > 0;
             if !in_list && field.number == 2 {
+                ensure!(!self.has_list, "the answer has two lists");
                 buffer.advance(field.header);
-                self.unread = field.length;
+                (self.has_list, self.unread) = (true, field.length);
                 continue;
             }
             if buffer.len() - field.header < field.length {
@@ -69,7 +71,9 @@ impl Splitter for Items {
     }
 
     fn finish(&mut self) -> Result<ListMeta> {
-        self.meta.take().filter(|_| self.unread == 0).context("the list is incomplete")
+        let meta = self.meta.take().filter(|_| self.unread == 0).context("the list is incomplete")?;
+        ensure!(!meta.resource_version.is_empty(), "the answer is not a list");
+        Ok(meta)
     }
 }
 
@@ -103,5 +107,12 @@ mod tests {
         for length in 0..list().len() {
             assert!(split(Items::default(), &list()[..length], 5).is_err(), "cut at {length}");
         }
+    }
+
+    #[test]
+    fn an_answer_with_no_version_or_with_two_lists_is_refused() {
+        let error = |bytes: Vec<u8>| split(Items::default(), &bytes, 5).unwrap_err().to_string();
+        assert_eq!(error([PROTOBUF_MAGIC, &field(2, &field(1, b""))].concat()), "the answer is not a list");
+        assert_eq!(error([list(), field(2, &field(2, b"more"))].concat()), "the answer has two lists");
     }
 }
