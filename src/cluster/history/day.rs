@@ -110,20 +110,28 @@ impl Day {
         self.0.binary_data.iter().flatten().map(|(key, part)| (key, &part.0[..]))
     }
 
-    /// Takes out the last part if it has room, and returns its text. A damaged part is left as it is.
+    fn last_part(&self) -> Option<(u16, &[u8])> {
+        self.parts().rev().find_map(|(key, part)| Some((number_of(key)?, part)))
+    }
+
+    /// Takes out the last part if it has room, and returns its text. A damaged part is left as it is, and so is one
+    /// whose last line has no end, as the next entry would join that line.
     fn reopen_last_part(&mut self) -> String {
-        let text = self.parts().next_back().and_then(|(_, part)| decompress(part).ok());
-        let text = text.filter(|text| text.len() < PART_TEXT_BYTES);
-        self.0.binary_data.iter_mut().filter(|_| text.is_some()).for_each(|parts| drop(parts.pop_last()));
-        text.unwrap_or_default()
+        let last = self.last_part().and_then(|(number, part)| Some((number, decompress(part).ok()?)));
+        let Some((number, text)) = last.filter(|(_, text)| text.len() < PART_TEXT_BYTES && text.ends_with('\n')) else {
+            return String::new();
+        };
+        self.0.binary_data.get_or_insert_default().remove(&key_of(number));
+        text
     }
 
     /// Returns the part's compressed size.
     fn add_part(&mut self, text: &str) -> Result<usize> {
+        let number = self.last_part().map_or(Some(0), |(last, _)| last.checked_add(1));
+        let number = number.with_context(|| format!("{} has no number left for another part", self.0.name_any()))?;
         let part = compress(text)?;
-        let last = self.parts().filter_map(|(key, _)| key.strip_suffix(".jsonl.gz")?.parse::<u16>().ok()).max();
-        let (key, size) = (format!("{:05}.jsonl.gz", last.map_or(0, |last| last.saturating_add(1))), part.len());
-        self.0.binary_data.get_or_insert_default().insert(key, ByteString(part));
+        let size = part.len();
+        self.0.binary_data.get_or_insert_default().insert(key_of(number), ByteString(part));
         Ok(size)
     }
 
@@ -140,6 +148,7 @@ impl Day {
         let mut entries = Vec::new();
         for (key, part) in self.parts() {
             let mut read = || {
+                ensure!(number_of(key).is_some(), "it is not the key of a part");
                 let mut result = Ok(());
                 for line in decompress(part)?.lines().filter(may_concern) {
                     serde_json::from_str(line).map_or_else(|error| result = Err(error), |entry| entries.push(entry));
@@ -150,6 +159,15 @@ impl Day {
         }
         entries
     }
+}
+
+fn key_of(number: u16) -> String {
+    format!("{number:05}.jsonl.gz")
+}
+
+/// Only keys of the exact form count, since only those sort in the order in which they were written.
+fn number_of(key: &str) -> Option<u16> {
+    key.strip_suffix(".jsonl.gz")?.parse().ok().filter(|number| key_of(*number) == key)
 }
 
 fn compress(text: &str) -> Result<Vec<u8>> {

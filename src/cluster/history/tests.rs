@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{io::Read, time::Duration};
 
 use k8s_openapi::ByteString;
 use kube::ResourceExt;
@@ -89,6 +89,36 @@ fn a_damaged_part_and_a_later_format_cost_only_themselves() {
         matches!(&damaged[..], [part, day] if part.contains("key 00000.jsonl.gz") && day.contains("version 2")),
         "{damaged:?}"
     );
+}
+
+/// A day with one part for each key and text, as somebody who edits the ConfigMap could leave it.
+fn edited(parts: &[(&str, &str)]) -> ConfigMap {
+    let mut map = Day::append(None, &Batch { at: START, entries: vec![], omitted: 0 }).unwrap();
+    for (key, text) in parts {
+        let mut part = Vec::new();
+        flate2::read::GzEncoder::new(text.as_bytes(), flate2::Compression::fast()).read_to_end(&mut part).unwrap();
+        map.binary_data.get_or_insert_default().insert(key.to_string(), ByteString(part));
+    }
+    map
+}
+
+#[test]
+fn a_write_to_an_edited_day_loses_and_reorders_nothing() {
+    let [old, new, stray] = ["shop/old", "shop/new", "shop/stray"].map(|pod| eviction(START, pod));
+    let batch = Batch { at: START, entries: vec![new.clone()], omitted: 0 };
+    let unended = serde_json::to_string(&old).unwrap();
+    let (line, stray) = (format!("{unended}\n"), serde_json::to_string(&stray).unwrap() + "\n");
+    for (parts, stray_keys) in [
+        (&[("00000.jsonl.gz", &*unended)][..], 0),
+        (&[("00000.jsonl.gz", &line), ("copy", &stray)], 1),
+        (&[("00010.jsonl.gz", &line), ("9.jsonl.gz", &stray)], 1),
+    ] {
+        let mut damaged = Vec::new();
+        let entries = Day(Day::append(Some(edited(parts)), &batch).unwrap()).entries(None, &mut damaged);
+        assert_eq!((entries, damaged.len()), (vec![old.clone(), new.clone()], stray_keys), "{parts:?}");
+    }
+    let refusal = Day::append(Some(edited(&[("65535.jsonl.gz", &unended)])), &batch).unwrap_err();
+    assert!(refusal.to_string().contains("no number left"), "{refusal}");
 }
 
 #[test]
