@@ -171,6 +171,7 @@ impl Columns {
                 bail!("{column} is longer than the limit of {MAX_NAME_BYTES} bytes")
             }
             Some(text) if text.contains('\u{fffd}') => bail!("{column} is not UTF-8; save the file as CSV UTF-8"),
+            Some(text) if text.contains(char::is_control) => bail!("{column} has a line break or a control character"),
             text => Ok(text.map(Name::from)),
         };
         let agent = self.agent.map(|position| name(position, "agent")).transpose()?.flatten();

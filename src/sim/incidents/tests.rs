@@ -45,6 +45,8 @@ fn what_is_ambiguous_or_wrong_is_refused_with_its_row_and_cause() {
         ("a,2024-02-30,", "row 2: start"),
         ("a,2024-04-02,2024-04-01", "row 2: it ends before it starts"),
         (",2024-04-02,", "row 2: node is empty"),
+        ("a\u{c}b,2024-04-02,", "row 2: node has a line break or a control character"),
+        ("\"a\nb\",2024-04-02,", "row 2: node has a line break"),
         ("a,,2024-04-02", "row 2: start is empty"),
         ("a,Apr 2, 2024,2024-04-03", "row 2: it has more cells than the header"),
         ("a,2024-04-02,\"\nb,2024-04-03,\n", "row 2"),
