@@ -1,6 +1,6 @@
 //! The keys of the state ConfigMap, and the bounds on their size.
 
-use std::{collections::BTreeMap, io, io::Read};
+use std::{collections::BTreeMap, io, io::Read, mem};
 
 use flate2::{
     Compression,
@@ -8,14 +8,14 @@ use flate2::{
 };
 use k8s_openapi::{ByteString, api::core::v1::ConfigMap};
 use kube::{ResourceExt, api::ObjectMeta};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::NAME;
 use crate::{
     controller::{Report, SaveState},
-    model::ScopeKind,
-    state::{Controls, Ledger, Pause, Release, Released, Reset, StoredState},
+    model::{ScopeKind, Time},
+    state::{Controls, Ledger, Pause, Release, Released, Reset, SavedSteps, SpentDrain, StepFailures, StoredState},
 };
 
 const PAUSED_ANNOTATION: &str = "fleetwarden.io/paused";
@@ -24,6 +24,7 @@ const PAUSES_ANNOTATION: &str = "fleetwarden.io/pauses";
 
 const VERSION: &str = "version";
 const LEDGER: &str = "ledger.json";
+const REPAIRS: &str = "repairs.json";
 const REPORT: &str = "report.json";
 const RELEASES: &str = "releases.json";
 /// The releases that the first release would misread as wider ones, or could not read.
@@ -73,9 +74,38 @@ impl State {
                 releases: [RELEASES, NARROW_RELEASES].into_iter().flat_map(releases).collect(),
                 resets: parse_key(map, RESETS).ok().flatten().unwrap_or_default(),
             },
-            ledger: parse_key(map, LEDGER).map(Option::unwrap_or_default),
+            ledger: parse_ledger(map),
         }
     }
+}
+
+/// The part of the ledger that has a key of its own. The first release rewrites the ledger's key without the fields that
+/// it does not know, so going back for a minute would refill the cap on repairs, end the hold on a step that heals
+/// nobody, and repeat every reset. It neither repairs nor resets, so these fields stay true while it runs.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Repairs {
+    repairs: Vec<SpentDrain>,
+    tried_steps: Vec<SavedSteps>,
+    step_failures: Vec<StepFailures>,
+    reset_until: Option<Time>,
+}
+
+impl Repairs {
+    fn swap_with(&mut self, ledger: &mut Ledger) {
+        mem::swap(&mut self.repairs, &mut ledger.repairs);
+        mem::swap(&mut self.tried_steps, &mut ledger.tried_steps);
+        mem::swap(&mut self.step_failures, &mut ledger.step_failures);
+        mem::swap(&mut self.reset_until, &mut ledger.reset_until);
+    }
+}
+
+fn parse_ledger(map: &ConfigMap) -> Result<Ledger, String> {
+    let mut ledger = parse_key(map, LEDGER)?.unwrap_or_default();
+    if let Some(mut repairs) = parse_key::<Repairs>(map, REPAIRS)? {
+        repairs.swap_with(&mut ledger);
+    }
+    Ok(ledger)
 }
 
 /// A configuration's text in the form in which it is stored.
@@ -123,7 +153,7 @@ pub(super) fn altered_key(sent: &Value, stored: &ConfigMap) -> Option<&'static s
     let differs =
         |sent: &Value, stored: Option<&String>| sent.as_str().is_some_and(|sent| stored.is_none_or(|it| it != sent));
     let is_altered = |key: &&str| differs(&sent["metadata"]["annotations"][key], stored.annotations().get(*key));
-    let mut data = [VERSION, LEDGER, RELEASES, NARROW_RELEASES, RESETS].into_iter();
+    let mut data = [VERSION, LEDGER, REPAIRS, RELEASES, NARROW_RELEASES, RESETS].into_iter();
     let key = data.find(|key| differs(&sent["data"][key], text(stored, key)));
     key.or_else(|| [PAUSED_ANNOTATION, PAUSES_ANNOTATION].into_iter().find(is_altered))
 }
@@ -194,9 +224,12 @@ fn metadata(controls: &Controls) -> ObjectMeta {
 }
 
 fn controller_data(save: &SaveState, config: &KeptConfig) -> BTreeMap<String, String> {
-    let ledger = to_json(&save.ledger);
-    let report = report_within(&save.report, MAX_CONTROLLER_BYTES.saturating_sub(ledger.len() + config.size()));
-    let entries = [(VERSION, Ledger::VERSION.to_string()), (LEDGER, ledger), (REPORT, report)];
+    let (mut ledger, mut repairs) = (save.ledger.clone(), Repairs::default());
+    repairs.swap_with(&mut ledger);
+    let (ledger, repairs) = (to_json(&ledger), to_json(&repairs));
+    let room = MAX_CONTROLLER_BYTES.saturating_sub(ledger.len() + repairs.len() + config.size());
+    let report = report_within(&save.report, room);
+    let entries = [(VERSION, Ledger::VERSION.to_string()), (LEDGER, ledger), (REPAIRS, repairs), (REPORT, report)];
     entries.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
 }
 

@@ -70,6 +70,7 @@ fn a_later_format_is_an_error_and_still_pauses() {
 #[test]
 fn a_damaged_ledger_is_an_error_and_damaged_releases_release_nothing() {
     assert!(sample_with("ledger.json", "{").stored.ledger.unwrap_err().contains("ledger.json"));
+    assert!(sample_with("repairs.json", "{").stored.ledger.unwrap_err().contains("repairs.json"));
     let stored = sample_with("releases.json", "[{").stored;
     assert!(stored.ledger.is_ok() && stored.controls.releases.is_empty());
 }
@@ -149,6 +150,22 @@ fn the_first_release_finds_only_the_releases_that_it_reads_rightly() {
     let expected = r#"[{"scope":"domain","name":"a","until":"1970-01-01T00:00:09Z","reason":"a test"}]"#;
     assert_eq!(map.data.as_ref().unwrap()["releases.json"], expected);
     assert_eq!(State::parse(&map).stored.controls.releases, releases);
+}
+
+#[test]
+fn past_repairs_and_resets_outlast_the_first_releases_rewrite_of_the_ledger() {
+    let (mut save, at) = (sample_save(), "2026-03-01T11:55:00Z");
+    let repairs: Ledger = serde_json::from_value(json!({
+        "repairs": [{"node": "uid-1", "agents": ["cni"], "at": at}],
+        "triedSteps": [{"node": "uid-1", "tried": [{"at": at, "agent": "cni", "handler": 1, "step": "reboot"}]}],
+        "stepFailures": [{"agent": "cni", "handler": 1, "step": "reboot", "nodes": ["uid-1"], "clearedAt": at}],
+        "resetUntil": at,
+    }))
+    .unwrap();
+    save.ledger = repairs.clone();
+    let mut map = format::restored(&save, &KeptConfig::TooLarge);
+    map.data.as_mut().unwrap().insert("ledger.json".into(), "{}".into());
+    assert_eq!(State::parse(&map).stored.ledger, Ok(repairs));
 }
 
 #[test]
