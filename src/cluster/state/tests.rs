@@ -1,3 +1,5 @@
+mod stored;
+
 use std::time::Duration;
 
 use super::{
