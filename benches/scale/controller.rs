@@ -17,7 +17,8 @@ const STARTS: usize = 3;
 /// Enough for twenty quiet passes.
 const POOLS_WINDOW: Duration = Duration::from_secs(20);
 const CNI_EVICTS: &str = "    evict: {after: 5s}\n";
-const REMEDIES: &str = "    restart: {after: 1s}\n    repair: {steps: [{name: reboot, label: {example.com/reboot: now}}]}\n";
+const REMEDIES: &str =
+    "    restart: {after: 1s}\n    repair: {steps: [{name: reboot, label: {example.com/reboot: now}}]}\n";
 const SYNC_DURATION: &str = "fleetwarden_sync_duration_seconds";
 
 pub struct Run {

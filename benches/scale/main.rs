@@ -80,7 +80,7 @@ async fn on_a_control_plane(nodes: usize, window: Duration) -> Result<()> {
     outage::end(&cluster, &run).await?;
     let config = run.add_pools_and_repair(&cluster).await?;
     room::measure(&cluster, &run, &config).await?;
-    outage::begin(&cluster, &run).await?;
+    outage::begin(&cluster, &run, "agents with pools and repair").await?;
     run.report_memory("with pools, repair and room, and a second outage", &peer, 35.0)?;
     run.controller.terminate().await.map(drop)
 }

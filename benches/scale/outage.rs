@@ -21,7 +21,7 @@ const FLAP_EVERY: Duration = Duration::from_millis(100);
 pub async fn measure(cluster: &Cluster, run: &Run) -> Result<()> {
     let (controller, since) = (&run.controller, Timestamp::now());
     let lines_before = controller.logs().lines().count();
-    begin(cluster, run).await?;
+    begin(cluster, run, "the agents").await?;
 
     let before = controller.metrics().await?;
     let percent = usage::cpu_percent(controller.pid(), run.window).await?;
@@ -47,11 +47,12 @@ pub async fn measure(cluster: &Cluster, run: &Run) -> Result<()> {
     Ok(())
 }
 
-pub async fn begin(cluster: &Cluster, run: &Run) -> Result<()> {
+/// `agents` names them in the figures.
+pub async fn begin(cluster: &Cluster, run: &Run, agents: &str) -> Result<()> {
     let (before, began) = (run.controller.metrics().await?, Instant::now());
     report_all(cluster, run, false, SPREAD).await?;
-    report::figure("outage", format!("{} agents failed within {:.0?}", run.nodes, began.elapsed()));
-    run.report_passes("while the agents fail", &before, 10.0).await?;
+    report::figure("outage", format!("{agents} failed within {:.0?}", began.elapsed()));
+    run.report_passes(&format!("while {agents} fail"), &before, 10.0).await?;
     run.controller.await_metric("fleetwarden_hold", &[("action", "taint"), ("reason", "FleetDisrupted")], 1.0).await
 }
 

@@ -1,11 +1,12 @@
 //! What a process has used, by the kernel's account.
 
 use std::{
-    fs::{read_dir, read_to_string},
+    fs::read_to_string,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
+use nix::{time::clock_getcpuclockid, unistd::Pid};
 
 pub fn peak_mib(pid: u32) -> Result<f64> {
     status_mib(pid, "VmHWM:")
@@ -36,12 +37,8 @@ pub async fn cpu_percent_during(pid: u32, work: impl Future<Output = Result<()>>
     Ok(100.0 * (cpu_seconds(pid)? - before) / began.elapsed().as_secs_f64())
 }
 
-/// The scheduler counts nanoseconds. The ticks of `/proc/PID/stat` are too coarse for an idle process.
+/// The ticks of `/proc/PID/stat` are too coarse for an idle process, so this reads its CPU clock.
 pub fn cpu_seconds(pid: u32) -> Result<f64> {
-    let mut nanoseconds = 0.0;
-    for thread in read_dir(format!("/proc/{pid}/task"))? {
-        let figures = read_to_string(thread?.path().join("schedstat"))?;
-        nanoseconds += figures.split(' ').next().context("empty schedstat")?.parse::<f64>()?;
-    }
-    Ok(nanoseconds / 1e9)
+    let clock = clock_getcpuclockid(Pid::from_raw(pid.try_into()?))?;
+    Ok(Duration::from(clock.now()?).as_secs_f64())
 }

@@ -66,6 +66,7 @@ impl Tainter {
                 }
             }
         }
+        restrictions.full_caps = caps.full();
         (restrictions.failing_writes, restrictions.throttled) = (self.writer.failing_additions(now), holds.throttled);
     }
 

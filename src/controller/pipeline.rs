@@ -167,7 +167,7 @@ impl Pipeline {
         self.drainer.spent.next_expiry().into_iter().chain(self.repairer.spent.next_expiry()).min()
     }
 
-    /// When the next token arrives for a node that waits for one.
+    /// When the next token arrives for a node that the last pass listed.
     pub fn next_token(&self) -> Option<Time> {
         [&self.tainter.queue, &self.drainer.queue]
             .into_iter()

@@ -177,15 +177,17 @@ impl Controller {
     }
 
     fn blocked_nodes(&self, summary: &Summary) -> Vec<BlockedNodes> {
-        let mut all = summary.blocked.clone();
-        let index_of = |agent: AgentId| self.config.agents.iter().position(|configured| configured.name == agent);
-        for index in self.pipeline.repairer.failing_writes(&self.pipeline.nodes).filter_map(index_of) {
-            *all.entry((Action::Repair, index, RepairWait::RepairWriteFailed.into())).or_default() += 1;
+        let named = |(&(action, index, reason), &nodes)| Some(((action, self.agent_at(index)?, reason), nodes));
+        let mut all: BTreeMap<_, usize> = summary.blocked.iter().filter_map(named).collect();
+        // A mark can outlast its step and its agent, so these names may be empty or unknown.
+        for agent in self.pipeline.repairer.failing_writes(&self.pipeline.nodes) {
+            *all.entry((Action::Repair, agent, RepairWait::RepairWriteFailed.into())).or_default() += 1;
         }
-        let blocked = |((action, index, reason), nodes)| {
-            Some(BlockedNodes { action, agent: self.agent_at(index)?, reason, nodes })
-        };
-        all.into_iter().filter_map(blocked).collect()
+        let all = all.into_iter();
+        let mut all: Vec<_> =
+            all.map(|((action, agent, reason), nodes)| BlockedNodes { action, agent, reason, nodes }).collect();
+        all.sort_by_key(|it| (it.action, self.config.agents.iter().position(|agent| agent.name == it.agent)));
+        all
     }
 
     fn outlines(&self, summary: &Summary) -> Vec<Outline> {

@@ -25,18 +25,22 @@ impl NodeIndex {
         for node in self.active() {
             for (workload, pods) in &node.replacements.originals {
                 let has_returned = node.pods_left.iter().any(|(_, why)| why.detail.as_ref() == Some(workload));
-                let saved = EvictedWorkload { node: node.uid.clone(), workload: workload.clone(), pods: pods.clone() };
                 // If the list overflows, the workloads that have left the node for good are dropped first.
-                evicted.push(((!has_returned, pods.is_empty()), saved));
+                evicted.push(((!has_returned, pods.is_empty()), &node.uid, workload, pods));
             }
         }
-        evicted.sort_by_key(|(rank, _)| *rank);
+        evicted.sort_by_key(|(rank, ..)| *rank);
+        let saved = evicted.into_iter().map(|(_, node, workload, pods)| EvictedWorkload {
+            node: node.clone(),
+            workload: workload.clone(),
+            pods: pods.clone(),
+        });
         let mut names = 0;
         let fits = |saved: &EvictedWorkload| {
             names += 1 + saved.pods.len();
             names <= MAX_EVICTED_NAMES
         };
-        ledger.evicted_workloads = evicted.into_iter().map(|(_, saved)| saved).take_while(fits).collect();
+        ledger.evicted_workloads = saved.take_while(fits).collect();
     }
 
     /// Takes over what happened before this process began to watch. Call it before the first pass.

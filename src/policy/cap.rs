@@ -1,6 +1,6 @@
 //! The limits on the number of nodes that an action may take, at each of its levels.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashSet};
 
 use crate::{
     config::Config,
@@ -17,7 +17,7 @@ pub struct Cap {
     /// `None` is unlimited.
     pub limit: Option<usize>,
     reason: Reason,
-    nodes: BTreeSet<Uid>,
+    nodes: HashSet<Uid>,
 }
 
 const KINDS: [CapKind; 2] = [CapKind::AtOnce, CapKind::Hourly];
@@ -32,7 +32,7 @@ impl Cap {
         };
         // Every node of the last hour is in the ledger, so no hourly cap can be higher than the ledger's room.
         let most = if kind == CapKind::Hourly { Ledger::most_per_hour(action) } else { usize::MAX };
-        Self { used, limit: limit.map(|limit| limit.min(most)), reason, nodes: BTreeSet::new() }
+        Self { used, limit: limit.map(|limit| limit.min(most)), reason, nodes: HashSet::new() }
     }
 
     /// A node that is already counted costs nothing more, unless the limit has shrunk below what is used.
@@ -66,6 +66,12 @@ impl Caps {
 
     pub fn get(&self, kind: CapKind, mode: Mode, level: &Scope) -> Option<&Cap> {
         self.0.get(&(kind, mode, level.clone()))
+    }
+
+    /// The levels that have no room for another node.
+    pub fn full(&self) -> Vec<(CapKind, Mode, Scope)> {
+        let is_full = |cap: &Cap| cap.limit.is_some_and(|limit| cap.used >= limit);
+        self.0.iter().filter(|(_, cap)| is_full(cap)).map(|(key, _)| key.clone()).collect()
     }
 
     pub fn check(&self, mode: Mode, node: &Uid, mut levels: impl Iterator<Item = Scope>) -> Result<(), Refusal> {

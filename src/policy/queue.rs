@@ -1,7 +1,7 @@
 //! The paced queue of one action. One turn starts the action on one node, for all its agents that are due.
 //!
 //! The queue's order is not stored. Each pass lists the nodes that are due and pass the verdict, so a hold needs to
-//! cancel nothing: the nodes that it covers are not listed.
+//! cancel nothing: the nodes that it covers are not listed. Nor is a node whose token is more than a pass away.
 
 use std::collections::BTreeMap;
 
@@ -74,7 +74,7 @@ impl Queue {
         Self { action, buckets: Buckets::new() }
     }
 
-    /// When the next token arrives for a node that waits for one.
+    /// When the next token arrives for a node that the last pass listed.
     pub fn next_token(&self) -> Option<Time> {
         self.buckets.values().filter_map(TokenBucket::next_token).min()
     }

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use super::cap::Caps;
 use crate::{
     config::{Config, Limits},
-    model::{Action, Hold, Labels, Name, NodeWait, Refusal, Scope, ScopeKind, Selector, Time, claim::Maintenance},
+    model::{
+        Action, CapKind, Hold, Labels, Mode, Name, NodeWait, Refusal, Scope, ScopeKind, Selector, Time,
+        claim::Maintenance,
+    },
     node::{AgentId, AgentState, NodeState},
     state::{Pause, Release, Reset},
 };
@@ -101,6 +104,8 @@ pub struct Restrictions {
     /// The action begins with a request, and the API server has asked us to wait.
     pub throttled: bool,
     pub caps: Caps,
+    /// As the pass began. The queue goes on to spend `caps`.
+    pub full_caps: Vec<(CapKind, Mode, Scope)>,
 }
 
 impl Restrictions {
@@ -150,5 +155,6 @@ impl Restrictions {
         !self.holds.iter().map(|hold| hold.reason).eq(other.holds.iter().map(|hold| hold.reason))
             || self.brakes.differ_from(&other.brakes)
             || !self.closed.keys().eq(other.closed.keys())
+            || self.full_caps != other.full_caps
     }
 }

@@ -50,6 +50,19 @@ fn passes_skip_the_nodes_that_wait_for_a_distant_token_and_still_serve_them_on_t
 }
 
 #[test]
+fn a_node_that_is_skipped_for_its_token_is_told_of_a_cap_that_fills_meanwhile() {
+    let pools = json!([{"name": "slow", "nodeSelector": "slow", "taint": {"nodesPerSecond": 0.001}}]);
+    let mut env = TestEnv::passive(50, json!({"taint": {"maxNodes": 1}, "pools": pools}));
+    env.edit_node("n0", |node| node.labels = [("slow", "true")].into_iter().collect());
+    env.fail(0..1);
+    env.run(seconds(30));
+    assert_eq!(env.report().blocked[0].reason, NodeWait::RateLimited.into());
+    env.fail(1..2);
+    env.run(seconds(30));
+    assert_eq!((env.tainted(), env.report().blocked[0].reason), (vec![1], NodeWait::TaintCap.into()));
+}
+
+#[test]
 fn a_drain_waits_while_a_pod_that_may_move_is_there_also_across_a_restart() {
     let mut env = TestEnv::passive(10, json!({}));
     env.deploy("web", &["n0"]);

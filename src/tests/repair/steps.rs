@@ -156,4 +156,7 @@ fn a_mark_that_cannot_be_removed_is_reported_and_gives_up_its_slot() {
     assert_eq!(env.report().blocked[0].reason, RepairWait::RepairWriteFailed.into());
     env.fail([1]);
     env.run_until(|env| env.remedies_on(1) == ["reboot"]);
+    env.configure(|config| config.agents[0].name = "renamed".into());
+    env.run(minutes(1));
+    assert!(env.report().blocked.iter().any(|it| it.reason == RepairWait::RepairWriteFailed.into()));
 }
