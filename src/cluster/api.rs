@@ -2,6 +2,7 @@
 
 use std::{fmt::Display, time::Duration};
 
+use anyhow::Context;
 use bytes::Bytes;
 use http::{
     Method, Response,
@@ -188,7 +189,7 @@ async fn send(client: &Client, request: http::request::Builder, body: Body) -> R
     // Throttling and proxies answer in plain text.
     let status = serde_json::from_slice(&body)
         .ok()
-        .or_else(|| protobuf_status(&body))
+        .or_else(|| protobuf_status(body.clone()).ok())
         .unwrap_or_else(|| Status::failure(String::from_utf8_lossy(&body).trim(), ""));
     Err(Failure::Refused { status: status.with_code(code).boxed(), retry_after: seconds.map(Duration::from_secs) })
 }
@@ -198,22 +199,30 @@ pub async fn whole(response: Response<Body>) -> Result<Bytes> {
     Ok(body.collect().await.map_err(Failure::unanswered)?.to_bytes())
 }
 
-#[derive(Message)]
-struct ProtobufEnvelope {
-    #[prost(message, required, tag = "2")]
-    status: ProtobufStatus,
-}
+/// Takes an object in protobuf out of the envelope that names its type.
+pub fn protobuf_content(body: Bytes) -> anyhow::Result<Bytes> {
+    #[derive(Message)]
+    struct Envelope {
+        #[prost(bytes = "bytes", tag = "2")]
+        content: Bytes,
+    }
 
-#[derive(Clone, Message)]
-struct ProtobufStatus {
-    #[prost(string, tag = "3")]
-    message: String,
-    #[prost(string, tag = "4")]
-    reason: String,
+    let envelope = body.strip_prefix(PROTOBUF_MAGIC).context("the answer is not Kubernetes protobuf")?;
+    Ok(Envelope::decode(body.slice_ref(envelope))?.content)
 }
 
 /// The API server refuses a request for protobuf with a Status in protobuf.
-fn protobuf_status(body: &[u8]) -> Option<Status> {
-    let ProtobufEnvelope { status } = ProtobufEnvelope::decode(body.strip_prefix(PROTOBUF_MAGIC)?).ok()?;
-    Some(Status::failure(&status.message, &status.reason))
+pub fn protobuf_status(body: Bytes) -> anyhow::Result<Status> {
+    #[derive(Message)]
+    struct Wire {
+        #[prost(string, tag = "3")]
+        message: String,
+        #[prost(string, tag = "4")]
+        reason: String,
+        #[prost(int32, tag = "6")]
+        code: i32,
+    }
+
+    let Wire { message, reason, code } = Wire::decode(protobuf_content(body)?)?;
+    Ok(Status::failure(&message, &reason).with_code(code.try_into()?))
 }

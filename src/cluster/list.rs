@@ -9,13 +9,13 @@ pub(super) mod protobuf;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use http::header::CONTENT_TYPE;
 use kube::{Client, client::Body};
 
 use super::{
     Failure, Source,
     api::{self, Decoder},
     decode::ListMeta,
+    source::Answer,
 };
 
 /// The API server itself gives up on a request after a minute.
@@ -110,14 +110,10 @@ impl<'a, T> List<'a, T> {
 
 impl<T> Page<T> {
     async fn open(client: &Client, source: &Source<T>, query: &[(&str, &str)]) -> Result<Self, Failure> {
-        let accept = if source.from_protobuf.is_some() { protobuf::OR_JSON } else { api::JSON };
-        let response = api::open(client, &source.url(query), accept).await?;
-        let is_protobuf = response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == protobuf::MEDIA_TYPE);
-        let (splitter, decode): (Box<dyn Splitter>, _) = match source.from_protobuf {
-            Some(decode) if is_protobuf => (Box::<protobuf::Items>::default(), decode),
-            _ => (Box::<json::Items>::default(), source.from_json),
-        };
-        Ok(Self { body: response.into_body(), buffer: BytesMut::new(), splitter, decode })
+        let Answer { body, is_protobuf, decode } = source.open(client, query).await?;
+        let splitter: Box<dyn Splitter> =
+            if is_protobuf { Box::<protobuf::Items>::default() } else { Box::<json::Items>::default() };
+        Ok(Self { body, buffer: BytesMut::new(), splitter, decode })
     }
 }
 

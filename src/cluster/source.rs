@@ -1,6 +1,7 @@
 //! Where a collection of objects is served, and how to read one of them.
 
-use kube::{Client, Resource};
+use http::header::CONTENT_TYPE;
+use kube::{Client, Resource, client::Body};
 use serde::de::DeserializeOwned;
 
 use super::{
@@ -10,6 +11,7 @@ use super::{
 };
 use crate::model::{Gap, Kind, Object, TaintTarget};
 
+const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 
 pub struct Source<T> {
@@ -18,7 +20,7 @@ pub struct Source<T> {
     revision_url: String,
     field_selector: Option<String>,
     pub(super) from_json: Decoder<T>,
-    /// Lists are asked for in protobuf if this is set.
+    /// Lists and watches are asked for in protobuf if this is set.
     pub(super) from_protobuf: Option<Decoder<T>>,
     /// A kind that a cluster may lack, such as a custom resource. While it does, the collection is empty.
     pub(super) optional: bool,
@@ -27,6 +29,13 @@ pub struct Source<T> {
     pub(super) consistent: bool,
     /// A 403 is a fault only if the collection is needed.
     pub(super) needed: bool,
+}
+
+/// A list or a watch that has begun to arrive.
+pub(super) struct Answer<T> {
+    pub body: Body,
+    pub is_protobuf: bool,
+    pub decode: Decoder<T>,
 }
 
 impl<T> Source<T> {
@@ -62,6 +71,16 @@ impl<T> Source<T> {
         let selector = self.field_selector.as_deref().map(|selector| ("fieldSelector", selector));
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).extend_pairs(selector).finish();
         format!("{}?{query}", self.path)
+    }
+
+    pub(super) async fn open(&self, client: &Client, query: &[(&str, &str)]) -> Result<Answer<T>, Failure> {
+        let accept = if self.from_protobuf.is_some() { &format!("{PROTOBUF}, {}", api::JSON) } else { api::JSON };
+        let response = api::open(client, &self.url(query), accept).await?;
+        // A watch's content type goes on with `;stream=watch`.
+        let content_type = response.headers().get(CONTENT_TYPE);
+        let is_protobuf = content_type.is_some_and(|kind| kind.as_bytes().starts_with(PROTOBUF.as_bytes()));
+        let decode = self.from_protobuf.filter(|_| is_protobuf).unwrap_or(self.from_json);
+        Ok(Answer { body: response.into_body(), is_protobuf, decode })
     }
 
     pub(super) fn url_of(&self, name: &str) -> String {

@@ -3,27 +3,29 @@
 //! kube's watcher reconnects silently, so these cases all look alike to its caller. This watcher asks the API server to
 //! end each watch after half of `staleAfter`, and reports [`Event::Heard`] when it has evidence of being current.
 
+pub(super) mod events;
 mod fleet;
 mod progress;
 
 use std::time::Duration;
 
-use bytes::BytesMut;
-use kube::{Client, core::Status};
-use serde::Deserialize;
-use serde_json::value::RawValue;
+use kube::Client;
 use tokio::{
     sync::{mpsc, watch},
     time::{Instant, sleep},
 };
 
 pub use self::fleet::fleet;
-use self::progress::{Progress, Rewound};
+use self::{
+    events::{Events, Identity, WatchEvent},
+    progress::{Progress, Rewound},
+};
 use super::{
-    Failure, Source, api,
-    decode::MetadataOnly,
+    Failure, Source,
+    api::{self, Decoder},
     list::{self, Freshness, List},
     retry::{backoff, jittered},
+    source::Answer,
 };
 use crate::controller::WatchPlan;
 
@@ -226,28 +228,21 @@ impl<T: Clone, M, W: Fn(Event<T>) -> M> Watcher<T, M, W> {
     }
 
     async fn watch(&mut self, mut version: u64, length: Duration, renewal: Duration) -> Result<(), Failure> {
-        let url = self.source.url(&[
+        let (from, seconds) = (version.to_string(), length.as_secs().to_string());
+        let query = [
             ("watch", "true"),
             ("allowWatchBookmarks", "true"),
-            ("resourceVersion", &version.to_string()),
-            ("timeoutSeconds", &length.as_secs().to_string()),
-        ]);
+            ("resourceVersion", &from),
+            ("timeoutSeconds", &seconds),
+        ];
         let started = Instant::now();
-        let mut body = api::open(&self.client, &url, api::JSON).await?.into_body();
-        let mut buffer = BytesMut::new();
+        let Answer { mut body, is_protobuf, decode } = self.source.open(&self.client, &query).await?;
+        let mut events = Events::new(is_protobuf);
         while let Some(chunk) = api::next_chunk(&mut body).await? {
-            buffer.extend_from_slice(&chunk);
-            let Some(last) = chunk.iter().rposition(|byte| *byte == b'\n') else {
-                if buffer.len() > api::MAX_OBJECT_BYTES {
-                    return Err(Failure::unanswered("a watch event is larger than any object"));
-                }
-                continue;
-            };
-            let lines = buffer.split_to(buffer.len() - chunk.len() + last + 1);
+            events.extend(&chunk);
             let mut is_recent = false;
-            for event in serde_json::Deserializer::from_slice(&lines).into_iter() {
-                let event: WatchEvent<'_> = event.map_err(Failure::unanswered)?;
-                version = self.apply(&event, version).await?;
+            while let Some(event) = events.next()? {
+                version = self.apply(&event, decode, version).await?;
                 is_recent = self.progress.is_recent(version, renewal, Instant::now());
                 // The bookmark of a quiet collection repeats the version of its last change.
                 if is_recent || event.kind != "BOOKMARK" {
@@ -259,7 +254,7 @@ impl<T: Clone, M, W: Fn(Event<T>) -> M> Watcher<T, M, W> {
                 self.emit(Event::Heard).await;
             }
         }
-        if !buffer.is_empty() || started.elapsed() < SHORTEST_WATCH {
+        if events.is_incomplete() || started.elapsed() < SHORTEST_WATCH {
             return Err(Failure::unanswered("the API server ended the watch early"));
         }
         self.is_current = self.progress.has_caught_up(renewal, Instant::now());
@@ -270,22 +265,16 @@ impl<T: Clone, M, W: Fn(Event<T>) -> M> Watcher<T, M, W> {
     }
 
     /// Returns the version that the watch has reached.
-    async fn apply(&mut self, event: &WatchEvent<'_>, reached: u64) -> Result<u64, Failure> {
-        let json = event.object.get();
-        if event.kind == "ERROR" {
-            let status: Status = serde_json::from_str(json).map_err(Failure::unanswered)?;
-            return Err(Failure::Refused { status: status.boxed(), retry_after: None });
-        }
-        let MetadataOnly::<Identity> { metadata } = serde_json::from_str(json).map_err(Failure::unanswered)?;
-        let version = api::parse_version(&metadata.resource_version)?;
+    async fn apply(&mut self, event: &WatchEvent, decode: Decoder<T>, reached: u64) -> Result<u64, Failure> {
+        let version = api::parse_version(&event.identity.resource_version)?;
         if version < reached {
             return Err(Failure::unanswered(format_args!("the watch went back from version {reached} to {version}")));
         }
         if event.kind != "BOOKMARK" {
-            match (self.source.from_json)(json.as_bytes()) {
+            match decode(&event.object) {
                 Ok(object) if event.kind == "DELETED" => self.emit(Event::Delete(object)).await,
                 Ok(object) => self.emit(Event::Put(object)).await,
-                Err(error) => self.forget(&metadata, &error).await,
+                Err(error) => self.forget(&event.identity, &error).await,
             }
         }
         self.progress.note_version(version);
@@ -306,21 +295,4 @@ impl<T: Clone, M, W: Fn(Event<T>) -> M> Watcher<T, M, W> {
 /// How late an answer may be before its connection counts as dead.
 fn grace(renewal: Duration) -> Duration {
     (renewal / 2).clamp(Duration::from_secs(1), Duration::from_secs(10))
-}
-
-#[derive(Deserialize)]
-struct WatchEvent<'a> {
-    #[serde(rename = "type")]
-    kind: &'a str,
-    #[serde(borrow)]
-    object: &'a RawValue,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Identity {
-    namespace: String,
-    name: String,
-    uid: String,
-    resource_version: String,
 }

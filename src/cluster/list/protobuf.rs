@@ -10,8 +10,6 @@ use prost::{Message, encoding::decode_varint};
 use super::{ListMeta, Splitter};
 use crate::cluster::api::PROTOBUF_MAGIC;
 
-pub const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";
-pub const OR_JSON: &str = "application/vnd.kubernetes.protobuf, application/json";
 const LENGTH_DELIMITED: u64 = 2;
 
 #[derive(Default)]
@@ -78,14 +76,15 @@ impl Splitter for Items {
 }
 
 #[cfg(test)]
+pub fn field(number: u32, value: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    prost::encoding::bytes::encode(number, &value.to_vec(), &mut bytes);
+    bytes
+}
+
+#[cfg(test)]
 mod tests {
     use super::{super::split, *};
-
-    fn field(number: u32, value: &[u8]) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        prost::encoding::bytes::encode(number, &value.to_vec(), &mut bytes);
-        bytes
-    }
 
     fn list() -> Vec<u8> {
         let list = [field(1, &field(2, b"7")), field(2, &[0x80; 200]), field(2, b"last")].concat();

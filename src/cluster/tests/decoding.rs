@@ -1,6 +1,6 @@
 use super::*;
 use crate::{
-    cluster::{FLEET, PODS, api, list, snapshot},
+    cluster::{FLEET, PODS, list, snapshot},
     model::{
         Claims, Fleet, Kind, NodeResource, PodPhase, QosClass, QosLevel, Status, Taint, TaintEffect, Time, Toleration,
         selector::Operator,
@@ -96,8 +96,7 @@ async fn pods_read_the_same_from_protobuf_and_json(cluster: &Cluster, client: &C
     .await?;
 
     let source = PODS.everywhere().consistent(true);
-    let answer = api::open(client, &source.url(&[]), list::protobuf::OR_JSON).await?;
-    assert_eq!(answer.headers()["content-type"], list::protobuf::MEDIA_TYPE);
+    assert!(source.open(client, &[]).await?.is_protobuf);
     let from_protobuf = list_in_both_formats(client).await?;
 
     let pod = pod_named(&from_protobuf, "elaborate")?;

@@ -10,8 +10,9 @@ use tokio::{
 use super::*;
 use crate::{
     cluster::{
-        CUSTOM_NODES, NODES, Source, list,
-        watch::{Event, follow},
+        CUSTOM_NODES, NODES, Source, api, list,
+        source::PODS,
+        watch::{Event, events::Events, follow},
     },
     controller::WatchPlan,
 };
@@ -67,9 +68,10 @@ impl Watched {
     }
 }
 
-fn node_name(object: Object) -> String {
+fn name_of(object: Object) -> String {
     match object {
         Object::Node(node) => node.name.to_string(),
+        Object::Pod(pod) => pod.name.name.to_string(),
         Object::CustomNodeResource(custom) => custom.name.to_string(),
         other => format!("{other:?}"),
     }
@@ -82,6 +84,7 @@ async fn watches_follow_the_cluster_through_faults() -> Result<()> {
     let client = client_of(&proxy.identity).await?;
     tokio::try_join!(
         nodes_are_followed(&cluster, &proxy, &client),
+        pods_are_followed_in_protobuf(&cluster, &client),
         a_custom_resource_may_come_and_go(&cluster, &client),
         one_config_map_is_followed_alone(&cluster, &client),
     )?;
@@ -90,7 +93,7 @@ async fn watches_follow_the_cluster_through_faults() -> Result<()> {
 }
 
 async fn nodes_are_followed(cluster: &Cluster, proxy: &Proxy, client: &Client) -> Result<()> {
-    let mut nodes = Watched::start(client, NODES.everywhere(), Duration::from_hours(1), node_name);
+    let mut nodes = Watched::start(client, NODES.everywhere(), Duration::from_hours(1), name_of);
     nodes.expect(&["listing", "listed"]).await?;
     nodes.plan.send(WatchPlan::new(STALE_AFTER))?;
     assert_eq!(nodes.next().await?, "heard", "a quiet watch is renewed as the new setting asks");
@@ -124,9 +127,29 @@ async fn nodes_are_followed(cluster: &Cluster, proxy: &Proxy, client: &Client) -
     Ok(())
 }
 
+async fn pods_are_followed_in_protobuf(cluster: &Cluster, client: &Client) -> Result<()> {
+    let mut pods = Watched::start(client, PODS.everywhere(), STALE_AFTER, name_of);
+    pods.expect(&["listing", "listed"]).await?;
+    let pod = cluster.create(objects::pod(NAMESPACE, "web", "web", "")).await?;
+    pods.expect(&["put web"]).await?;
+    assert_eq!(pods.next().await?, "heard");
+    cluster.delete(&pod.path()).await?;
+    // The API server marks the pod as deleted before it removes it.
+    pods.expect(&["put web", "delete web"]).await?;
+
+    let mut expired = PODS.everywhere().open(client, &[("watch", "true"), ("resourceVersion", "1")]).await?;
+    assert!(expired.is_protobuf);
+    let mut events = Events::new(true);
+    while let Some(chunk) = api::within(PATIENCE, api::next_chunk(&mut expired.body)).await? {
+        events.extend(&chunk);
+    }
+    assert_eq!(events.next().err().and_then(|failure| failure.code()), Some(410));
+    Ok(())
+}
+
 async fn a_watch_that_is_behind_is_not_heard(cluster: &Cluster, proxy: &Proxy, client: &Client) -> Result<()> {
     const BACKLOG: usize = 8;
-    let mut nodes = Watched::start(client, NODES.everywhere(), Duration::from_secs(6), node_name);
+    let mut nodes = Watched::start(client, NODES.everywhere(), Duration::from_secs(6), name_of);
     nodes.expect(&["listing", "put node-0", "listed"]).await?;
     let cut = proxy.inject(Fault::Cut, |call| call.touches("nodes"));
     testbed::until("the watch to be cut", async || Ok(cut.hits() > 0)).await?;
@@ -147,7 +170,7 @@ async fn a_watch_that_is_behind_is_not_heard(cluster: &Cluster, proxy: &Proxy, c
 }
 
 async fn a_custom_resource_may_come_and_go(cluster: &Cluster, client: &Client) -> Result<()> {
-    let mut watched = Watched::start(client, CUSTOM_NODES.everywhere(), STALE_AFTER, node_name);
+    let mut watched = Watched::start(client, CUSTOM_NODES.everywhere(), STALE_AFTER, name_of);
     watched.expect(&["listing", "listed"]).await?;
     assert_eq!(watched.next().await?, "heard", "an absent definition does not make the view stale");
     cluster.install_crd(custom_node_crd()).await?;
@@ -159,7 +182,7 @@ async fn a_custom_resource_may_come_and_go(cluster: &Cluster, client: &Client) -
     cluster.create(custom_node("second", json!([]))).await?;
     watched.expect(&["put first", "delete first", "put second"]).await?;
     let listed = list::collect(client, &CUSTOM_NODES.everywhere().consistent(true)).await?;
-    assert_eq!(listed.into_iter().map(node_name).collect::<Vec<_>>(), ["second"]);
+    assert_eq!(listed.into_iter().map(name_of).collect::<Vec<_>>(), ["second"]);
 
     cluster.delete(&first.path()).await?;
     cluster.delete(&custom_node_crd().path()).await?;
@@ -181,7 +204,7 @@ async fn one_config_map_is_followed_alone(cluster: &Cluster, client: &Client) ->
 async fn a_consistent_list_is_read_to_its_last_page(cluster: &Cluster, client: &Client) -> Result<()> {
     let count = list::PAGE_SIZE.parse::<usize>()? + 1;
     cluster.create_all((0..count).map(|index| objects::pod(NAMESPACE, &format!("pod-{index}"), "web", ""))).await?;
-    let source = crate::cluster::source::PODS.everywhere().consistent(true);
+    let source = PODS.everywhere().consistent(true);
     assert_eq!(list::collect(client, &source).await?.len(), count);
     Ok(())
 }
