@@ -13,7 +13,7 @@ use tokio::time::sleep;
 
 use crate::{BINARY, CONFIG, fleet, floor, peer::Peer, report, traffic::Traffic, usage};
 
-const STARTS: usize = 3;
+const STARTS: usize = 5;
 /// Enough for twenty quiet passes.
 const POOLS_WINDOW: Duration = Duration::from_secs(20);
 const CNI_EVICTS: &str = "    evict: {after: 5s}\n";
@@ -82,9 +82,8 @@ impl Run {
         testbed::until("the budgets to be counted", has_settled).await?;
 
         let (before, since) = (self.controller.metrics().await?, Timestamp::now());
-        let percent = usage::cpu_percent(self.controller.pid(), self.window).await?;
-        let measured = format!("{percent:.3}% of a core, 1/{:.0} of the peer's", peer.idle_percent / percent);
-        report::target("idle CPU", measured, "1/100", percent <= peer.idle_percent / 100.0);
+        let ours = usage::cpu_percent(self.controller.pid(), self.window);
+        self.report_cpu("idle CPU", cluster, ours, peer.idle_percent, 100.0).await?;
         let requests = requests_since(cluster, since)?;
         let mut counts = BTreeMap::<_, usize>::new();
         for request in &requests {
@@ -99,9 +98,23 @@ impl Run {
     }
 
     pub async fn busy(&self, cluster: &Cluster, traffic: &Traffic, peer: &Peer) -> Result<()> {
-        let percent = traffic.cpu_percent(cluster, self.controller.pid()).await?;
-        let measured = format!("{percent:.2}% of a core, 1/{:.0} of the peer's", peer.busy_percent / percent);
-        report::target("CPU with traffic", measured, "1/10", percent <= peer.busy_percent / 10.0);
+        let ours = traffic.cpu_percent(cluster, self.controller.pid());
+        self.report_cpu("CPU with traffic", cluster, ours, peer.busy_percent, 10.0).await
+    }
+
+    /// The floor is measured at the same time. The target is the peer's percentage divided by `parts`.
+    async fn report_cpu(
+        &self,
+        what: &str,
+        cluster: &Cluster,
+        ours: impl Future<Output = Result<f64>>,
+        peer: f64,
+        parts: f64,
+    ) -> Result<()> {
+        let (ours, floor) = tokio::try_join!(ours, floor::cpu_percent(cluster, self.window))?;
+        let share = |percent: f64| format!("{percent:.3}% of a core, 1/{:.0} of the peer's", peer / percent);
+        report::target(what, share(ours), &format!("1/{parts}"), ours <= peer / parts);
+        report::figure(&format!("the floor of {what}"), share(floor));
         Ok(())
     }
 
@@ -154,7 +167,8 @@ impl Run {
         let mut bounds = after.0.lines().filter_map(|line| Some(line.strip_prefix(&prefix)?.split_once('"')?.0));
         let bound = bounds.find(|bound| growth("bucket", &[("le", *bound)]) == count).context("no histogram")?;
         let (slowest, mean) = (bound.parse::<f64>()? * 1000.0, growth("sum", &[]) / count * 1000.0);
-        let measured = format!("all {count} under {slowest} ms, mean {mean:.2} ms");
+        let late = count - growth("bucket", &[("le", &(limit_ms / 1000.0).to_string())]);
+        let measured = format!("all {count} under {slowest} ms, {late} over the target, mean {mean:.2} ms");
         report::target(&format!("sync pass, {when}"), measured, &format!("{limit_ms} ms"), slowest <= limit_ms);
         Ok(())
     }
@@ -164,7 +178,7 @@ impl Run {
 fn pool(index: usize) -> Value {
     let name = fleet::pool_name(index);
     let window = json!({"days": "Sun", "from": "03:00", "to": "04:00", "timeZone": "Europe/Berlin"});
-    let mut evict = json!({"nodesPerSecond": 0.01, "disruptionThreshold": "10%", "maxNodesPerHour": 2});
+    let mut evict = json!({"nodesPerSecond": 0.1, "disruptionThreshold": "10%", "maxNodesPerHour": 2});
     if index.is_multiple_of(2) {
         evict["windows"] = json!([window]);
     }

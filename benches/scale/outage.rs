@@ -50,8 +50,12 @@ pub async fn measure(cluster: &Cluster, run: &Run) -> Result<()> {
 /// `agents` names them in the figures.
 pub async fn begin(cluster: &Cluster, run: &Run, agents: &str) -> Result<()> {
     let (before, began) = (run.controller.metrics().await?, Instant::now());
+    let pid = run.controller.pid();
+    let (ran, waited) = (usage::cpu_seconds(pid)?, usage::waiting_seconds(pid)?);
     report_all(cluster, run, false, SPREAD).await?;
-    report::figure("outage", format!("{agents} failed within {:.0?}", began.elapsed()));
+    let (ran, waited) = (usage::cpu_seconds(pid)? - ran, usage::waiting_seconds(pid)? - waited);
+    let cpu = format!("fleetwarden ran for {ran:.2} s, and waited {waited:.2} s for a core");
+    report::figure("outage", format!("{agents} failed within {:.0?}; {cpu}", began.elapsed()));
     run.report_passes(&format!("while {agents} fail"), &before, 10.0).await?;
     run.controller.await_metric("fleetwarden_hold", &[("action", "taint"), ("reason", "FleetDisrupted")], 1.0).await
 }

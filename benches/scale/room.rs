@@ -24,7 +24,8 @@ const AGENT: &str = "  - name: disk
 /// Leaves `room: check` switched on.
 pub async fn measure(cluster: &Cluster, run: &Run, config: &str) -> Result<()> {
     let Run { nodes, window, .. } = *run;
-    let (controller, node) = (&run.controller, fleet::node_name(0));
+    // This node's pool has no maintenance window.
+    let (controller, node) = (&run.controller, fleet::node_name(1));
     let configure = async |config: &str| cluster.apply(objects::config_map(NAMESPACE, "fleetwarden", config)).await;
     let report_pressure = async |status: &str| {
         let patch = json!({"status": {"conditions": [{"type": "DiskPressure", "status": status}]}});

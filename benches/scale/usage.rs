@@ -6,7 +6,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use nix::{time::clock_getcpuclockid, unistd::Pid};
+use nix::{
+    time::{ClockId, clock_getcpuclockid},
+    unistd::Pid,
+};
 
 pub fn peak_mib(pid: u32) -> Result<f64> {
     status_mib(pid, "VmHWM:")
@@ -41,4 +44,14 @@ pub async fn cpu_percent_during(pid: u32, work: impl Future<Output = Result<()>>
 pub fn cpu_seconds(pid: u32) -> Result<f64> {
     let clock = clock_getcpuclockid(Pid::from_raw(pid.try_into()?))?;
     Ok(Duration::from(clock.now()?).as_secs_f64())
+}
+
+pub fn thread_cpu_seconds() -> Result<f64> {
+    Ok(Duration::from(ClockId::CLOCK_THREAD_CPUTIME_ID.now()?).as_secs_f64())
+}
+
+/// How long the process's main thread has been ready to run while others held every core.
+pub fn waiting_seconds(pid: u32) -> Result<f64> {
+    let statistics = read_to_string(format!("/proc/{pid}/schedstat"))?;
+    Ok(statistics.split(' ').nth(1).context("no waiting time")?.parse::<f64>()? / 1e9)
 }
