@@ -90,8 +90,8 @@ logFormat: json
 # For the probes and the metrics. With budgets.hostNetwork it must be free on the nodes.
 metricsPort: 8080
 resources:
-  requests: {cpu: 50m, memory: 160Mi}
-  limits: {memory: 320Mi}
+  requests: {cpu: 100m, memory: 128Mi}
+  limits: {memory: 256Mi}
 priorityClassName: ""
 podLabels: {}
 podAnnotations: {}

@@ -724,10 +724,10 @@ spec:
                 fieldRef: {fieldPath: metadata.name}
           resources:
             limits:
-              memory: 320Mi
+              memory: 256Mi
             requests:
-              cpu: 50m
-              memory: 160Mi
+              cpu: 100m
+              memory: 128Mi
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
