@@ -207,7 +207,7 @@ pub fn protobuf_content(body: Bytes) -> anyhow::Result<Bytes> {
         content: Bytes,
     }
 
-    let envelope = body.strip_prefix(PROTOBUF_MAGIC).context("the answer is not Kubernetes protobuf")?;
+    let envelope = body.strip_prefix(PROTOBUF_MAGIC).context("an object is not Kubernetes protobuf")?;
     Ok(Envelope::decode(body.slice_ref(envelope))?.content)
 }
 

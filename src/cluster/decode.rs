@@ -9,6 +9,7 @@ mod container_status;
 mod driver;
 mod go_duration;
 mod job;
+mod lossy;
 mod meta;
 mod node;
 mod placement;

@@ -11,6 +11,7 @@ use super::{
 };
 
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(default)]
 pub struct ContainerStatus {
     #[prost(string, tag = "1")]
@@ -41,6 +42,7 @@ pub struct ContainerStatus {
 }
 
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(default)]
 struct State {
     #[prost(message, optional, tag = "1")]
@@ -50,6 +52,7 @@ struct State {
 }
 
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(default)]
 struct Waiting {
     #[prost(string, tag = "1")]
@@ -57,6 +60,7 @@ struct Waiting {
 }
 
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(default, rename_all = "camelCase")]
 struct Terminated {
     #[prost(int32, tag = "1")]

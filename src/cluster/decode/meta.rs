@@ -8,6 +8,7 @@ use serde::Deserialize;
 use crate::model::{ObjectName, Owner, Time};
 
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(default, rename_all = "camelCase")]
 pub struct ListMeta {
     #[prost(string, tag = "2")]
@@ -18,6 +19,7 @@ pub struct ListMeta {
 }
 
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta {
     #[prost(string, tag = "1")]
@@ -70,6 +72,7 @@ impl Meta {
 }
 
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(default, rename_all = "camelCase")]
 struct OwnerReference {
     #[prost(string, tag = "1")]
@@ -86,6 +89,7 @@ struct OwnerReference {
 
 /// A timestamp that may be unset: null in JSON, empty in protobuf.
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(from = "Option<Time>")]
 pub struct Stamp {
     #[prost(int64, optional, tag = "1")]
@@ -106,6 +110,7 @@ impl From<Option<Time>> for Stamp {
 
 /// A condition of a pod.
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(default, rename_all = "camelCase")]
 pub struct Condition {
     #[prost(string, tag = "1")]
@@ -119,6 +124,7 @@ pub struct Condition {
 
 /// A field of which it only matters that it is there.
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 pub struct Present {}
 
 /// Reads only the metadata of an object or a list.

@@ -33,6 +33,7 @@ pub fn selector_of(labels: &BTreeMap<String, String>, expressions: &[Expression]
 }
 
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(default)]
 pub struct Expression {
     #[prost(string, tag = "1")]
@@ -61,6 +62,7 @@ impl Expression {
 }
 
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(default, rename_all = "camelCase")]
 pub struct Affinity {
     #[prost(message, required, tag = "1")]
@@ -72,6 +74,7 @@ pub struct Affinity {
 }
 
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(default)]
 struct PodAffinity {
     #[prost(message, repeated, tag = "1")]
@@ -80,6 +83,7 @@ struct PodAffinity {
 }
 
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(default)]
 struct NodeAffinity {
     #[prost(message, optional, tag = "1")]
@@ -88,6 +92,7 @@ struct NodeAffinity {
 }
 
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(default, rename_all = "camelCase")]
 struct NodeSelector {
     #[prost(message, repeated, tag = "1")]
@@ -95,6 +100,7 @@ struct NodeSelector {
 }
 
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(default, rename_all = "camelCase")]
 struct Term {
     #[prost(message, repeated, tag = "1")]
@@ -127,6 +133,7 @@ impl Affinity {
 }
 
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(default)]
 pub struct Toleration {
     #[prost(string, tag = "1")]

@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::Result;
+use bytes::Bytes;
 use prost::Message;
 use serde::Deserialize;
 
@@ -41,10 +42,12 @@ pub fn pod(json: &[u8]) -> Result<Pod> {
 }
 
 pub fn protobuf_pod(bytes: &[u8]) -> Result<Pod> {
-    Ok(WirePod::decode(bytes)?.to_model())
+    // From `Bytes`, each string is cut out without a copy of its own.
+    Ok(WirePod::decode(Bytes::copy_from_slice(bytes))?.to_model())
 }
 
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(default)]
 struct WirePod {
     #[prost(message, required, tag = "1")]
@@ -203,6 +206,7 @@ fn hash(value: impl Hash) -> u64 {
 }
 
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
     #[prost(message, repeated, tag = "1")]
@@ -245,6 +249,7 @@ pub struct Spec {
 }
 
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(default, rename_all = "camelCase")]
 struct SpreadConstraint {
     #[prost(string, tag = "3")]
@@ -252,6 +257,7 @@ struct SpreadConstraint {
 }
 
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(default, rename_all = "camelCase")]
 struct WorkloadRef {
     #[prost(string, tag = "1")]
@@ -263,6 +269,7 @@ struct WorkloadRef {
 }
 
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(default, rename_all = "camelCase")]
 struct SchedulingGroup {
     #[prost(string, tag = "1")]
@@ -270,6 +277,7 @@ struct SchedulingGroup {
 }
 
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(default, rename_all = "camelCase")]
 struct ReadinessGate {
     #[prost(string, tag = "1")]
@@ -305,6 +313,7 @@ impl Spec {
 }
 
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(default, rename_all = "camelCase")]
 struct Container {
     #[prost(string, tag = "1")]
@@ -326,6 +335,7 @@ impl Container {
 }
 
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(default, rename_all = "camelCase")]
 struct Port {
     #[prost(int32, tag = "2")]
@@ -333,6 +343,7 @@ struct Port {
 }
 
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     #[prost(string, tag = "1")]

@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 #[derive(Clone, PartialEq, Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(from = "Value")]
 pub struct Quantity {
     #[prost(string, tag = "1")]

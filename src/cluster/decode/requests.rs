@@ -11,6 +11,7 @@ use crate::model::{Milli, Requests, milli};
 pub type ResourceList = BTreeMap<String, Quantity>;
 
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(default)]
 pub struct Resources {
     #[prost(btree_map = "string, message", tag = "1")]

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::meta::Present;
 
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 pub struct Volume {
     #[prost(string, tag = "1")]
     #[serde(default)]
@@ -19,6 +20,7 @@ pub struct Volume {
 
 /// The sources that the kubelet provides itself.
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(rename_all = "camelCase")]
 struct Source {
     #[prost(message, optional, tag = "1")]
@@ -39,6 +41,7 @@ struct Source {
 }
 
 #[derive(Message, Deserialize)]
+#[prost(prost_path = "super::lossy")]
 #[serde(default)]
 struct EmptyDir {
     #[prost(string, tag = "1")]

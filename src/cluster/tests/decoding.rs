@@ -1,6 +1,10 @@
 use super::*;
 use crate::{
-    cluster::{FLEET, PODS, list, snapshot},
+    cluster::{
+        FLEET, PODS, api,
+        list::{self, protobuf::field},
+        snapshot,
+    },
     model::{
         Claims, Fleet, Kind, NodeResource, PodPhase, QosClass, QosLevel, Status, Taint, TaintEffect, Time, Toleration,
         selector::Operator,
@@ -24,6 +28,7 @@ async fn what_the_server_stores_reaches_the_model() -> Result<()> {
     kubectl_output_reads_like_a_list(&cluster, &client).await?;
     a_snapshot_of_a_node_holds_no_other_nodes_pods(&client).await?;
     what_decides_room_reads_the_same_from_protobuf_and_json(&cluster, &client).await?;
+    a_pod_with_text_that_is_not_utf8_is_not_lost(&client).await?;
     a_refusal_in_protobuf_is_readable(&cluster).await
 }
 
@@ -286,6 +291,17 @@ async fn a_snapshot_of_a_node_holds_no_other_nodes_pods(client: &Client) -> Resu
         let fleet = Fleet::from_iter(snapshot::node(client, typed).await?);
         assert_eq!((fleet.nodes().count(), fleet.pods().count()), (0, 0), "{typed}");
     }
+    Ok(())
+}
+
+async fn a_pod_with_text_that_is_not_utf8_is_not_lost(client: &Client) -> Result<()> {
+    let pair = |first: &[u8], second: &[u8]| [field(1, first), field(2, second)].concat();
+    let metadata = [field(1, b"garbled"), field(12, &pair(b"note", b"caf\xc3"))].concat();
+    let pod = pair(&metadata, &field(2, &pair(b"main", b"web\xff")));
+    let body = [api::PROTOBUF_MAGIC, &pair(&pair(b"v1", b"Pod"), &pod)].concat();
+    let request = http::Request::post(format!("/api/v1/namespaces/{NAMESPACE}/pods"));
+    client.request_text(request.header("content-type", "application/vnd.kubernetes.protobuf").body(body)?).await?;
+    assert!(pod_named(&list_in_both_formats(client).await?, "garbled")?.annotations.has("note", "caf\u{fffd}"));
     Ok(())
 }
 

@@ -79,7 +79,7 @@ fn name_of(object: Object) -> String {
 
 #[tokio::test]
 async fn watches_follow_the_cluster_through_faults() -> Result<()> {
-    let cluster = Cluster::start().await?;
+    let mut cluster = Cluster::start().await?;
     let proxy = Proxy::start(&cluster, &cluster.controller).await?;
     let client = client_of(&proxy.identity).await?;
     tokio::try_join!(
@@ -89,7 +89,8 @@ async fn watches_follow_the_cluster_through_faults() -> Result<()> {
         one_config_map_is_followed_alone(&cluster, &client),
     )?;
     a_watch_that_is_behind_is_not_heard(&cluster, &proxy, &client).await?;
-    a_consistent_list_is_read_to_its_last_page(&cluster, &client).await
+    a_consistent_list_is_read_to_its_last_page(&cluster, &client).await?;
+    an_expired_watch_says_so_in_protobuf(&mut cluster).await
 }
 
 async fn nodes_are_followed(cluster: &Cluster, proxy: &Proxy, client: &Client) -> Result<()> {
@@ -135,9 +136,18 @@ async fn pods_are_followed_in_protobuf(cluster: &Cluster, client: &Client) -> Re
     assert_eq!(pods.next().await?, "heard");
     cluster.delete(&pod.path()).await?;
     // The API server marks the pod as deleted before it removes it.
-    pods.expect(&["put web", "delete web"]).await?;
+    pods.expect(&["put web", "delete web"]).await
+}
 
-    let mut expired = PODS.everywhere().open(client, &[("watch", "true"), ("resourceVersion", "1")]).await?;
+/// A restarted API server knows no earlier resourceVersion.
+async fn an_expired_watch_says_so_in_protobuf(cluster: &mut Cluster) -> Result<()> {
+    cluster.stop_api_server();
+    cluster.start_api_server().await?;
+    let client = &client_of(&cluster.admin).await?;
+    let (pods, query) = (PODS.everywhere(), [("watch", "true"), ("resourceVersion", "1")]);
+    // The API server refuses watches until it has filled its cache.
+    testbed::until("a watch to be accepted", async || Ok(pods.open(client, &query).await.is_ok())).await?;
+    let mut expired = pods.open(client, &query).await?;
     assert!(expired.is_protobuf);
     let mut events = Events::new(true);
     while let Some(chunk) = api::within(PATIENCE, api::next_chunk(&mut expired.body)).await? {

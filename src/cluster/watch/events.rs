@@ -1,6 +1,6 @@
 //! Cuts the bytes of a watch into events.
 //!
-//! In JSON, each event is one line. In protobuf, each follows its length, which is four big-endian bytes.
+//! In JSON, each event is one line. In protobuf, each is preceded by its length, as four big-endian bytes.
 
 use anyhow::{Result, bail};
 use bytes::{Buf, Bytes, BytesMut};

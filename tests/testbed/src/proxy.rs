@@ -71,7 +71,7 @@ pub enum Fault {
     Delay(Duration),
     /// Forwards once the fault is lifted, so that a test can get a change in first.
     Withhold,
-    /// Passes on only the first event of each new watch, just before its end, as a server that is far behind would.
+    /// Passes on only the first event of each new watch in JSON, just before its end, as a server that is far behind would.
     FirstEventOnly,
 }
 
