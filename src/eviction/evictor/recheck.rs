@@ -9,11 +9,16 @@ use std::{
 use super::removal::Removal;
 use crate::{
     config::Agent,
-    eviction::{Candidate, Demand, Source, eligibility},
+    eviction::{
+        Candidate, Demand, Source,
+        eligibility::{self, Purpose},
+    },
     health::{AgentCheck, Assessment, Certainty, Look, Remembered},
     model::{
         Fleet, JobRequest, Name, Node, Object, ObjectName, Pod, Refusal, RequestError, TaintTarget, Time, Uid,
-        Workload, claim::Claim,
+        Workload,
+        claim::Claim,
+        repair::{RepairRecord, Stage},
     },
     pass::{Pass, Recheck},
 };
@@ -114,6 +119,9 @@ impl Evidence {
             let grounds = match &demand.source {
                 Source::Job { name, uid, request, .. } => self.confirm_job(pod, name, uid, request, pass),
                 Source::Agent { agent, .. } if !self.batch.agents.contains(&agent.name) => continue,
+                Source::Agent { purpose: Purpose::Repair, .. } if !self.is_emptied_for_step(pod) => {
+                    Err(unconfirmed("the node is no longer being emptied for a repair step"))
+                }
                 Source::Agent { agent, needs_taint, purpose } => {
                     let node = pod.node.as_deref().unwrap_or_default();
                     let live = Pass { fleet: &self.live, ..pass };
@@ -134,6 +142,12 @@ impl Evidence {
             }
         }
         Removal::new(candidate, confirmed).ok_or(refusal)
+    }
+
+    /// A repair moves healthy pods too, which is pointless once its step was sent or given up, or its cordon lifted.
+    fn is_emptied_for_step(&self, pod: &Pod) -> bool {
+        let cordoned = self.live.node_of(pod).filter(|node| node.unschedulable);
+        cordoned.and_then(|node| RepairRecord::of(node).ok()??.stage()).is_some_and(Stage::is_before_effect)
     }
 
     fn confirm_job(

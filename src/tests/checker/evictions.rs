@@ -34,10 +34,11 @@ impl LiveRead {
 fn evicting_agents<'a>(config: &'a Config, read: &LiveRead, removal: &RemovePod, now: Time) -> Vec<(&'a Agent, Time)> {
     let truth = &read.truth;
     let (Some(node), Some(pod)) = (truth.node(&read.node), truth.pod(&removal.pod)) else { return Vec::new() };
+    let awaits_step = is_being_emptied(node) && node.unschedulable;
     let failing = |agent: &&Agent| {
         is_healthy(config, agent, truth, node) == Some(false)
             && !is_doubtful(agent, truth, node)
-            && (may_move(agent, pod, now) || (is_being_emptied(node) && may_move_for_repair(agent, pod, now)))
+            && (may_move(agent, pod, now) || (awaits_step && may_move_for_repair(agent, pod, now)))
     };
     let agents = config
         .agents

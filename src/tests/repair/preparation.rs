@@ -89,6 +89,30 @@ fn a_node_that_recovers_while_it_is_emptied_gets_no_step() {
 }
 
 #[test]
+fn a_healthy_pod_stays_if_only_the_live_read_shows_that_the_cordon_or_the_step_is_gone() {
+    type Edit = fn(&mut Node);
+    let cases: [(Edit, bool); 3] = [
+        (|_| {}, true),
+        (|node| node.unschedulable = false, false),
+        (|node| node.annotations = Default::default(), false),
+    ];
+    for (edit, is_evicted) in cases {
+        let agent = json!({"evict": {"pods": {"onlyUnready": true}}});
+        let mut env = fleet(&["reboot"], json!({"agent": agent, "arbiter": {"maxMigratingPerNode": 3}}));
+        // The pods that do not stop keep the step from being sent.
+        env.cluster.set_pods_hang(&env.name(0), true);
+        env.fail([0]);
+        env.run_until(|env| env.evictions.len() == 2);
+        env.silence(Kind::Node, seconds(20));
+        env.edit_node(&env.name(0), edit);
+        add_pod(&mut env, "late", |_, _| {});
+        env.run(seconds(15));
+        assert_eq!(env.removed_pods().contains(&"late"), is_evicted);
+        assert_eq!(env.state_of("late") == Some(RequestError::RecheckFailed.into()), !is_evicted);
+    }
+}
+
+#[test]
 fn one_repair_runs_on_a_node_at_a_time() {
     let second = json!({"name": "csi", "daemonSet": "system/csi", "taint": {"after": "10s"}, "evict": {"after": "20s"},
         "repair": {"steps": [step("cloud")]}});
