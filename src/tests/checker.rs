@@ -29,7 +29,7 @@ use std::{
 
 use self::{budgets::Countable, pace::Start, repairs::Applied};
 pub use self::{
-    facts::{is_healthy, marks_on, may_move, our_taints, taints_on, would_lock_out},
+    facts::{is_healthy, is_locked_out, marks_on, may_move, our_taints, taints_on, would_lock_out},
     observed::{LiveRead, Observed},
     reached::Reached,
 };

@@ -2,7 +2,7 @@
 
 use super::{levels, repairs, setup};
 use crate::tests::{
-    checker::{is_healthy, may_move, our_taints, promise, would_lock_out},
+    checker::{is_healthy, is_locked_out, may_move, our_taints, promise, would_lock_out},
     prelude::*,
 };
 
@@ -110,6 +110,10 @@ fn only_the_sick_node_is_handled(env: &TestEnv, sick_node: &Name, agent: &Agent)
         let tainted = taints.any(|taint| taint.key == rule.key);
         if would_lock_out(agent, fleet, node, |_| true) {
             promise!(6, now, !tainted, "{name} keeps a taint that locks out its agent");
+            continue;
+        }
+        // A failure that another agent's taint may have caused is no ground for action.
+        if is_locked_out(agent, fleet, node) {
             continue;
         }
         promise!(3, now, is_healthy(config, agent, fleet, node) == Some(false) && tainted, "{name} is never tainted");

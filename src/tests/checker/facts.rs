@@ -141,7 +141,15 @@ pub fn is_pod_of(agent: &Handler, pod: &Pod) -> bool {
 /// Whether the agent's taint keeps off a pod that the agent needs. `present` says which pods count as there.
 pub fn would_lock_out(agent: &Agent, fleet: &Fleet, node: &Node, present: fn(&Pod) -> bool) -> bool {
     let Some(rule) = agent.taint.as_ref().filter(|rule| rule.target == TaintTarget::Node) else { return false };
-    let taint = Taint::new(rule.key.clone(), "fleetwarden", rule.effect);
+    locks_out(&Taint::new(rule.key.clone(), "fleetwarden", rule.effect), agent, fleet, node, present)
+}
+
+/// Whether any of our taints on the node keeps off a pod that the agent needs, and so may be the cause of its failure.
+pub fn is_locked_out(agent: &Agent, fleet: &Fleet, node: &Node) -> bool {
+    node.taints.iter().any(|taint| is_ours(taint) && locks_out(taint, agent, fleet, node, |_| true))
+}
+
+fn locks_out(taint: &Taint, agent: &Agent, fleet: &Fleet, node: &Node, present: fn(&Pod) -> bool) -> bool {
     let needed = |set: &&DaemonSet| {
         agent.repaired_by.contains(&set.name)
             || match &agent.handlers.first {
@@ -152,9 +160,10 @@ pub fn would_lock_out(agent: &Agent, fleet: &Fleet, node: &Node, present: fn(&Po
                 _ => false,
             }
     };
-    fleet.daemon_sets().filter(needed).any(|set| {
-        keeps_off(&taint, &set.placement) && belongs_on(set, node) && !pods_of(set, fleet, node).any(present)
-    })
+    fleet
+        .daemon_sets()
+        .filter(needed)
+        .any(|set| keeps_off(taint, &set.placement) && belongs_on(set, node) && !pods_of(set, fleet, node).any(present))
 }
 
 fn is_critical(pod: &Pod) -> bool {
