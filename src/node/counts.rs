@@ -36,11 +36,8 @@ impl Count {
             let (recovery_wait, starting_until) =
                 (record.recovery_wait(&agent.config), record.grace_ends(&agent.config));
             let failing = Self { failing: 1, total: 1, in_maintenance: 0, recovery_wait, starting_until };
-            return match record.maintenance_before {
-                Maintenance::None => [failing, nothing],
-                Maintenance::Cordoned => [in_maintenance, failing],
-                Maintenance::Claimed => [in_maintenance, nothing],
-            };
+            let usual = if record.maintenance_before == Maintenance::None { failing } else { in_maintenance };
+            return [usual, if record.may_follow_cordon() { failing } else { nothing }];
         }
         let healthy = match node.claim {
             _ if !record.is_counted() => nothing,

@@ -81,6 +81,8 @@ pub struct HealthRecord {
     pub maintenance_before: Maintenance,
     /// What the last leader knew of `maintenance_before`. Only the first observation needs it.
     pub inherited_maintenance: Option<Maintenance>,
+    /// This process has seen the agent well under the present cordon. The last leader may have seen it fail earlier.
+    was_well_under_cordon: bool,
     /// The maintenance that the last observation showed.
     maintenance: Maintenance,
     /// Since when the evidence of this failure has been firm. A brief doubt does not restart it.
@@ -195,11 +197,18 @@ impl HealthRecord {
         } else if has_changed && !self.is_failure() {
             // An agent in a crash loop may read healthy just as a new process first sees it.
             self.maintenance_before = self.inherited_maintenance.filter(|_| first).unwrap_or(present);
+            self.was_well_under_cordon = present == Maintenance::Cordoned;
         }
         // Maintenance usually ends before the recovery does, so its end matters only if the agent still fails.
         if failure.is_some() {
             self.maintenance_before = self.maintenance_before.min(present);
+            self.was_well_under_cordon &= present == Maintenance::Cordoned;
         }
+    }
+
+    /// Whether the failure counts among the cordoned nodes. If a new leader cannot tell, it counts in the usual scopes too.
+    pub fn may_follow_cordon(&self) -> bool {
+        self.maintenance_before == Maintenance::Cordoned || self.was_well_under_cordon
     }
 
     fn observe_taint(&mut self, time_added: Option<Time>, first: bool, now: Time) {

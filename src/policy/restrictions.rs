@@ -5,10 +5,7 @@ use std::collections::BTreeMap;
 use super::cap::Caps;
 use crate::{
     config::{Config, Limits},
-    model::{
-        Action, CapKind, Hold, Labels, Mode, Name, NodeWait, Refusal, Scope, ScopeKind, Selector, Time,
-        claim::Maintenance,
-    },
+    model::{Action, CapKind, Hold, Labels, Mode, Name, NodeWait, Refusal, Scope, ScopeKind, Selector, Time},
     node::{AgentId, AgentState, NodeState},
     state::{Pause, Release, Reset},
 };
@@ -76,8 +73,7 @@ impl BrakesOn {
     /// The first scope within the fleet in which this brake holds this node for this agent.
     pub(super) fn on(&self, brake: Action, node: &NodeState, agent: &AgentState) -> Option<&Refusal> {
         self.scopes.first_key_value().filter(|_| !self.releases(&node.labels))?;
-        let cordoned_first = agent.record.maintenance_before == Maintenance::Cordoned;
-        node.scopes(agent, cordoned_first).find_map(|scope| self.scopes.get(&(brake, scope)))
+        node.scopes(agent, agent.record.may_follow_cordon()).find_map(|scope| self.scopes.get(&(brake, scope)))
     }
 
     pub(super) fn has_brake_missing_from(&self, other: &Self) -> bool {

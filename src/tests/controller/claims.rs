@@ -111,6 +111,21 @@ fn nodes_that_were_cordoned_first_hold_only_each_other() {
 }
 
 #[test]
+fn cordoned_nodes_still_hold_each_other_after_a_restart_under_a_brake() {
+    let mut env = TestEnv::passive(40, json!({}));
+    edit(&mut env, 0..3, cordon);
+    env.fail(20..40);
+    env.run(seconds(20));
+    env.restart();
+    env.run(seconds(20));
+    env.heal(20..40);
+    env.run(seconds(100));
+    env.fail(0..3);
+    env.run(seconds(20));
+    assert_eq!((env.ever_tainted(), held_scopes(&env)), (vec![], vec!["domain/cordoned".into()]));
+}
+
+#[test]
 fn an_agent_that_fails_on_all_its_cordoned_nodes_is_held_among_many_other_cordoned_ones() {
     let logs = json!({"name": "logs", "condition": {"type": "Ready", "healthy": "True"}, "taint": {}});
     let mut env = TestEnv::passive(40, json!({"agent": {"nodeSelector": "gpu"}, "second": logs}));
