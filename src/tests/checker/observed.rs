@@ -73,7 +73,7 @@ pub(super) struct AgentHistory {
     pub may_be_failing: bool,
     /// The agent failed while its node was not cordoned, claimed or in repair, so the failure counts in every brake.
     pub is_unexcused: bool,
-    /// The node was cordoned before the agent was ever unhealthy, and has been neither uncordoned nor claimed since.
+    /// The node was cordoned before the agent was ever unhealthy, and has not been uncordoned, claimed or sent a step since.
     pub cordon_came_first: bool,
     /// The last pass at which nothing spoke against the agent.
     pub last_well: Option<Time>,
@@ -186,7 +186,7 @@ impl Observed {
         let Some((config, known)) = self.config.as_ref().zip(self.nodes.get_mut(&node.name)) else { return };
         known.was_ever_cordoned |= node.unschedulable;
         for (agent, history) in config.agents.iter().zip(&mut known.agents) {
-            history.cordon_came_first &= node.unschedulable && !is_claimed(node);
+            history.cordon_came_first &= is_only_cordoned(node);
             if !in_scope(config, node) || !selects(&agent.node_selector, &node.labels) {
                 (history.failing, history.last_failing) = (false, None);
                 (history.is_unexcused, history.cordon_came_first) = (false, false);
@@ -286,14 +286,21 @@ impl NodeHistory {
                 && !history.may_be_starting
                 && !node.deleting;
             history.may_be_failing = has_no_devices(agent, node) && in_scope(config, node);
-            let has_step = current_step(node).is_some_and(|step| step.stage != Stage::Emptying);
-            let is_marked = node.unschedulable || is_claimed(node) || has_step;
+            let is_marked = node.unschedulable || excuses_failures(node);
             history.is_unexcused =
                 history.failing && (history.is_unexcused || (history.healthy == Some(false) && !is_marked));
-            history.cordon_came_first |=
-                !history.ever_unhealthy && !history.may_be_starting && node.unschedulable && !is_claimed(node);
+            history.cordon_came_first |= !history.ever_unhealthy && !history.may_be_starting && is_only_cordoned(node);
             expires = [grown, recovered].into_iter().filter(|at| *at > now).fold(expires, Time::min);
         }
         expires
     }
+}
+
+/// Whether a claim or a repair step explains a new failure, which then counts in no brake.
+fn excuses_failures(node: &Node) -> bool {
+    is_claimed(node) || current_step(node).is_some_and(|step| step.stage != Stage::Emptying)
+}
+
+fn is_only_cordoned(node: &Node) -> bool {
+    node.unschedulable && !excuses_failures(node)
 }
