@@ -65,17 +65,21 @@ pub fn ask_each(
         .map_err(|denial| PodWait::UnavailableBudget.because(denial))
 }
 
-/// How many pods the status counts as available although the fleet no longer does. While the webhook is off or
-/// unreachable, nothing reserves the pods that the controller removes, so the status allows too much until a recount.
+/// How many pods the status counts as available although the fleet no longer does. Nothing reserves a pod that the
+/// controller removes while the webhook is off or unreachable, or by a method that the budget does not guard. The
+/// status then allows too much until a recount.
 pub fn uncounted_losses(budget: &UnavailableBudget, fleet: &Fleet) -> i32 {
     let status = &budget.status;
     let is_reported = |state: EnforcementState| state.condition_in(status).is_some();
-    if status.unavailable_allowed <= 0 || !EnforcementState::UNENFORCED.into_iter().any(is_reported) {
+    let reserves_every_removal = !EnforcementState::UNENFORCED.into_iter().any(is_reported)
+        && [Method::Evict, Method::Delete].into_iter().all(|method| budget.protects(method.into()));
+    if status.unavailable_allowed <= 0 || reserves_every_removal {
         return 0;
     }
     // The status may not list every pod that is being updated. If it lists any, every image mismatch counts as an update.
     let has_updates = status.not_available.iter().any(|pod| pod.reason == Unavailability::Updating);
-    let serves = |pod: &Pod| pod.is_available() && !(has_updates && pod.image_mismatch.is_some());
+    let serves =
+        |pod: &Pod| pod.is_available() && !status.reserves(pod) && !(has_updates && pod.image_mismatch.is_some());
     let serving = fleet.pods_in(&budget.name.namespace).filter(|pod| serves(pod) && budget.covers(pod, fleet));
     status.current_available.saturating_sub(count::saturating_i32(serving.count())).max(0)
 }

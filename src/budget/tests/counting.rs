@@ -210,6 +210,21 @@ fn without_the_webhook_a_removal_counts_before_the_status_shows_it() {
 }
 
 #[test]
+fn a_removal_by_a_method_that_the_budget_does_not_guard_counts_before_the_status_shows_it() {
+    for guarded in [PodOperation::Evict, PodOperation::Delete] {
+        let mut world = World::new(4, 4, everything(), at_most(2));
+        let rule = Ok(BudgetRule { subject: everything(), bound: at_most(2), protects: vec![guarded] });
+        world.put(Object::UnavailableBudget(UnavailableBudget { generation: 2, rule, ..world.main().clone() }));
+        world.run(1);
+        // A pod that is reserved, and still looks available, must not make up for the one that is lost.
+        world.ask(guarded, &web(1)).unwrap();
+        assert_eq!(uncounted_losses(world.main(), &world.fleet), 0);
+        world.apply(Change::Delete(Object::Pod(web(0))));
+        assert_eq!((world.numbers(), uncounted_losses(world.main(), &world.fleet)), ((2, 3, 1), 1));
+    }
+}
+
+#[test]
 fn a_workload_with_no_pod_leaves_the_total_only_on_a_definite_answer() {
     let throttled = Outcome::Refused { refusal: RequestError::Throttled.into(), retry_after: None };
     for (answer, allowed) in [
