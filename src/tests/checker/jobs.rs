@@ -2,7 +2,12 @@
 
 use std::time::Duration;
 
-use super::{Checker, LiveRead, Observed, Reached, Violation, facts::is_pinned, levels::is_dry_run, promise};
+use super::{
+    Checker, LiveRead, Observed, Reached, Violation,
+    facts::is_pinned,
+    levels::{Level, is_dry_run},
+    promise,
+};
 use crate::{
     model::{Action, Fleet, JobPhase, JobRequest, Method, Pod, Time},
     pass::RemovePod,
@@ -53,8 +58,11 @@ impl Checker {
             read.spent.insert(removal.uid.clone());
         }
         let host = pod.and_then(|pod| observed.fleet.node_of(pod));
-        let labels = host.map(|host| host.labels.clone()).unwrap_or_default();
-        let is_dry = is_dry_run(&self.config(), Action::Evict, &labels, None);
+        let is_dry = match host {
+            Some(host) => is_dry_run(&self.config(), Action::Evict, &host.labels, None),
+            // A pod that has no node is in no pool.
+            None => Level::Fleet.keys(&self.config(), Action::Evict).dry_run,
+        };
         promise!(1, now, !is_dry, "a job moves {} in a dry run", removal.pod);
         self.check_queue_open(observed, Action::Evict, host, now)?;
         self.reached.insert(Reached::MigrationJob);
