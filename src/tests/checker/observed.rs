@@ -152,6 +152,8 @@ impl Observed {
                 self.observe_state(state.as_ref());
             }
             Input::Saved(Saved::Conflict(state)) => self.observe_state(state.as_ref()),
+            // What the watch still shows from before this write is out of date, such as a pause in a deleted ConfigMap.
+            Input::Saved(Saved::Done { version }) => self.state_version = self.state_version.max(version - 1),
             Input::Reply(Reply::RemovePod(removal, outcome)) => {
                 self.unanswered.remove(&removal.uid);
                 self.removed.extend((*outcome == Outcome::Done).then(|| removal.uid.clone()));
