@@ -124,7 +124,9 @@ fn only_the_sick_node_is_handled(env: &TestEnv, sick_node: &Name, agent: &Agent)
         // A pod that the watch showed late can pass for a replacement that has come back, which errs on the safe side.
         let was_late =
             |pod: &Pod| env.shown_late.iter().any(|(node, owner)| node == name && pod.owner_uid() == Some(owner));
-        let left = fleet.pods_on(name).iter().find(|pod| may_move(agent, pod, now) && !guarded(pod) && !was_late(pod));
+        // Any workload can come back under a PreferNoSchedule taint.
+        let may_stay = |pod: &Pod| guarded(pod) || was_late(pod) || env.has_come_back(pod);
+        let left = fleet.pods_on(name).iter().find(|pod| may_move(agent, pod, now) && !may_stay(pod));
         promise!(3, now, left.is_none(), "{name} is never drained of {:?}", left.map(|pod| &pod.name));
     }
     Ok(())

@@ -160,6 +160,26 @@ impl TestEnv {
         self.cluster.objects().nodes().flat_map(on).chain(objects).collect()
     }
 
+    /// Whether a pod of this one's owner was evicted from its node and another has come, all under unbroken taints of ours.
+    pub fn has_come_back(&self, pod: &Pod) -> bool {
+        let (mut keys, mut since) = (BTreeSet::new(), Time::NEVER);
+        for (at, _, key, added) in self.taints.iter().filter(|(_, node, ..)| pod.node.as_ref() == Some(node)) {
+            if keys.is_empty() {
+                since = *at;
+            }
+            if *added {
+                keys.insert(key)
+            } else {
+                keys.remove(key)
+            };
+        }
+        let is_sibling = |other: &Pod| (&other.node, other.owner_uid()) == (&pod.node, pod.owner_uid());
+        let evicted = self.evictions.iter().find(|(at, victim)| since <= *at && is_sibling(victim));
+        // A creation time is cut to whole seconds.
+        let is_new = |other: &Pod| evicted.is_some_and(|(at, _)| *at < other.created + seconds(1));
+        self.cluster.objects().pods().any(|other| is_sibling(other) && is_new(other))
+    }
+
     pub fn reached(&self) -> &BTreeSet<Reached> {
         &self.checker.reached
     }
